@@ -1,0 +1,112 @@
+"""The callback that says how training goes, and stops it when it has diverged."""
+
+import datetime
+import math
+import sys
+import time
+from dataclasses import asdict
+from typing import Any
+
+import keras
+from tqdm import tqdm
+
+from ..core.devices import describe_devices
+from ..core.errors import NonFiniteLoss
+from ..core.log import log
+from .progress import Logs, Progress
+from .window import Window
+
+
+class Diagnostics(keras.callbacks.Callback):
+    """Logs the devices, a line every `log_every` steps and one an epoch. A terminal also gets a progress bar.
+
+    `[*]` marks a new best, by the measure of a `BestCheckpoint` or else by the validation loss. A loss that is not
+    finite raises `FloatingPointError`. Pass `verbose=0` to `fit`, or Keras will print its own bar as well.
+
+    Args:
+        log_every: Steps between step lines, or None for none. Each gives the means since the one before.
+        list_devices: False leaves out the devices, which `configure_devices` also logs.
+
+    Example:
+        model.fit(x, y, epochs=20, verbose=0, callbacks=[Diagnostics(log_every=100)])
+    """
+
+    def __init__(self, log_every: int | None = 100, *, list_devices: bool = True) -> None:
+        super().__init__()
+        self._log_every, self._list_devices = log_every, list_devices
+        self._bar: tqdm | None = None
+
+    def on_train_begin(self, logs: Logs | None = None) -> None:
+        self._progress = Progress.joined_by(self)
+        self._since_line, self._this_epoch = Window(), Window()
+        self._began, self._lowest_loss = time.monotonic(), math.inf
+        self._close_bar()
+        if self._list_devices:
+            log.info(describe_devices())
+
+    def on_train_batch_end(self, batch: int, logs: Logs | None = None) -> None:
+        progress = self._progress
+        if not math.isfinite(loss := float((logs or {}).get("loss", 0))):
+            self._close_bar()
+            raise NonFiniteLoss(
+                f"The loss became {loss} at step {progress.step}, so training has stopped; checkpoints from before "
+                "are kept. Lower the learning rate or clip the gradients, and look for bad values in the data."
+            )
+        self._since_line.add(progress)
+        self._this_epoch.add(progress)
+        self._advance_bar()
+        if progress.crossed(self._log_every):
+            window, self._since_line = self._since_line, Window()
+            means = window.means() | progress.running
+            loss_first = {name: means.pop(name) for name in ["loss"] if name in means}
+            values = loss_first | {"learning rate": progress.current_learning_rate()} | means
+            log.info(f"step {progress.step}  {_show(values)}  {window.seconds / window.steps:.3f} s/step")
+
+    def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
+        logs = logs or {}
+        window, self._this_epoch = self._this_epoch, Window()
+        values = {name: value for name, value in logs.items() if isinstance(value, float | int)}
+        if not any(name.startswith("val_") or value for name, value in values.items()):
+            values |= window.means()  # Keras reports 0 for a `train_step` that returns plain numbers
+        count, unit = (window.examples, "examples") if window.examples else (window.steps, "steps")
+        elapsed = datetime.timedelta(seconds=round(time.monotonic() - self._began))
+        log.info(
+            f"epoch {epoch + 1}/{self.params['epochs']}  {_show(values)}  {count / (window.seconds or 1):,.1f} {unit}/s"
+            f"  {elapsed} elapsed{' [*]' if self._is_best(epoch, logs) else ''}"
+        )
+
+    def on_train_end(self, logs: Logs | None = None) -> None:
+        self._close_bar()
+
+    def get_state(self) -> dict[str, Any]:
+        windows = [asdict(self._since_line), asdict(self._this_epoch)]
+        return {"windows": windows, "elapsed": time.monotonic() - self._began, "lowest_loss": self._lowest_loss}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self._since_line, self._this_epoch = (Window(**window) for window in state["windows"])
+        self._began, self._lowest_loss = time.monotonic() - state["elapsed"], state["lowest_loss"]
+
+    def _is_best(self, epoch: int, logs: Logs) -> bool:
+        if self._progress.judge is not None:
+            return self._progress.judge(epoch, logs)
+        lowest_before, self._lowest_loss = self._lowest_loss, min(self._lowest_loss, logs.get("val_loss", math.inf))
+        return self._lowest_loss < lowest_before
+
+    def _advance_bar(self) -> None:
+        progress = self._progress
+        if self._bar is not None:
+            self._bar.update(progress.steps_taken)
+        elif sys.stderr.isatty():
+            total = progress.last_step
+            if total is None and (steps := self.params.get("steps")):
+                total = progress.step - progress.batch + steps * (self.params["epochs"] - progress.epoch)
+            self._bar = tqdm(total=total, initial=progress.step, unit="step", leave=False, smoothing=0.02)
+
+    def _close_bar(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+        self._bar = None
+
+
+def _show(values: dict[str, float]) -> str:
+    return "  ".join(f"{name} {value:.4g}" for name, value in values.items())

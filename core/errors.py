@@ -1,0 +1,18 @@
+"""The errors that are shown without a traceback."""
+
+from collections.abc import Iterable
+
+
+class UserError(ValueError):
+    """A mistake that the user can mend. The message names the place, the cause and the way out."""
+
+
+class NonFiniteLoss(FloatingPointError):
+    """Training has diverged."""
+
+
+def listing(items: Iterable[object], most: int = 12) -> str:
+    """Joins items for a message, cutting a long list short."""
+    names = [str(item) for item in items]
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

@@ -1,0 +1,1 @@
+"""Readers, demo sets and the batch stream. Nothing here knows a model."""

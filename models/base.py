@@ -1,0 +1,97 @@
+"""What every model's `train_step` and `test_step` share: gradients, loss scaling, replicas and metrics."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ClassVar
+
+import keras
+import tensorflow as tf
+
+from ..core.keras_internals import BuiltBeforehand
+
+Batch = dict[str, tf.Tensor]  # "weight" is 1 for an example and 0 for one that only fills the batch
+Logs = dict[str, tf.Tensor]
+Weighted = tuple[tf.Tensor, tf.Tensor]  # values, and how much each counts in their mean
+
+
+class BaseModel(BuiltBeforehand):
+    """A model that builds itself when it is made, and reports the weighted means named in `metric_names`."""
+
+    # The devices on which compiling the whole step with XLA pays. Elsewhere it can, but need not, be compiled.
+    compiles_well_on: tuple[str, ...] = ()
+    compilable: ClassVar[bool] = True
+    suits_mixed_precision: ClassVar[bool] = True
+
+    def __init__(self, metric_names: Sequence[str], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.means = [keras.metrics.Mean(name=name) for name in ("loss", *metric_names)]
+        self.trained_steps = self.add_weight(
+            shape=(), initializer="zeros", dtype="int64", trainable=False, name="trained_steps"
+        )
+
+    @property
+    def metrics(self) -> list[keras.Metric]:
+        return list(self.means)
+
+    def outer_layers(self) -> list[keras.Layer]:
+        """The layers that touch raw input or give the output. Their kernels are trained by Adam, not by Muon."""
+        raise NotImplementedError
+
+    def take_weights(self, other: "BaseModel") -> None:
+        """Starts from another model's weights, wherever it has the same ones."""
+        self.set_weights(other.get_weights())
+
+    def descend(self, tape: tf.GradientTape, losses: tf.Tensor, weights: tf.Tensor, **metrics: Weighted) -> Logs:
+        """Takes one step down the weighted mean of `losses` over the global batch, and reports as `report` does."""
+        replicas = tf.distribute.get_replica_context()
+        shares = weights / tf.maximum(replicas.all_reduce("sum", tf.reduce_sum(weights)), 1e-9)
+        gradients = tape.gradient(losses, self.trainable_weights, output_gradients=self.optimizer.scale_loss(shares))
+        self.optimizer.apply(replicas.all_reduce("sum", gradients), self.trainable_weights)
+        self.trained_steps.assign(self.trained_steps + 1)
+        return self.report(losses, weights, **metrics)
+
+    def report(self, losses: tf.Tensor, weights: tf.Tensor, **metrics: Weighted) -> Logs:
+        """Adds a batch to the epoch's means, and returns them."""
+        metrics["loss"] = losses, weights
+        for mean in self.means:
+            mean.update_state(*metrics[mean.name])
+        return self.get_metrics_result()
+
+    def make_train_function(self, force: bool = False) -> None:
+        if force or self.train_function is None:  # type: ignore[has-type]
+            self.train_function = self._on_every_replica(self.train_step)
+
+    def make_test_function(self, force: bool = False) -> None:
+        if force or self.test_function is None:  # type: ignore[has-type]
+            self.test_function = self._on_every_replica(self.test_step)
+
+    def _on_every_replica(self, step: Callable[[Batch], Logs]) -> Callable[[Iterator[Batch]], Logs]:
+        """Keras's own version cannot reduce logs over workers, and which trace it runs depends on past shapes."""
+        traces: dict[str, Callable[[Batch], Logs]] = {}
+
+        @tf.function(jit_compile=self.jit_compile, autograph=False)
+        def one_step_on_data(batch: Batch) -> Logs:
+            self.distribute_strategy.run(tf.autograph.experimental.do_not_convert(step), args=(batch,))
+            return self.get_metrics_result()
+
+        def run(batches: Any) -> Logs:
+            spec = batches.element_spec
+            if repr(spec) not in traces:
+                traces[repr(spec)] = one_step_on_data.get_concrete_function(spec)
+            return traces[repr(spec)](next(batches))
+
+        return run
+
+    def get_config(self) -> dict[str, Any]:
+        """Leaves out the precision, which belongs to the machine and not to the model."""
+        return {name: value for name, value in super().get_config().items() if name != "dtype"}
+
+    def get_compile_config(self) -> None:
+        return None
+
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        """Leaves out the optimizer, whose state is in the checkpoints and would double the file."""
+        optimizer, self.optimizer = getattr(self, "optimizer", None), None
+        try:
+            super().save(*args, **kwargs)
+        finally:
+            self.optimizer = optimizer

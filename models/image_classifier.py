@@ -1,0 +1,134 @@
+"""The image classifier of `cifar_crnn`: a convolutional recurrent network, or a wide residual one."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import layers
+
+from ..core.scaling import to_square
+from .base import BaseModel, Batch, Logs
+from .batch_norm import BatchNorm
+from .convolution import Conv2D
+from .lstm import BidirectionalLSTM
+
+
+@keras.saving.register_keras_serializable("reprise")
+class ImageClassifier(BaseModel):
+    """Classifies RGB images. `classify` goes from pixels to class names."""
+
+    def __init__(
+        self,
+        class_names: Sequence[str],
+        image_size: int,
+        architecture: str,
+        widths: Sequence[int],
+        blocks: int,
+        rnn_size: int,
+        dropout: float,
+        label_smoothing: float,
+        mirror: bool,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(["accuracy"], **kwargs)
+        self.class_names, self.image_size = tuple(class_names), image_size
+        self.label_smoothing, self.mirror = label_smoothing, mirror
+        pixels = keras.Input((image_size, image_size, 3))
+        self.whitening = Conv2D(24, 2, trainable=False, name="whitening")
+        if architecture == "crnn":
+            features = crnn(self.whitening(pixels), widths, blocks, rnn_size)
+        else:
+            features = wide_resnet(self.whitening(layers.ZeroPadding2D(((0, 1), (0, 1)))(pixels)), widths, blocks)
+            self.compiles_well_on = ("GPU",)  # XLA would take the CRNN's LSTM away from cuDNN
+        logits = layers.Dense(len(class_names), dtype="float32", name="classes")(layers.Dropout(dropout)(features))
+        self.network = keras.Model(pixels, logits, name=architecture)
+        self.built = True
+
+    def outer_layers(self) -> list[keras.Layer]:
+        return [self.network.get_layer("classes")]
+
+    def adapt(self, images: np.ndarray) -> None:
+        """Sets the first layer to whiten 2x2 patches of these training images (Jordan, arXiv 2404.00498).
+
+        Neighbouring pixels are nearly alike, and a network spends its first epochs learning to see past that.
+        Each direction comes with its negative, so that the activation after it loses nothing.
+        """
+        patches = np.lib.stride_tricks.sliding_window_view(images[:, :32, :32] / 255, (2, 2, 3), axis=(1, 2, 3))
+        patches = patches.reshape(-1, 12)
+        variances, directions = np.linalg.eigh(np.cov(patches.T))
+        kernel = directions / np.sqrt(variances + 5e-4)
+        kernel = np.hstack([kernel, -kernel])
+        self.whitening.set_weights([kernel.reshape(2, 2, 3, 24), -patches.mean(axis=0) @ kernel])
+
+    def call(self, images: tf.Tensor, training: bool = False) -> tf.Tensor:
+        """(batch, image_size, image_size, 3) bytes to (batch, classes) logits."""
+        pixels = tf.cast(images, tf.float32) / 255
+        logits = self.network(pixels, training=training)
+        if self.mirror and not training:  # two views of an image err less than one
+            logits = (logits + self.network(tf.reverse(pixels, [2]), training=False)) / 2
+        return logits
+
+    def train_step(self, batch: Batch) -> Logs:
+        with tf.GradientTape() as tape:
+            losses, hits = self.score(self(batch["image"], training=True), batch["label"])
+        return self.descend(tape, losses, batch["weight"], accuracy=(hits, batch["weight"]))
+
+    def test_step(self, batch: Batch) -> Logs:
+        losses, hits = self.score(self(batch["image"]), batch["label"])
+        return self.report(losses, batch["weight"], accuracy=(hits, batch["weight"]))
+
+    def score(self, logits: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        classes = len(self.class_names)
+        targets = tf.one_hot(labels, classes) * (1 - self.label_smoothing) + self.label_smoothing / classes
+        hits = tf.argmax(logits, axis=-1, output_type=labels.dtype) == labels
+        return tf.nn.softmax_cross_entropy_with_logits(targets, logits), tf.cast(hits, tf.float32)
+
+    def probabilities(self, images: tf.Tensor) -> tf.Tensor:
+        """(batch, height, width, 3) bytes of any size to (batch, classes)."""
+        scaled = tf.ensure_shape(to_square(images, self.image_size), [None, self.image_size, self.image_size, 3])
+        return tf.nn.softmax(self(scaled))
+
+    def classify(self, images: Iterable[np.ndarray]) -> list[tuple[str, float]]:
+        """Returns the class name and its probability for each uint8 image, grey or RGB, of any size."""
+        results = []
+        for image in map(np.asarray, images):
+            if image.dtype != np.uint8 or image.shape[2:] not in ((), (1,), (3,)) or image.ndim < 2:
+                raise ValueError(f"Expected uint8 images of (height, width[, 3]); received {image.dtype} {image.shape}.")
+            rgb = np.broadcast_to(np.atleast_3d(image), (*image.shape[:2], 3))
+            results.append(to_square(tf.constant(rgb), self.image_size))
+        chances = [row for i in range(0, len(results), 256) for row in tf.nn.softmax(self(tf.stack(results[i : i + 256])))]
+        return [(self.class_names[int(np.argmax(row))], float(np.max(row))) for row in chances]
+
+
+def crnn(x: Any, widths: Sequence[int], blocks: int, rnn_size: int) -> Any:
+    x = layers.ReLU()(x)
+    for width in widths:
+        x = layers.MaxPooling2D()(convolve(x, width))  # pooling first leaves a quarter of the map to normalise
+        x = activate(x)
+        for _ in range(blocks):
+            x = x + activate(convolve(x, width))
+    x = layers.Reshape((-1, widths[-1]))(x)  # the map's cells in reading order: (batch, cells, channels)
+    x = layers.Concatenate()([x, BidirectionalLSTM(rnn_size)(x)])
+    return layers.GlobalAveragePooling1D()(x)
+
+
+def wide_resnet(x: Any, widths: Sequence[int], blocks: int) -> Any:
+    """Zagoruyko and Komodakis, arXiv 1605.07146. Its depth is 6 * blocks + 4."""
+    x = convolve(x, 16)
+    for stage, width in enumerate(widths):
+        for block in range(blocks):
+            stride = 2 if stage and not block else 1
+            activated = activate(x)
+            shortcut = x if block else convolve(activated, width, stride, size=1)
+            x = shortcut + convolve(activate(convolve(activated, width, stride)), width)
+    return layers.GlobalAveragePooling2D()(activate(x))
+
+
+def convolve(x: Any, width: int, stride: int = 1, size: int = 3) -> Any:
+    return Conv2D(width, size, stride, padding="same", use_bias=False)(x)
+
+
+def activate(x: Any) -> Any:
+    return layers.ReLU()(BatchNorm()(x))
