@@ -10,10 +10,6 @@ NVIDIA_DRIVER_CARDS = Path("/proc/driver/nvidia/gpus")
 
 
 def configure_devices() -> None:
-    """Lets every GPU's memory grow as needed, turns on soft placement, and logs what was found.
-
-    Call it before anything makes a tensor. Called later, it warns and leaves the memory as it is.
-    """
     tf.config.set_soft_device_placement(True)
     try:
         for gpu in tf.config.list_physical_devices("GPU"):

@@ -1,4 +1,4 @@
-"""Every use of what Keras keeps private. tests/test_keras_internals.py fails when Keras changes one of them."""
+"""Every use of what Keras and TensorFlow keep private. tests/test_keras_internals.py fails when one changes."""
 
 import inspect
 import sys
@@ -10,6 +10,7 @@ import keras
 import tensorflow as tf
 from keras.src.backend.common import global_state
 from keras.src.random import seed_generator
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 from .errors import UserError
 
@@ -99,6 +100,11 @@ def traced_graph(model: keras.Model) -> Any:
         step = getattr(step, "__wrapped__", None)
     traces = [] if step is None else step._list_all_concrete_functions()
     return traces[0].graph.as_graph_def() if traces else None
+
+
+def freeze(function: Any) -> Any:
+    """A concrete function with its variables as constants. TensorFlow 2 has no public way to one."""
+    return convert_variables_to_constants_v2(function, lower_control_flow=False)
 
 
 class BuiltBeforehand(keras.Model):

@@ -49,6 +49,14 @@ class ImageClassifier(BaseModel):
     def outer_layers(self) -> list[keras.Layer]:
         return [self.network.get_layer("classes")]
 
+    def take_weights(self, other: BaseModel) -> None:
+        """With other classes, the last layer starts afresh."""
+        assert isinstance(other, ImageClassifier)
+        weights = other.network.get_weights()
+        if other.class_names != self.class_names:
+            weights[-2:] = self.network.get_layer("classes").get_weights()
+        self.network.set_weights(weights)
+
     def adapt(self, images: np.ndarray) -> None:
         """Sets the first layer to whiten 2x2 patches of these training images (Jordan, arXiv 2404.00498).
 

@@ -1,0 +1,48 @@
+"""The settings of `ocr_ctc`."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from ..core.errors import UserError
+from .base import COMMAND, DATA, Config, Values
+from .setting import setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class OcrConfig(Config):
+    task = "ocr_ctc"
+    summary = "Reads lines of text, learnt from line images and their texts."
+    formats = ("saved_model", "onnx", "graph")
+    task_defaults: ClassVar[Values] = {
+        "batch_size": 8,  # a line holds dozens of characters, so a few are a large batch
+        "learning_rate": 0.004,
+        "grad_clip": 50.0,  # one mistranscribed line has a gradient hundreds of times the usual
+        "example_budget": 58_000,  # for thousands of long lines, about 25 minutes on two cores
+    }
+    dataset_defaults: ClassVar[dict[str, Values]] = {
+        "demo": {"widths": (16, 32, 48), "rnn_size": 64, "example_budget": 8_000},
+    }
+    presets: ClassVar[dict[str, dict]] = {
+        "large": {
+            "line_height": 48,
+            "widths": (48, 96, 192, 192),
+            "rnn_size": 256,
+            "num_layers": 2,
+            "batch_size": 32,
+            "learning_rate": 0.002,
+            "example_budget": 1_000_000,
+        },
+    }
+
+    labels: str | None = setting(None, "The label file to use, or `filenames` for labels in the images' names.", DATA)
+    line_height: int = setting(32, "Lines are scaled to this height, in pixels.", least=8, most=256)
+    widths: tuple[int, ...] = setting((24, 48, 96), "Channels of each convolution; three or more.", least=1)
+    rnn_size: int = setting(128, "Units in each direction of an LSTM.", least=1)
+    num_layers: int = setting(1, "Bidirectional LSTMs, one on another.", least=1)
+    dropout: float = setting(0.2, "Share of each LSTM's output dropped in training.", least=0, most=0.9)
+    beam_width: int = setting(1, "Texts kept while decoding; 1 is greedy.", COMMAND, least=1, most=1000)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if len(self.widths) < 3:
+            raise UserError(f"--widths needs three or more numbers, as in 24,48,96; it has {len(self.widths)}.")

@@ -1,0 +1,72 @@
+"""The two ways to predict a pixel: a softmax over its 256 values, or one sigmoid for its grey level."""
+
+import tensorflow as tf
+
+SIDE = 16  # the 256 values as 16 groups of 16
+
+
+class Softmax:
+    units = SIDE * SIDE
+
+    @staticmethod
+    @tf.function(jit_compile=True)
+    def losses(logits: tf.Tensor, pixels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Each pixel's negative log likelihood, and the binary cross-entropy of the distribution's mean."""
+        logits -= tf.stop_gradient(tf.reduce_max(logits, axis=-1, keepdims=True))
+        odds = tf.exp(logits)
+        total = tf.reduce_sum(odds, axis=-1)
+        chosen = tf.reduce_sum(logits * tf.one_hot(tf.cast(pixels, tf.int32), Softmax.units), axis=-1)
+        mean = tf.reduce_sum(odds * tf.linspace(0.0, 1.0, Softmax.units), axis=-1) / total
+        nats = binary_cross_entropy(pixels, mean)
+        return AUX[0] * (tf.math.log(total) - chosen) + AUX[1] * nats, nats
+
+    @staticmethod
+    def noise(shape: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
+        return -tf.math.log(-tf.math.log(_uniform(shape, 2 * SIDE, key)))
+
+    @staticmethod
+    def choose(logits: tf.Tensor, temperature: tf.Tensor | None, noise: tf.Tensor | None) -> tf.Tensor:
+        """Draws a group and then a value in it, each by Gumbel's trick: 32 random numbers a pixel, not 256."""
+        if temperature is None or noise is None:
+            return tf.cast(tf.argmax(logits, axis=-1, output_type=tf.int32), tf.float32)
+        groups = tf.reshape(logits / tf.maximum(temperature, 1e-9), [-1, SIDE, SIDE])
+        group = tf.argmax(tf.reduce_logsumexp(groups, axis=-1) + noise[:, :SIDE], axis=-1, output_type=tf.int32)
+        members = tf.reduce_sum(groups * tf.one_hot(group, SIDE)[..., None], axis=1)
+        return tf.cast(group * SIDE + tf.argmax(members + noise[:, SIDE:], axis=-1, output_type=tf.int32), tf.float32)
+
+
+AUX = [1.0, 0.0]
+
+
+class Sigmoid:
+    units = 1
+
+    @staticmethod
+    def losses(logits: tf.Tensor, pixels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        nats = tf.nn.sigmoid_cross_entropy_with_logits(tf.cast(pixels, tf.float32) / 255, logits[..., 0])
+        return nats, nats
+
+    @staticmethod
+    def noise(shape: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
+        uniform = _uniform(shape, 1, key)
+        return tf.math.log(uniform / (1 - uniform))
+
+    @staticmethod
+    def choose(logits: tf.Tensor, temperature: tf.Tensor | None, noise: tf.Tensor | None) -> tf.Tensor:
+        """With logistic noise at temperature 1, a pixel is brighter than mid-grey with the predicted probability."""
+        if temperature is not None and noise is not None:
+            logits += temperature * noise
+        return tf.round(255 * tf.sigmoid(logits[:, 0]))
+
+
+OUTPUTS: dict[str, type[Softmax] | type[Sigmoid]] = {"softmax": Softmax, "sigmoid": Sigmoid}
+
+
+def binary_cross_entropy(pixels: tf.Tensor, predicted: tf.Tensor) -> tf.Tensor:
+    """The paper's metric, in nats, between true bytes and predicted grey levels in [0, 1]."""
+    truth = tf.cast(pixels, tf.float32) / 255
+    return -truth * tf.math.log(predicted + 1e-12) - (1 - truth) * tf.math.log(tf.maximum(1 - predicted, 1e-7))
+
+
+def _uniform(shape: tf.Tensor, per_pixel: int, key: tf.Tensor) -> tf.Tensor:
+    return tf.random.stateless_uniform(tf.concat([shape, [per_pixel]], 0), key, 1e-7, 1 - 1e-7, alg="philox")

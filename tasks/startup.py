@@ -1,0 +1,32 @@
+"""Loads TensorFlow with the settings that it reads only at import."""
+
+import logging
+import os
+import platform
+import sys
+
+from ..core.errors import UserError
+
+
+def load_tensorflow(verbosity: int) -> None:
+    if "keras" in sys.modules:
+        if (backend := sys.modules["keras"].config.backend()) != "tensorflow":
+            raise UserError(f"Reprise needs Keras's TensorFlow backend, not {backend}. Set KERAS_BACKEND=tensorflow.")
+        return
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    if platform.machine().lower() in ("x86_64", "amd64"):
+        # TensorFlow turns oneDNN on only for AVX-512, though its convolutions are the faster with AVX2 as well.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    if verbosity > 0:
+        return
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    standard_error = os.dup(2)
+    try:  # the first messages come from C++ before that setting is read
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        import keras  # noqa: F401
+    finally:
+        os.dup2(standard_error, 2)
+        os.close(standard_error)
+    for name in ("tensorflow", "absl", "matplotlib", "tf2onnx"):
+        logging.getLogger(name).setLevel(logging.ERROR)

@@ -1,0 +1,85 @@
+"""What a task supplies to the shared path."""
+
+import abc
+import importlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+
+from ..callbacks import Summaries
+from ..configs.base import Config
+from ..data.corpus import Corpus, Splits, split_corpus
+from ..data.files import ReadOptions
+from ..data.stream import Examples
+from ..models.base import BaseModel
+from .exporting import Export
+
+ConfigT = TypeVar("ConfigT", bound=Config)
+ModelT = TypeVar("ModelT", bound=BaseModel)
+ItemT = TypeVar("ItemT")
+
+
+class Task(abc.ABC, Generic[ConfigT, ModelT, ItemT]):
+    """Joins a task's data, model and reports. An item is one unit of its data, such as an image or a clip."""
+
+    model_class: type[ModelT]
+    monitor: ClassVar[tuple[str, str]]  # the validation metric that picks the best model, and "min" or "max"
+    unit: ClassVar[str]  # what its items are called
+
+    def __init__(self, config: ConfigT) -> None:
+        self.config = config
+
+    @property
+    def read_options(self) -> ReadOptions:
+        return ReadOptions(self.config.cache_dir, self.config.skip_bad_files)
+
+    def settings(self, *names: str) -> dict[str, Any]:
+        return {name: getattr(self.config, name) for name in names}
+
+    @abc.abstractmethod
+    def read(self) -> Corpus[ItemT]:
+        """Reads and checks the data that the config names."""
+
+    def split(self, corpus: Corpus[ItemT]) -> Splits[ItemT]:
+        return split_corpus(corpus, self.config.val_fraction, self.config.test_fraction, self.config.seed)
+
+    @abc.abstractmethod
+    def model_arguments(self, corpus: Corpus[ItemT], splits: Splits[ItemT]) -> dict[str, Any]:
+        """What `model_class` is made from, as JSON can hold it."""
+
+    def adapt(self, model: ModelT, items: Sequence[ItemT]) -> None:  # noqa: B027 (optional)
+        """Sets whatever a new model takes from the training items' statistics."""
+
+    @abc.abstractmethod
+    def describe(self, model: ModelT, splits: Splits[ItemT]) -> str:
+        """The classes, alphabet or the like, for the log."""
+
+    @abc.abstractmethod
+    def examples(self, model: ModelT, items: Sequence[ItemT], training: bool) -> Examples:
+        """Turns items into what the model's steps take."""
+
+    @abc.abstractmethod
+    def draw_batch(self, model: ModelT, batch: dict[str, np.ndarray]) -> np.ndarray:
+        """A picture of training examples, for `--dry_run`."""
+
+    @abc.abstractmethod
+    def preview(self, model: ModelT, items: Sequence[ItemT], stem: Path, summaries: Summaries) -> None:
+        """Shows the model at work on validation items, in files that start with `stem` and in TensorBoard."""
+
+    @abc.abstractmethod
+    def evaluate(self, model: ModelT, items: Sequence[ItemT], stem: Path) -> dict[str, Any]:
+        """Returns `examples`, `loss` and the task's metrics, and writes any reports to files that start with `stem`."""
+
+    @abc.abstractmethod
+    def predict(self, model: ModelT, samples: Path) -> None:
+        """Does `--mode=predict`. `samples` is where files go that `--output` does not place."""
+
+    @abc.abstractmethod
+    def export(self, model: ModelT) -> Export:
+        """The function that `--format` is to hold."""
+
+
+def task_of(config: Config) -> Task[Any, Any, Any]:
+    return importlib.import_module(f"{__package__}.{config.task}").TASK(config)
