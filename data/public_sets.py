@@ -53,8 +53,6 @@ def prepared_builder(name: str) -> Any:
     """The TFDS builder of a set, which is downloaded and prepared if it has not been."""
     import tensorflow_datasets as tfds
 
-    # Otherwise every builder first asks Google's bucket for its metadata, which takes minutes to fail offline.
-    tfds.core.utils.gcs_utils._is_gcs_disabled = True
     try:
         builder = tfds.builder(name)
     except (tfds.core.registered.DatasetNotFoundError, ValueError, TypeError):

@@ -87,11 +87,13 @@ class LineReader(BaseModel):
 
     def test_step(self, batch: Batch) -> Logs:
         logits = self(batch["line"], batch["width"])
-        # A character from outside the alphabet is an error for certain, and its line has no finite loss to count.
+        return self.report(*self.known_losses(logits, batch), cer=self.error_rates(logits, batch))
+
+    def known_losses(self, logits: tf.Tensor, batch: Batch) -> Weighted:
+        """A character from outside the alphabet is an error for certain, and its line has no finite loss to count."""
         known = tf.reduce_all(batch["label"] >= 0, axis=1)
-        lengths = tf.where(known, batch["length"], 0)
-        losses = ctc_loss(logits, frames_in(batch["width"]), batch["label"], lengths)
-        return self.report(losses, batch["weight"] * tf.cast(known, tf.float32), cer=self.error_rates(logits, batch))
+        losses = ctc_loss(logits, frames_in(batch["width"]), batch["label"], tf.where(known, batch["length"], 0))
+        return losses, batch["weight"] * tf.cast(known, tf.float32)
 
     def error_rates(self, logits: tf.Tensor, batch: Batch) -> Weighted:
         """Weighted so that their mean is all edits over all characters."""
@@ -120,11 +122,11 @@ class LineReader(BaseModel):
             if image.dtype != np.uint8 or image.ndim != 2:
                 raise ValueError(f"Expected grey uint8 lines of (height, width); received {image.dtype} {image.shape}.")
             line = to_line(tf.constant(image[None]), self.line_height)
-            results += self.read_scaled(line, tf.shape(line)[2:], beam_width)
+            results += self.transcribe(self.infer(line, tf.shape(line)[2:]), tf.shape(line)[2:], beam_width)
         return results
 
-    def read_scaled(self, lines: tf.Tensor, widths: tf.Tensor, beam_width: int = 1) -> list[tuple[str, float]]:
-        logits, frames = self.infer(lines, widths), frames_in(widths)
+    def transcribe(self, logits: tf.Tensor, widths: tf.Tensor, beam_width: int = 1) -> list[tuple[str, float]]:
+        frames = frames_in(widths)
         decoded, _ = decode(logits, frames, beam_width)
         labels = tf.RaggedTensor.from_sparse(tf.cast(decoded, tf.int32))
         confidences = tf.exp(-ctc_loss(logits, frames, labels.to_tensor(), labels.row_lengths()))  # over all alignments
@@ -134,6 +136,42 @@ class LineReader(BaseModel):
     @tf.function(input_signature=[tf.TensorSpec([None, None, None], tf.uint8), tf.TensorSpec([None], tf.int32)])
     def infer(self, lines: tf.Tensor, widths: tf.Tensor) -> tf.Tensor:
         return self(tf.ensure_shape(lines, [None, self.line_height, None]), widths)
+
+    def read_greedily(self, lines: tf.Tensor) -> dict[str, tf.Tensor]:
+        """For exports, in operations that ONNX has: from (batch, height, width) bytes to classes, then -1 as padding."""
+        lines = tf.ensure_shape(to_line(lines, self.line_height), [None, self.line_height, None])
+        scores = tf.nn.log_softmax(self(lines, tf.fill(tf.shape(lines)[:1], tf.shape(lines)[2])))
+        best, frames = tf.argmax(scores, axis=-1, output_type=tf.int32), tf.shape(scores)[1]
+        kept = tf.cast((best != len(self.alphabet)) & (best != tf.pad(best + 1, [[0, 0], [1, 0]])[:, :-1] - 1), tf.int32)
+        order = tf.math.top_k(tf.cast(kept * (frames - tf.range(frames)), tf.float32), frames).indices  # kept ones first
+        places = order + frames * tf.range(tf.shape(best)[0])[:, None]
+        indexes = tf.gather(tf.reshape(kept * (best + 1) - 1, [-1]), places)[:, : tf.reduce_max(tf.reduce_sum(kept, axis=1))]
+        return {"decoded_indexes": indexes, "decoded_log_prob": tf.reduce_sum(tf.reduce_max(scores, axis=-1), axis=-1)}
+
+    def read_files(self, images: tf.Tensor) -> dict[str, tf.Tensor]:
+        """For a SavedModel: from the contents of PNG or JPEG files to texts and their probabilities."""
+
+        def read_one(content: tf.Tensor) -> dict[str, tf.Tensor]:
+            line = to_line(decode_grey(content)[None], self.line_height)
+            logits, frames = self.infer(line, tf.shape(line)[2:]), frames_in(tf.shape(line)[2:])
+            label = tf.cast(decode(logits, frames)[0].values, tf.int32)
+            confidence = tf.exp(-ctc_loss(logits, frames, label[None], tf.shape(label))[0])
+            return {"text": tf.strings.reduce_join(tf.gather(list(self.alphabet), label)), "confidence": confidence}
+
+        return tf.map_fn(read_one, images, fn_output_signature={"text": tf.string, "confidence": tf.float32})
+
+
+def decode_grey(content: tf.Tensor) -> tf.Tensor:
+    """A PNG or JPEG file as (height, width) bytes. Transparency shows white, or black behind light ink."""
+
+    def jpeg() -> tf.Tensor:
+        colours = tf.io.decode_jpeg(content, 3, dct_method="INTEGER_ACCURATE")
+        return tf.pad(colours, [[0, 0], [0, 0], [0, 1]], constant_values=255)
+
+    pixels = tf.cast(tf.cond(tf.io.is_jpeg(content), jpeg, lambda: tf.io.decode_png(content, 4)), tf.float32)
+    grey, alpha = tf.round(tf.tensordot(pixels[..., :3], [0.299, 0.587, 0.114], 1)), pixels[..., 3] / 255
+    light_ink = tf.reduce_any(alpha > 0.5) & tf.reduce_all((grey > 127) | (alpha <= 0.5))
+    return tf.cast(tf.round(alpha * grey + (1 - alpha) * tf.where(light_ink, 0.0, 255.0)), tf.uint8)
 
 
 def standardise(lines: tf.Tensor, widths: tf.Tensor) -> tf.Tensor:

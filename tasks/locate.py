@@ -25,6 +25,8 @@ def locate_run(asked: Config) -> tuple[Config, RunFolder]:
             given[name] = os.path.abspath(os.path.expanduser(given[name]))
     if asked.data_dir is not None and asked.dataset == "demo":
         raise UserError("--dataset=demo is generated, and takes no --data_dir. Leave one of them out.")
+    if asked.dataset not in ("auto", "demo") and asked.public_dataset is None:
+        raise UserError(f"{asked.task} has no named sets, such as {asked.dataset}. Give --data_dir, or --dataset=demo.")
     if asked.data_dir is not None and not os.path.exists(given["data_dir"]):
         raise UserError(f"--data_dir={asked.data_dir} does not exist. Check the path.")
     starting_over = asked.fresh and asked.mode == "train"

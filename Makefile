@@ -1,0 +1,43 @@
+# `make train` and `make test` do all the set-up. PYTHON picks the interpreter that .venv is made from.
+PYTHON ?= python3
+ARGS ?=
+BIN := .venv/bin
+
+.PHONY: setup train test quick lint wheel
+
+setup: .venv/installed
+
+train: .venv/installed
+	$(BIN)/python train.py --task=cifar_crnn $(ARGS)
+
+test: .venv/installed-dev
+	$(BIN)/python -m pytest $(ARGS)
+
+# Leaves out the tests that start processes.
+quick: .venv/installed-dev
+	$(BIN)/python -m pytest -m 'not process' $(ARGS)
+
+# mypy finds the package through a link that has its name.
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	mkdir -p .venv/mypy && ln -sfn "$(CURDIR)" .venv/mypy/reprise
+	cd .venv/mypy && ../bin/mypy --config-file reprise/pyproject.toml -p reprise
+
+# Installs the wheel in a clean environment, and runs every task and mode from there.
+wheel: .venv/installed-dev
+	$(BIN)/python tests/check_wheel.py
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info[:2] <= (3, 13) or sys.exit( \
+		"Reprise needs Python 3.11, 3.12 or 3.13, and this is %d.%d. Name another, as in: make train PYTHON=python3.12" \
+		% sys.version_info[:2])'
+	$(PYTHON) -m venv .venv
+
+.venv/installed: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
+	touch $@
+
+.venv/installed-dev: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	touch .venv/installed $@

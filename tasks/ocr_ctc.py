@@ -1,0 +1,156 @@
+"""Reading lines of text."""
+
+import collections
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from rapidfuzz.distance import Levenshtein
+
+from ..callbacks import Summaries
+from ..configs.ocr_ctc import OcrConfig
+from ..core.atomic import write_text
+from ..core.errors import listing
+from ..core.log import log
+from ..core.pictures import save_png
+from ..data.corpus import Corpus, Splits
+from ..data.demo_lines import demo_lines
+from ..data.files import named_inputs
+from ..data.image_files import IMAGE_SUFFIXES, each_readable
+from ..data.line_augmentation import distort_line
+from ..data.stream import Draw, Example, Examples, evaluation_stream
+from ..data.text_lines import TextLine, frames_needed, read_line, read_text_lines
+from ..models.line_reader import PIXELS_PER_FRAME, LineReader, frames_in
+from .exporting import Export
+from .plots import draw_sheet
+from .tables import write_predictions
+from .task import Task
+
+SHOWN = 12
+REPORTED = 30
+WIDTH_STEP = 64  # XLA compiles the LSTM's loop once for each width, so batches come in few
+
+
+class LineReading(Task[OcrConfig, LineReader, TextLine]):
+    model_class = LineReader
+    monitor = ("cer", "min")
+    unit = "lines"
+
+    def read(self) -> Corpus[TextLine]:
+        config = self.config
+        if config.data_dir is None:
+            return demo_lines(config.line_height)
+        return read_text_lines(Path(config.data_dir), config.labels, config.line_height, frames_in, self.read_options)
+
+    def model_arguments(self, corpus: Corpus[TextLine], splits: Splits[TextLine]) -> dict[str, Any]:
+        alphabet = "".join(sorted({character for line in splits["train"] for character in line.text}))
+        return self.settings("line_height", "widths", "rnn_size", "num_layers", "dropout") | {"alphabet": alphabet}
+
+    def describe(self, model: LineReader, splits: Splits[TextLine]) -> str:
+        lines = [f"Alphabet of {len(model.alphabet)}: {model.alphabet!r}"]
+        for name in ("validation", "test"):
+            if unknown := _unknown(model, splits[name]):
+                lines.append(f"Only in the {name} part, and so errors there: {listing(map(repr, unknown), 100)}")
+        return "\n".join(lines)
+
+    def examples(self, model: LineReader, items: Sequence[TextLine], training: bool) -> Examples:
+        classes = {character: index for index, character in enumerate(model.alphabet)}
+
+        def load(index: int, draw: Draw | None) -> Example:
+            images, text, _ = items[index]
+            line = images[0 if draw is None else draw.epoch % len(images)]
+            if draw is not None and self.config.augment_data:
+                line = distort_line(line, draw.rng, least_width=PIXELS_PER_FRAME * frames_needed(text))
+            label = np.array([classes.get(character, -1) for character in text], np.int32)
+            sizes = {"width": np.array(line.shape[1], np.int32), "length": np.array(len(label), np.int32)}
+            return {"line": line, "label": label} | sizes
+
+        widths = np.array([line.images[0].shape[1] for line in items])
+        return Examples(len(items), load, widths, ragged={"line": WIDTH_STEP, "label": 1})
+
+    def draw_batch(self, model: LineReader, batch: dict[str, np.ndarray]) -> np.ndarray:
+        lines = [line[:, :width] for line, width in zip(batch["line"], batch["width"], strict=True)]
+        labels = (label[:length] for label, length in zip(batch["label"], batch["length"], strict=True))
+        return draw_sheet(lines, ["".join(model.alphabet[i] for i in label)[:110] for label in labels], 2, (7, 0.62))
+
+    def preview(self, model: LineReader, items: Sequence[TextLine], stem: Path, summaries: Summaries) -> None:
+        shown = items[:: max(len(items) // SHOWN, 1)][:SHOWN]
+        readings = (_read_alone(model, line.images[0], 1) for line in shown)
+        captions = [f"true: {line.text}\nread: {text}" for line, (text, _) in zip(shown, readings, strict=True)]
+        sheet = draw_sheet([line.images[0] for line in shown], captions, 2, (6, 0.9))
+        save_png(Path(f"{stem}.png"), sheet)
+        write_text(Path(f"{stem}.txt"), "\n\n".join(captions) + "\n")  # the picture's font lacks many scripts
+        summaries.image("predictions", sheet)
+        summaries.text("texts", "\n\n".join(captions))
+
+    def evaluate(self, model: LineReader, items: Sequence[TextLine], stem: Path) -> dict[str, Any]:
+        texts, losses = [""] * len(items), []
+        for batch in evaluation_stream(self.examples(model, items, training=False), self.config.batch_size):
+            logits = model.infer(batch["line"], batch["width"])
+            readings = model.transcribe(logits, batch["width"], self.config.beam_width)
+            for index, (text, _) in zip(batch["index"].numpy(), readings, strict=True):
+                texts[index] = text
+            values, weights = model.known_losses(logits, batch)
+            losses += values[weights > 0].numpy().tolist()
+        pairs = [(line.text, text) for line, text in zip(items, texts, strict=True)]
+        write_text(report := Path(f"{stem}-errors.txt"), _error_report(items, texts))
+        log.info(f"Wrote {report}")
+        return {
+            "examples": len(items),
+            "loss": float(np.mean(losses)) if losses else None,
+            "cer": _error_rate(pairs),
+            "wer": _error_rate([(true.split(), read.split()) for true, read in pairs]),
+            "line_accuracy": sum(true == read for true, read in pairs) / len(pairs),
+            "unknown_characters": "".join(_unknown(model, items)),
+        }
+
+    def predict(self, model: LineReader, samples: Path) -> None:
+        config, paths = self.config, named_inputs(self.config.input, IMAGE_SUFFIXES, "images")
+
+        def rows() -> Iterator[list[Any]]:
+            for found in each_readable(paths, lambda path: read_line(path, model.line_height), config.skip_bad_files):
+                for path, line in found.items():
+                    text, confidence = _read_alone(model, line, config.beam_width)
+                    yield [str(path), text, round(confidence, 4)]
+
+        write_predictions(["file", "text", "confidence"], rows(), config.output)
+
+    def export(self, model: LineReader) -> Export:
+        notes = {"alphabet": list(model.alphabet)}
+        if self.config.format == "saved_model":
+            return Export(model.read_files, [tf.TensorSpec([None], tf.string, "images")], notes)
+        return Export(model.read_greedily, [tf.TensorSpec([None, None, None], tf.uint8, "lines")], notes)
+
+
+def _read_alone(model: LineReader, line: np.ndarray, beam_width: int) -> tuple[str, float]:
+    widths = tf.constant(line.shape[1:])
+    return model.transcribe(model.infer(line[None], widths), widths, beam_width)[0]
+
+
+def _unknown(model: LineReader, lines: Sequence[TextLine]) -> list[str]:
+    return sorted({character for line in lines for character in line.text} - set(model.alphabet))
+
+
+def _error_rate(pairs: Sequence[tuple[Sequence[str], Sequence[str]]]) -> float:
+    return sum(Levenshtein.distance(true, read) for true, read in pairs) / sum(len(true) for true, _ in pairs)
+
+
+def _error_report(lines: Sequence[TextLine], texts: Sequence[str]) -> str:
+    wrong = [(line, text) for line, text in zip(lines, texts, strict=True) if line.text != text]
+    wrong.sort(key=lambda pair: -Levenshtein.distance(pair[0].text, pair[1]))
+    confusions = collections.Counter(
+        (line.text[edit.src_start : edit.src_end], text[edit.dest_start : edit.dest_end])
+        for line, text in wrong
+        for edit in Levenshtein.opcodes(line.text, text)
+        if edit.tag != "equal"
+    )
+    report = ["The commonest confusions (count, true, read)", ""]
+    report += [f"{count:6}  {true!r} -> {read!r}" for (true, read), count in confusions.most_common(REPORTED)]
+    report += ["", f"The worst lines, of {len(wrong)} with errors"]
+    report += [f"\n{line.name!r}\n  true: {line.text}\n  read: {text}" for line, text in wrong[:REPORTED]]
+    return "\n".join(report) + "\n"
+
+
+TASK = LineReading
