@@ -4,7 +4,7 @@ import importlib
 
 from .base import Config
 
-TASK_NAMES = ("cifar_crnn", "ocr_ctc")
+TASK_NAMES = ("cifar_crnn", "ocr_ctc", "motion_rnn", "video_pixel")
 
 for _name in TASK_NAMES:
     importlib.import_module(f"{__name__}.{_name}")

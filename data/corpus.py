@@ -3,8 +3,8 @@
 import collections
 import hashlib
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
 from ..core.log import log
@@ -68,7 +68,29 @@ def split_corpus(corpus: Corpus[Item], val_fraction: float, test_fraction: float
     return splits
 
 
-def split_by_time(length: int, least: int, val_fraction: float, test_fraction: float) -> dict[str, slice]:
+def split_recordings(
+    corpus: Corpus[Any], stretch: Callable[[Any, int], int | None], val_fraction: float, test_fraction: float, seed: int
+) -> Splits[Any]:
+    """As `split_corpus`, but where recordings are too few to hold out whole, it cuts their `frames` by time.
+
+    `stretch` is given a recording and the number in its stratum. It returns the fewest frames that a piece may have,
+    or None to keep the recording whole.
+    """
+    rows = list(zip(corpus.items, corpus.parts, corpus.keys, corpus.strata or [None] * len(corpus.items), strict=True))
+    held_out = {key for _, part, key, _ in rows if part not in (None, "train")}
+    counts = collections.Counter({key: stratum for _, _, key, stratum in rows if key not in held_out}.values())
+    leasts = [None if key in held_out else stretch(item, counts[stratum]) for item, _, key, stratum in rows]
+    whole = [row for row, least in zip(rows, leasts, strict=True) if least is None]
+    items, parts, keys, strata = ([row[column] for row in whole] for column in range(4))
+    splits = split_corpus(replace(corpus, items=items, parts=parts, keys=keys, strata=strata), val_fraction, test_fraction, seed)
+    shares = val_fraction * ("validation" not in parts), test_fraction * ("test" not in parts)
+    for item, least in zip(corpus.items, leasts, strict=True):
+        for name, piece in ({} if least is None else _split_by_time(len(item.frames), least, *shares)).items():
+            splits[name].append(item._replace(frames=item.frames[piece]))
+    return splits
+
+
+def _split_by_time(length: int, least: int, val_fraction: float, test_fraction: float) -> dict[str, slice]:
     """Cuts one long recording into stretches of at least `least` frames. Held-out ones that do not fit are left out."""
     lengths, rest = {}, length
     for name, share in (("validation", val_fraction), ("test", test_fraction)):

@@ -10,7 +10,7 @@ from .corpus import Corpus
 from .line_augmentation import distort_line
 from .text_lines import TextLine, scale_line
 
-COUNTS = {"train": 1600, "validation": 100, "test": 300}
+COUNTS = {"train": 800, "validation": 100, "test": 200}
 CHARACTERS = list(string.ascii_lowercase + string.digits)
 _font = functools.cache(ImageFont.load_default)
 

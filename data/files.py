@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -98,6 +99,20 @@ def part_of(path: Path, root: Path, exactly: bool = True) -> str | None:
     """The split of the outermost folder below `root` that is named after one."""
     folders = path.relative_to(root).parts[:-1] if path.is_relative_to(root) else ()
     return next(filter(None, (part_named(name, exactly) for name in folders)), None)
+
+
+def parts_and_classes(root: Path, paths: Sequence[Path]) -> list[tuple[str | None, str | None]]:
+    """Each file's part and class. A folder named `train` alone among other names is a class: the vehicle."""
+    folders = [[unicodedata.normalize("NFC", name) for name in path.relative_to(root).parts[:-1]] for path in paths]
+    while all(len(names) > 1 and names[0] == folders[0][0] and not part_named(names[0]) for names in folders):
+        folders = [names[1:] for names in folders]  # the one folder that an archive unpacks to
+    tops = {names[0] for names in folders if names}
+    parts = {names[0] for names in folders if len(names) > 1 and part_named(names[0])}
+    if not parts and (len(tops) < 2 or not all(map(part_named, tops))):
+        return [(None, names[0] if names else None) for names in folders]
+    if others := sorted(top for top in tops if not part_named(top)):
+        raise UserError(f"{root} has {listing(sorted(parts))} beside {listing(others)}, which is no part. Move that into a part, or away.")
+    return [(part_named(names[0]) if names else None, names[1] if len(names) > 1 else None) for names in folders]
 
 
 def read_text(path: Path) -> str:

@@ -1,7 +1,6 @@
 """Reads images with classes, from folders, CIFAR's files, IDX files or TFDS, scaled to one size."""
 
 import hashlib
-import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,7 +14,7 @@ from ..core.scaling import to_square
 from . import packed_images
 from .array_cache import Decoding, cached_arrays, stamps
 from .corpus import Corpus, fingerprint
-from .files import ReadOptions, natural_key, note_unused, part_named, settle, walk, with_suffix
+from .files import ReadOptions, natural_key, note_unused, part_named, parts_and_classes, settle, walk, with_suffix
 from .image_files import IMAGE_SUFFIXES, cached_images, read_image
 from .packed_images import Pack
 from .public_sets import prepared_builder
@@ -114,7 +113,7 @@ def _read_folders(root: Path, files: list[Path], size: int, options: ReadOptions
     if not paths or root.is_file():
         raise UserError(f"{root} holds no folders of images, CIFAR files or IDX files. Expected <class>/<image>.")
     note_unused(files, paths, "images")
-    places = _parts_and_classes(root, paths)
+    places = parts_and_classes(root, paths)
     entries = cached_images(paths, lambda path: read_photo(path, size), ["photo", size], options.cache_dir)
     problems, rows = [], []
     for path, (part, name), entry in zip(paths, places, entries, strict=True):
@@ -130,20 +129,6 @@ def _read_folders(root: Path, files: list[Path], size: int, options: ReadOptions
             raise UserError(f"The parts of {root} differ in their classes: {part} lacks {listing(sorted(lacking))}. Give each part the same class folders.")
     layout = f"{'parts with ' * any(parts)}a folder for each class, scaled to {size}x{size}"
     return Corpus(layout, fingerprint(parts, digests, classes), items, parts, digests, classes, {"class_names": names})
-
-
-def _parts_and_classes(root: Path, paths: Sequence[Path]) -> list[tuple[str | None, str | None]]:
-    """Each image's part and class. A folder named `train` alone among other names is a class: the vehicle."""
-    folders = [[unicodedata.normalize("NFC", name) for name in path.relative_to(root).parts[:-1]] for path in paths]
-    while all(len(names) > 1 and names[0] == folders[0][0] and not part_named(names[0]) for names in folders):
-        folders = [names[1:] for names in folders]  # the one folder that an archive unpacks to
-    tops = {names[0] for names in folders if names}
-    parts = {names[0] for names in folders if len(names) > 1 and part_named(names[0])}
-    if not parts and (len(tops) < 2 or not all(map(part_named, tops))):
-        return [(None, names[0] if names else None) for names in folders]
-    if others := sorted(top for top in tops if not part_named(top)):
-        raise UserError(f"{root} has {listing(sorted(parts))} beside {listing(others)}, which is no part. Move that into a part, or away.")
-    return [(part_named(names[0]), names[1]) if len(names) > 1 else (None, None) for names in folders]
 
 
 def _as_rgb(image: tf.Tensor) -> tf.Tensor:

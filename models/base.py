@@ -1,7 +1,9 @@
 """What every model's `train_step` and `test_step` share: gradients, loss scaling, replicas and metrics."""
 
+import inspect
+import json
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import keras
 import tensorflow as tf
@@ -20,6 +22,14 @@ class BaseModel(BuiltBeforehand):
     compiles_well_on: tuple[str, ...] = ()
     compilable: ClassVar[bool] = True
     suits_mixed_precision: ClassVar[bool] = True
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        """Notes the arguments for `get_config`, as text, which Keras does not track."""
+        model = super().__new__(cls)
+        names = list(inspect.signature(cls.__init__).parameters)[1:-1]
+        given = dict(zip(names, args, strict=False)) | kwargs
+        model._arguments = json.dumps({name: given[name] for name in names if name in given})
+        return model
 
     def __init__(self, metric_names: Sequence[str], **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -83,7 +93,10 @@ class BaseModel(BuiltBeforehand):
 
     def get_config(self) -> dict[str, Any]:
         """Leaves out the precision, which belongs to the machine and not to the model."""
-        return {name: value for name, value in super().get_config().items() if name != "dtype"}
+        return json.loads(self._arguments)
+
+    def get_build_config(self) -> None:
+        return None
 
     def get_compile_config(self) -> None:
         return None

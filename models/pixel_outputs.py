@@ -17,8 +17,7 @@ class Softmax:
         total = tf.reduce_sum(odds, axis=-1)
         chosen = tf.reduce_sum(logits * tf.one_hot(tf.cast(pixels, tf.int32), Softmax.units), axis=-1)
         mean = tf.reduce_sum(odds * tf.linspace(0.0, 1.0, Softmax.units), axis=-1) / total
-        nats = binary_cross_entropy(pixels, mean)
-        return AUX[0] * (tf.math.log(total) - chosen) + AUX[1] * nats, nats
+        return tf.math.log(total) - chosen, binary_cross_entropy(pixels, tf.stop_gradient(mean))
 
     @staticmethod
     def noise(shape: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
@@ -33,9 +32,6 @@ class Softmax:
         group = tf.argmax(tf.reduce_logsumexp(groups, axis=-1) + noise[:, :SIDE], axis=-1, output_type=tf.int32)
         members = tf.reduce_sum(groups * tf.one_hot(group, SIDE)[..., None], axis=1)
         return tf.cast(group * SIDE + tf.argmax(members + noise[:, SIDE:], axis=-1, output_type=tf.int32), tf.float32)
-
-
-AUX = [1.0, 0.0]
 
 
 class Sigmoid:
@@ -66,6 +62,11 @@ def binary_cross_entropy(pixels: tf.Tensor, predicted: tf.Tensor) -> tf.Tensor:
     """The paper's metric, in nats, between true bytes and predicted grey levels in [0, 1]."""
     truth = tf.cast(pixels, tf.float32) / 255
     return -truth * tf.math.log(predicted + 1e-12) - (1 - truth) * tf.math.log(tf.maximum(1 - predicted, 1e-7))
+
+
+def brightness(pixels: tf.Tensor) -> tf.Tensor:
+    """Bytes as the network takes them in."""
+    return tf.cast(pixels, tf.float32) / 64
 
 
 def _uniform(shape: tf.Tensor, per_pixel: int, key: tf.Tensor) -> tf.Tensor:

@@ -10,10 +10,10 @@ import tensorflow as tf
 from ..core.scaling import to_frame
 from .base import BaseModel, Batch, Logs
 from .convolution import Conv2D, never_alone
-from .pixel_outputs import OUTPUTS, binary_cross_entropy
+from .pixel_outputs import OUTPUTS, binary_cross_entropy, brightness
 from .wavefront import sample_frame
 
-State = tuple[tf.Tensor, tf.Tensor]  # the LSTM's output and cell, each (batch, height, width, filters)
+State = tuple[tf.Tensor, tf.Tensor, tf.Tensor]  # the LSTM's output and cell, and the last frame
 
 
 class CausalConv(keras.Layer):
@@ -78,13 +78,13 @@ class VideoPixelNetwork(BaseModel):
         dilations: Sequence[int],
         conv_lstm_filters: int,
         decoder_blocks: int,
-        output: str,
+        pixel_output: str,
         context_frames: int,
         **kwargs: Any,
     ) -> None:
         super().__init__(["nats_over_floor"], **kwargs)
-        self.frame_size, self.context_frames, self.pixel_output = tuple(frame_size), context_frames, OUTPUTS[output]
-        self.encoder_stem = Conv2D(2 * channels, 3, padding="same")
+        self.frame_size, self.context_frames, self.pixel_output = tuple(frame_size), context_frames, OUTPUTS[pixel_output]
+        self.encoder_stem = Conv2D(2 * channels, 7, padding="same")
         self.encoder = [MultiplicativeBlock(channels, dilation) for dilation in dilations]
         self.lstm_gates = Conv2D(4 * conv_lstm_filters, 3, padding="same")
         self.conditioning = Conv2D(2 * channels, 1)
@@ -102,23 +102,26 @@ class VideoPixelNetwork(BaseModel):
         return self.decode(contexts, clips[:, 1:])
 
     def encode(self, frames: tf.Tensor, state: State | None = None) -> tuple[tf.Tensor, State]:
-        """Returns the LSTM's output after each frame, (batch, time, height, width, filters), and its last state."""
-        x = self.encoder_stem(brightness(fold_time(frames)))
+        """Returns the LSTM's output after each frame, (batch, time, height, width, filters), and its last state.
+
+        Unlike the paper's, the encoder sees each frame with the one before: a small network then learns motion sooner.
+        """
+        before = tf.concat([(frames[:, 0] if state is None else state[2])[:, None], frames[:, :-1]], axis=1)
+        x = self.encoder_stem(brightness(fold_time(tf.stack([frames, before], axis=-1))))
         for block in self.encoder:
             x = block(x)
         x = unfold_time(x, frames)
-        if state is None:
-            state = (tf.zeros_like(x[:, 0, ..., :1]) + tf.zeros(self.lstm_gates.filters // 4, x.dtype),) * 2
-        output, cell = state
+        blank = tf.zeros_like(x[:, 0, ..., :1]) + tf.zeros(self.lstm_gates.filters // 4, x.dtype)
+        output, cell = (blank, blank) if state is None else state[:2]
         outputs = []
         for features in tf.unstack(x, axis=1):
             output, cell = remember(self.lstm_gates(tf.concat([features, output], axis=-1)), cell)
             outputs.append(output)
-        return tf.stack(outputs, axis=1), (output, cell)
+        return tf.stack(outputs, axis=1), (output, cell, frames[:, -1])
 
     def decode(self, contexts: tf.Tensor, frames: tf.Tensor) -> tf.Tensor:
         """Each pixel's logits, (batch, time, height, width, units), from its frame's context and earlier pixels."""
-        x = self.decoder_stem(brightness(fold_time(frames))) + self.conditioning(fold_time(contexts))
+        x = self.decoder_stem(brightness(fold_time(frames))[..., None]) + self.conditioning(fold_time(contexts))
         for block in self.decoder:
             x = block(x)
         return unfold_time(self.head(x), frames)
@@ -172,9 +175,17 @@ class VideoPixelNetwork(BaseModel):
 
     @tf.function
     def continuation(self, clips: tf.Tensor, count: tf.Tensor, temperature: tf.Tensor | None, seed: tf.Tensor) -> Any:
+        return self.frames_after(self.state_after(clips), count, temperature, seed)
+
+    @tf.function
+    def state_after(self, clips: tf.Tensor) -> State:
         _, state = self.encode(clips[:, :1])
         for time in tf.range(1, tf.shape(clips)[1]):
             _, state = self.encode(clips[:, time, None], state)
+        return state
+
+    @tf.function
+    def frames_after(self, state: State, count: tf.Tensor, temperature: tf.Tensor | None, seed: tf.Tensor) -> Any:
         generated = tf.TensorArray(tf.uint8, count)
         for time in tf.range(count):
             frame = self.next_frame(state[0], temperature, tf.stack([seed, tf.cast(time, tf.int64)]))
@@ -189,15 +200,11 @@ class VideoPixelNetwork(BaseModel):
 
 
 @tf.function(jit_compile=True)
-def remember(sums: tf.Tensor, cell: tf.Tensor) -> State:
+def remember(sums: tf.Tensor, cell: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """The LSTM's gates."""
     write, keep, news, show = tf.split(sums, 4, axis=-1)
     cell = tf.sigmoid(keep + 1) * cell + tf.sigmoid(write) * tf.tanh(news)
     return tf.sigmoid(show) * tf.tanh(cell), cell
-
-
-def brightness(frames: tf.Tensor) -> tf.Tensor:
-    return tf.cast(frames, tf.float32)[..., None] / 64
 
 
 def fold_time(x: tf.Tensor) -> tf.Tensor:

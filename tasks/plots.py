@@ -71,3 +71,15 @@ def draw_confusion(counts: np.ndarray, names: Sequence[str]) -> np.ndarray:
             colour = "white" if shares[row, column] > 0.5 else "black"
             axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=colour)
         return _pixels_of(figure)
+
+
+def draw_channels(takes: Sequence[np.ndarray], titles: Sequence[str], columns: Sequence[str] | None) -> np.ndarray:
+    """The first few columns of each (frames, columns) take, against time."""
+    with _plain_text():
+        figure = Figure((8, 1.8 * len(takes)), layout="constrained")
+        for axes, take, title in zip(figure.subplots(len(takes), squeeze=False)[:, 0], takes, titles, strict=True):
+            lines = axes.plot(take[:, :8])
+            axes.set_title(title[:80], loc="left")
+        if columns:
+            figure.legend(lines, [name[:24] for name in columns[:8]], loc="outside right upper")
+        return _pixels_of(figure)

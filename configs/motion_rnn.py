@@ -1,0 +1,58 @@
+"""The settings of `motion_rnn`."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from ..core.errors import UserError
+from .base import COMMAND, Config, Values
+from .setting import setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class MotionConfig(Config):
+    task = "motion_rnn"
+    summary = "Learns motions by class from BVH files or number tables, and generates new ones."
+    formats = ("saved_model", "onnx")
+    task_defaults: ClassVar[Values] = {
+        "batch_size": 32,
+        "learning_rate": 0.003,
+        "weight_decay": 0.3,  # motion capture is scarce, and the network would soon know it by heart
+        "grad_clip": 5.0,  # a glitch in a recording is a huge error
+        "example_budget": 130_000,
+        "val_fraction": 0.1,  # a class has few clips
+        "test_fraction": 0.15,
+    }
+    dataset_defaults: ClassVar[dict[str, Values]] = {"demo": {"rnn_size": 64, "example_budget": 25_000}}
+    presets: ClassVar[dict[str, Values]] = {
+        "large": {
+            "num_layers": 3,
+            "rnn_size": 256,
+            "seq_length": 60,
+            "free_steps": 30,
+            "batch_size": 128,
+            "example_budget": 2_000_000,
+        },
+    }
+
+    fps: float = setting(30.0, "Frames a second that BVH clips are resampled to.", least=2.5, most=1000)
+    up_axis: str = setting("auto", "The axis that points up in the BVH files.", choices=("auto", "y", "z"))
+    seq_length: int = setting(30, "Frames in a training sequence.", least=3, most=10_000)
+    free_steps: int | None = setting(
+        None, "Its last frames that the model predicts from its own outputs; by default half, at most 30.", least=1, most=200
+    )
+    rnn_size: int = setting(192, "Units of each LSTM.", least=1)
+    num_layers: int = setting(2, "LSTMs, one on another.", least=1)
+    dropout: float = setting(0.1, "Share of the first layer's outputs dropped in training.", least=0, most=0.9)
+    loss: str = setting(
+        "gaussian", "gaussian learns how far takes differ; squared_error does not.", choices=("gaussian", "squared_error")
+    )
+    motion: str | None = setting(None, "The class to generate, or a blend such as walk:0.7,run:0.3.", COMMAND)
+    frames: int = setting(300, "How many frames to generate.", COMMAND, least=1, most=1_000_000)
+    temperature: float = setting(0.7, "0 gives the likeliest take; 1 varies as much as the data.", COMMAND, least=0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.free_steps is None:
+            object.__setattr__(self, "free_steps", min(self.seq_length // 2, 30))
+        elif self.free_steps > self.seq_length - 2:
+            raise UserError(f"--free_steps={self.free_steps} needs a --seq_length of {self.free_steps + 2} or more.")

@@ -1,0 +1,80 @@
+"""The settings of `video_pixel`."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from ..core.errors import UserError
+from .base import COMMAND, DATA, Config, Values
+from .setting import setting, show
+
+
+@dataclass(frozen=True, kw_only=True)
+class VideoConfig(Config):
+    task = "video_pixel"
+    summary = "Predicts video pixel by pixel, and continues clips: Moving MNIST, arrays, videos or folders of frames."
+    public_dataset = "moving_mnist"
+    formats = ("saved_model",)
+    task_defaults: ClassVar[Values] = {
+        "batch_size": 2,  # a clip holds tens of thousands of pixels, and more steps beat larger ones
+        "learning_rate": 0.01,
+        "grad_clip": 1000.0,  # the loss is a sum over a frame, so its gradients are large
+        "example_budget": 10_000,
+        "test_every": 1,
+    }
+    dataset_defaults: ClassVar[dict[str, Values]] = {
+        "demo": {"frame_size": (24, 24), "dilations": (1,), "decoder_blocks": 2, "example_budget": 3_000},
+        "moving_mnist": {"pixel_output": "sigmoid"},  # as in the paper, whose metric it trains on directly
+    }
+    presets: ClassVar[dict[str, Values]] = {
+        "medium": {
+            "channels": 48,
+            "dilations": (1, 2, 4, 8),
+            "conv_lstm_filters": 96,
+            "decoder_blocks": 6,
+            "context_frames": 10,
+            "truncated_steps": 10,
+            "batch_size": 8,
+            "learning_rate": 0.003,
+            "example_budget": 200_000,
+        },
+        "paper": {
+            "channels": 128,
+            "dilations": (1, 2, 4, 8, 1, 2, 4, 8),
+            "conv_lstm_filters": 256,
+            "decoder_blocks": 12,
+            "context_frames": 10,
+            "truncated_steps": 10,
+            "batch_size": 4,
+            "learning_rate": 0.001,
+            "example_budget": 200_000,
+        },
+    }
+    gpu_preset = "medium"
+
+    frame_size: tuple[int, ...] = setting((64, 64), "Frames are scaled to fill this: 64, or 48x64.", least=2, most=512)
+    array_order: str = setting(
+        "auto", "Which axis comes first in an array of clips.", DATA, choices=("auto", "clip_first", "time_first")
+    )
+    channels: int = setting(16, "Channels inside a multiplicative block; twice as many run between blocks.", least=1)
+    dilations: tuple[int, ...] = setting((1, 2), "One encoder block for each, with that dilation.", least=1, most=64)
+    conv_lstm_filters: int = setting(16, "Channels of the convolutional LSTM.", least=1)
+    decoder_blocks: int = setting(3, "Masked blocks in the decoder.", least=1)
+    pixel_output: str = setting(
+        "softmax", "256 values or one grey level; for moving_mnist, sigmoid.", choices=("softmax", "sigmoid")
+    )
+    context_frames: int = setting(4, "Frames that set the LSTM's state, without a gradient.", least=1)
+    truncated_steps: int = setting(3, "Frames trained on after those.", least=1)
+    overfitting: bool = setting(False, "Train and test on one batch, as a check of the model.")
+    test_set: str = setting(
+        "generated", "The test clips of moving_mnist: ours, or the paper's.", COMMAND, choices=("generated", "tfds")
+    )
+    frames: int = setting(10, "How many frames to generate.", COMMAND, least=1, most=100_000)
+    temperature: float = setting(0.0, "0 takes each likeliest pixel; 1 draws as the model predicts.", COMMAND, least=0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if len(self.frame_size) not in (1, 2):
+            raise UserError(f"--frame_size must be one side, or height x width; it is {show(self.frame_size)}.")
+        object.__setattr__(self, "frame_size", (self.frame_size[0], self.frame_size[-1]))
+        if self.overfitting and self.steps_per_epoch is None:
+            object.__setattr__(self, "steps_per_epoch", 250)  # one pass would be one step

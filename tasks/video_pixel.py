@@ -1,0 +1,180 @@
+"""Predicting video."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ..callbacks import Summaries
+from ..configs.video_pixel import VideoConfig
+from ..core.errors import UserError, listing
+from ..core.log import log
+from ..core.pictures import save_png
+from ..data.bouncing import bouncing_shapes, moving_mnist, papers_test_set
+from ..data.clips import Clip, read_clips
+from ..data.corpus import SPLITS, Corpus, Splits, split_recordings
+from ..data.stream import Draw, Example, Examples, evaluation_stream
+from ..data.video_files import WRITTEN_SUFFIXES, write_clips
+from ..models.pixel_outputs import Softmax, binary_cross_entropy
+from ..models.video_pixel_network import VideoPixelNetwork, per_frame
+from .exporting import Export
+from .task import Task
+
+CONTEXT, PREDICTED = 10, 10  # frames, as the paper evaluates
+SHOWN = 4
+
+
+class VideoPrediction(Task[VideoConfig, VideoPixelNetwork, Any]):
+    """An item is a `Clip` or a `GeneratedClip`."""
+
+    model_class = VideoPixelNetwork
+    monitor = ("loss", "min")
+    unit = "clips"
+
+    @property
+    def length(self) -> int:
+        return self.config.context_frames + self.config.truncated_steps
+
+    def read(self) -> Corpus[Any]:
+        config, root = self.config, Path(self.config.data_dir) if self.config.data_dir else None
+        if config.dataset == "moving_mnist":
+            return moving_mnist(root, config.frame_size)
+        if config.dataset == "demo":
+            return bouncing_shapes(config.frame_size)
+        if root is None or config.dataset != "auto":
+            raise UserError(f"--dataset cannot be {config.dataset!r}. Choose moving_mnist or demo, or give --data_dir.")
+        return read_clips(root, config.frame_size, self.length, config.array_order, self.read_options)
+
+    def split(self, corpus: Corpus[Any]) -> Splits[Any]:
+        config, enough = self.config, max(CONTEXT + PREDICTED, self.length)
+
+        def stretch(video: Any, count: int) -> int | None:
+            """Holding out one of a few long videos would leave too little to train on."""
+            if isinstance(video, Clip) and (count < 3 or (count < 20 and len(video.frames) >= 10 * enough)):
+                return enough if len(video.frames) >= 3 * enough else self.length
+            return None
+
+        splits = split_recordings(corpus, stretch, config.val_fraction, config.test_fraction, config.seed)
+        if not config.overfitting:
+            return splits
+        clips = _cut(splits["train"], self.length)[: config.batch_size]
+        return dict.fromkeys(SPLITS, [Clip(clip.window(self.length), "the one batch") for clip in clips])  # noqa: RUF024
+
+    def model_arguments(self, corpus: Corpus[Any], splits: Splits[Any]) -> dict[str, Any]:
+        return self.settings(
+            "frame_size", "channels", "dilations", "conv_lstm_filters", "decoder_blocks", "pixel_output", "context_frames"
+        )
+
+    def describe(self, model: VideoPixelNetwork, splits: Splits[Any]) -> str:
+        return (
+            f"An epoch has {len(_cut(splits['train'], self.length)):,} clips of {self.config.context_frames} frames of "
+            f"context and {self.config.truncated_steps} to train on; the output is a {self.config.pixel_output}"
+        )
+
+    def examples(self, model: VideoPixelNetwork, items: Sequence[Any], training: bool) -> Examples:
+        clips = _cut(items, self.length, overlapping=training)
+        mirror = self.config.augment_data and self.config.dataset == "auto" and not self.config.overfitting
+
+        def load(index: int, draw: Draw | None) -> Example:
+            frames = clips[index].window(self.length, draw.rng if draw else None)
+            return {"clip": frames[..., ::-1] if draw and mirror and draw.rng.random() < 0.5 else frames}
+
+        return Examples(len(clips), load)
+
+    def draw_batch(self, model: VideoPixelNetwork, batch: dict[str, np.ndarray]) -> np.ndarray:
+        return _strip(batch["clip"][:8])
+
+    def preview(self, model: VideoPixelNetwork, items: Sequence[Any], stem: Path, summaries: Summaries) -> None:
+        config, clips = self.config, _cut(items, self.length)
+        true = np.stack([clip.window(self.length) for clip in clips[:: max(len(clips) // SHOWN, 1)][:SHOWN]])
+        context = true[:, : config.context_frames]
+        generated = np.concatenate([context, model.sample(context, config.truncated_steps, config.temperature)], axis=1)
+        pairs = np.concatenate([_framed(true), _framed(generated)], axis=2)  # each true clip above its generated one
+        write_clips(Path(f"{stem}.gif"), pairs)
+        save_png(Path(f"{stem}.png"), strip := _strip(pairs))
+        summaries.animation("true_above_generated", np.concatenate(pairs, axis=-1))
+        summaries.image("strip", strip)
+
+    def evaluate(self, model: VideoPixelNetwork, items: Sequence[Any], stem: Path) -> dict[str, Any]:
+        """A clip too short for the paper's 10 + 10 frames is judged on as many as training uses."""
+        config, source = self.config, "recorded" if self.config.dataset == "auto" else "generated"
+        if config.test_set == "tfds":
+            if (config.dataset, config.split) != ("moving_mnist", "test"):
+                raise UserError("--test_set=tfds is the test split of --dataset=moving_mnist. Leave it out.")
+            items, source = papers_test_set(config.frame_size, self.read_options), "TFDS moving_mnist"
+        short = _cut([item for item in items if not item.cut(CONTEXT + PREDICTED, False)], self.length)
+        scores = _judge(model, _cut(items, CONTEXT + PREDICTED), CONTEXT, PREDICTED, config.batch_size)
+        scores += _judge(model, short, config.context_frames, config.truncated_steps, config.batch_size)
+        means = {name: float(np.mean([clip[name] for clip in scores])) for name in scores[0]}
+        bits = means["loss"] / math.prod(config.frame_size) / math.log(2) if model.pixel_output is Softmax else None
+        return {"examples": len(scores)} | means | {"bits_per_pixel": bits, "short_examples": len(short), "clips": source}
+
+    def predict(self, model: VideoPixelNetwork, samples: Path) -> None:
+        config = self.config
+        output = Path(config.output or samples / "continued.gif").expanduser()
+        if output.suffix.lower() not in WRITTEN_SUFFIXES:
+            raise UserError(f"--output={output} must end in one of: {listing(WRITTEN_SUFFIXES)}.")
+        if not config.input:
+            raise UserError("--mode=predict needs --input=<a video, a GIF, an array or a folder of frames>.")
+        found = [read_clips(Path(name).expanduser(), model.frame_size, 1, config.array_order, self.read_options) for name in config.input]
+        contexts = [clip.frames[None, -max(CONTEXT, config.context_frames) :] for corpus in found for clip in corpus.items]
+        write_clips(output, np.concatenate([model.sample(clip, config.frames, config.temperature, config.seed) for clip in contexts]))
+        print(output)
+
+    def export(self, model: VideoPixelNetwork) -> Export:
+        def sample(clips: tf.Tensor, frames: tf.Tensor, temperature: tf.Tensor, seed: tf.Tensor) -> dict[str, tf.Tensor]:
+            state = model.state_after(tf.ensure_shape(model.fit_frames(clips), [None, None, *model.frame_size]))
+            drawn, likeliest = (lambda heat=heat: model.frames_after(state, frames, heat, seed) for heat in (temperature, None))
+            return {"frames": tf.cond(temperature > 0, drawn, likeliest)}
+
+        scalars = {"frames": tf.int32, "temperature": tf.float32, "seed": tf.int64}
+        inputs = [tf.TensorSpec([None] * 4, tf.uint8, "clips"), *(tf.TensorSpec([], kind, name) for name, kind in scalars.items())]
+        return Export(sample, inputs, {"frame_size": model.frame_size})
+
+
+def _cut(videos: Sequence[Any], length: int, overlapping: bool = False) -> list[Any]:
+    return [clip for video in videos for clip in video.cut(length, overlapping)]
+
+
+def _judge(model: VideoPixelNetwork, clips: Sequence[Any], context: int, predicted: int, batch_size: int) -> list[dict[str, float]]:
+    """Each clip's scores."""
+    if not clips:
+        return []
+    examples = Examples(len(clips), lambda index, _: {"clip": clips[index].window(context + predicted)})
+
+    @tf.function
+    def judge(frames: tf.Tensor) -> dict[str, tf.Tensor]:
+        state, future = model.state_after(frames[:, :context]), frames[:, context:]
+        generated = model.frames_after(state, tf.constant(predicted), None, tf.constant(0, tf.int64))
+        true = tf.cast(future, tf.float32) / 255
+        scores = {"nats_floor": per_frame(binary_cross_entropy(future, true))}
+        for prefix, guess in (("", generated), ("last_frame_", frames[:, context - 1, None])):
+            guess = tf.broadcast_to(tf.cast(guess, tf.float32) / 255, true.shape)
+            scores[f"{prefix}mse"] = tf.reduce_mean(tf.square(guess - true), [1, 2, 3])
+            similarity = tf.image.ssim(guess[..., None], true[..., None], 1.0, filter_size=min(11, *model.frame_size))
+            scores[f"{prefix}ssim"] = tf.reduce_mean(similarity, 1)
+        totals = tf.zeros([2, frames.shape[0]])
+        for time in tf.range(predicted):  # a frame at a time: the softmax's logits are large
+            frame = future[:, time, None]
+            losses = model.pixel_output.losses(model.decode(state[0][:, None], frame), frame)
+            totals += tf.stack([per_frame(pixels) for pixels in losses]) / predicted
+            _, state = model.encode(frame, state)
+        return {"loss": totals[0], "nats_per_frame": totals[1]} | scores
+
+    batches = (judge(batch["clip"]) for batch in evaluation_stream(examples, batch_size))
+    return [{name: float(values[row]) for name, values in batch.items()} for batch in batches for row in range(batch_size)][: len(clips)]
+
+
+def _framed(clips: np.ndarray) -> np.ndarray:
+    return np.pad(clips, [(0, 0), (0, 0), (1, 1), (1, 1)], constant_values=96)
+
+
+def _strip(clips: np.ndarray) -> np.ndarray:
+    """A row for each clip, with time running to the right."""
+    return np.block([list(clip) for clip in _framed(clips)])
+
+
+TASK = VideoPrediction

@@ -1,0 +1,76 @@
+import os
+import shutil
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+from reprise.tasks.startup import load_tensorflow
+
+SCRATCH = tempfile.mkdtemp(prefix="reprise-tests-")
+CLOSED_PORT = "http://127.0.0.1:9"  # as a proxy, it makes every download fail at once without leaving this machine
+os.environ |= {
+    "XDG_CACHE_HOME": f"{SCRATCH}/cache",
+    "TFDS_DATA_DIR": f"{SCRATCH}/tfds",
+    "PYTHONPATH": str(Path(__file__).parent),
+    "CUDA_VISIBLE_DEVICES": "",
+    "http_proxy": CLOSED_PORT,
+    "https_proxy": CLOSED_PORT,
+    "no_proxy": "localhost,127.0.0.1",
+}
+for name in ("TF_CONFIG", "SLURM_JOB_ID", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"):
+    os.environ.pop(name, None)
+load_tensorflow(verbosity=0)
+
+hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(hypothesis.HealthCheck))
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_sessionfinish():
+    shutil.rmtree(SCRATCH, ignore_errors=True)
+
+
+@pytest.fixture(autouse=True)
+def in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@dataclass
+class Result:
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    """Runs train.py in this process, and checks its exit status."""
+    from reprise.train import main
+
+    def run(*arguments, status=0):
+        monkeypatch.setattr(sys, "argv", ["train.py", *map(str, arguments)])
+        capsys.readouterr()
+        try:
+            main()
+            code = 0
+        except SystemExit as exit:
+            code = exit.code
+        result = Result(code, *capsys.readouterr())
+        assert result.status == status, result.err
+        return result
+
+    return run
+
+
+@pytest.fixture
+def stored(tmp_path):
+    """Copies a task's stored run to ./run and its data to ./data, and returns the flags that name them."""
+
+    def copy(task, version=1):
+        shutil.copytree(Path(__file__).parent / f"stored/format_{version}" / task, tmp_path, dirs_exist_ok=True)
+        return ["--run_dir=run", "--data_dir=data"]
+
+    return copy
