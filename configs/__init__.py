@@ -1,12 +1,10 @@
 """Each task's settings and presets. Nothing here imports TensorFlow, so that `--help` and mistakes answer at once."""
 
-import importlib
-
 from .base import Config
+from .cifar_crnn import CifarConfig as CifarConfig
+from .motion_rnn import MotionConfig as MotionConfig
+from .ocr_ctc import OcrConfig as OcrConfig
+from .video_pixel import VideoConfig as VideoConfig
 
-TASK_NAMES = ("cifar_crnn", "ocr_ctc", "motion_rnn", "video_pixel")
-
-for _name in TASK_NAMES:
-    importlib.import_module(f"{__name__}.{_name}")
-
+# Importing its config above is all that lists a task.
 CONFIGS: dict[str, type[Config]] = {config.task: config for config in Config.__subclasses__()}

@@ -47,7 +47,7 @@ def cifar_files(files: Sequence[Path]) -> list[Path]:
 
 def read_cifar(paths: Sequence[Path]) -> tuple[list[Pack], list[str]]:
     """The images and the class names of CIFAR-10 or CIFAR-100."""
-    contents: dict[str, tuple[str, bytes]] = {}
+    contents: dict[str, tuple[str, bytes | memoryview]] = {}
     for place, content in _cifar_contents(paths):
         if (first := contents.setdefault(Path(place).name.lower(), (place, content))[0]) != place:
             raise UserError(f"There are two copies of CIFAR: {first} and {place}. Point --data_dir at one.")
@@ -55,7 +55,7 @@ def read_cifar(paths: Sequence[Path]) -> tuple[list[Pack], list[str]]:
     if hundred and any("batch" in name for name in contents):
         raise UserError(f"{paths[0].parent} mixes CIFAR-10 and CIFAR-100. Point --data_dir at one.")
     _, listed = contents.get("fine_label_names.txt" if hundred else "batches.meta.txt", ("", b""))
-    names = [line.strip() for line in listed.decode("utf-8-sig", "replace").splitlines() if line.strip()]
+    names = [line.strip() for line in bytes(listed).decode("utf-8-sig", "replace").splitlines() if line.strip()]
     names = names or [str(label) for label in range(100 if hundred else 10)]
     size, packs = CIFAR_PIXELS + 1 + hundred, []
     for name, (place, content) in sorted(contents.items()):
@@ -75,12 +75,11 @@ def read_cifar(paths: Sequence[Path]) -> tuple[list[Pack], list[str]]:
     return packs, names
 
 
-def _cifar_contents(paths: Sequence[Path]) -> Iterator[tuple[str, bytes]]:
+def _cifar_contents(paths: Sequence[Path]) -> Iterator[tuple[str, bytes | memoryview]]:
     """An archive is read in memory and never unpacked, so no name in it can write anywhere."""
     for path in paths:
         if not path.name.lower().endswith(ARCHIVE_SUFFIXES):
-            _check_size(path, path.stat().st_size)
-            yield str(path), path.read_bytes()
+            yield str(path), np.memmap(path, np.uint8, "r").data if path.stat().st_size else b""
             continue
         try:
             with tarfile.open(path) as archive:

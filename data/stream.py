@@ -44,10 +44,19 @@ class Share:
     of: int = 1
 
 
+ALONE = Share()
+
+
 def training_stream(
-    examples: Examples, batch_size: int, seed: int, start: int = 0, share: Share | None = None
+    examples: Examples, batch_size: int, seed: int, start: int = 0, share: Share = ALONE
 ) -> tf.data.Dataset:
     """Batches `start`, `start + 1` and so on without end, in a new order on each pass over the examples."""
+    first = start * len(share.replicas)
+    return _dataset(training_batches(examples, batch_size, seed, share), examples, share, first, tf.data.Dataset.counter(first))
+
+
+def training_batches(examples: Examples, batch_size: int, seed: int, share: Share = ALONE) -> Callable[[int], Example]:
+    """The function from a place in the training stream to its batch."""
     steps_per_pass = math.ceil(examples.count / batch_size)
 
     @functools.lru_cache(maxsize=2)
@@ -64,10 +73,10 @@ def training_stream(
         draw = Draw(np.random.default_rng([seed, 1, step, slot]), epoch)
         return examples.load(int(batches_of(epoch)[row, slot]), draw)
 
-    return _batches(examples, load, lambda _: batch_size, batch_size, start, None, share or Share())
+    return functools.partial(_assemble, examples, load, batch_size, math.inf, share)
 
 
-def evaluation_stream(examples: Examples, batch_size: int, share: Share | None = None) -> tf.data.Dataset:
+def evaluation_stream(examples: Examples, batch_size: int, share: Share = ALONE) -> tf.data.Dataset:
     """Every example once. The field "index" says which, as they come shortest first where they have lengths."""
     order = np.arange(examples.count) if examples.lengths is None else np.argsort(examples.lengths, kind="stable")
 
@@ -75,43 +84,35 @@ def evaluation_stream(examples: Examples, batch_size: int, share: Share | None =
         index = order[step * batch_size + slot]
         return examples.load(int(index), None) | {"index": np.asarray(index, np.int64)}
 
-    def filled(step: int) -> int:
-        return min(batch_size, examples.count - step * batch_size)
-
-    return _batches(examples, load, filled, batch_size, 0, math.ceil(examples.count / batch_size), share or Share())
+    places = tf.data.Dataset.range(math.ceil(examples.count / batch_size) * len(share.replicas))
+    return _dataset(functools.partial(_assemble, examples, load, batch_size, examples.count, share), examples, share, 0, places)
 
 
-def _batches(
-    examples: Examples,
-    load: Callable[[int, int], Example],
-    filled: Callable[[int], int],
-    batch_size: int,
-    start: int,
-    stop: int | None,
-    share: Share,
+def _assemble(
+    examples: Examples, load: Callable[[int, int], Example], batch_size: int, total: float, share: Share, place: int
+) -> Example:
+    """Each step has one batch for each of this process's replicas. Copies of weight 0 fill a short one."""
+    size, (step, nth) = math.ceil(batch_size / share.of), divmod(place, len(share.replicas))
+    slots = np.arange(size) + share.replicas[nth] * size
+    real = slots < min(batch_size, total - step * batch_size)
+    rows = [load(step, int(slot)) for slot in slots[real]] or [load(step, 0)]
+    rows += rows[-1:] * (size - len(rows))
+    fields = {name: _stack([row[name] for row in rows], examples.ragged.get(name)) for name in rows[0]}
+    return fields | {"weight": real.astype(np.float32)}
+
+
+def _dataset(
+    batch_at: Callable[[int], Example], examples: Examples, share: Share, first: int, places: tf.data.Dataset
 ) -> tf.data.Dataset:
-    """For each step, one batch for each of this process's replicas. Copies of weight 0 fill a short one."""
-    size, local = math.ceil(batch_size / share.of), len(share.replicas)
-    first = load(start, 0) | {"weight": np.ones((), np.float32)}
-    shapes = {name: [size, *value.shape] for name, value in first.items()}
-    for name in examples.ragged:
-        shapes[name][-1] = None
+    like = batch_at(first)
+    shapes = {name: [*value.shape[:-1], None] if name in examples.ragged else value.shape for name, value in like.items()}
+    kinds = [value.dtype for value in like.values()]
 
-    def assemble(position: np.ndarray) -> list[np.ndarray]:
-        step, nth = divmod(int(position), local)
-        slots = np.arange(size) + share.replicas[nth] * size
-        real = slots < filled(step)
-        rows = [load(step, int(slot)) for slot in slots[real]] or [load(step, 0)]
-        rows += rows[-1:] * (size - len(rows))
-        fields = [_stack([row[name] for row in rows], examples.ragged.get(name)) for name in rows[0]]
-        return [*fields, real.astype(np.float32)]
+    def as_tensors(place: tf.Tensor) -> dict[str, tf.Tensor]:
+        fields = tf.numpy_function(lambda place: list(batch_at(int(place)).values()), [place], kinds, stateful=False)
+        return {name: tf.ensure_shape(value, shapes[name]) for name, value in zip(shapes, fields, strict=True)}
 
-    def batch_at(position: tf.Tensor) -> dict[str, tf.Tensor]:
-        fields = tf.numpy_function(assemble, [position], [value.dtype for value in first.values()], stateful=False)
-        return {name: tf.ensure_shape(value, shapes[name]) for name, value in zip(first, fields, strict=True)}
-
-    positions = tf.data.Dataset.counter(start * local) if stop is None else tf.data.Dataset.range(stop * local)
-    return positions.map(tf.autograph.experimental.do_not_convert(batch_at)).prefetch(2 * local)
+    return places.map(tf.autograph.experimental.do_not_convert(as_tensors)).prefetch(2 * len(share.replicas))
 
 
 def _stack(arrays: Sequence[np.ndarray], multiple: int | None) -> np.ndarray:

@@ -92,7 +92,7 @@ class LineReader(BaseModel):
     def known_losses(self, logits: tf.Tensor, batch: Batch) -> Weighted:
         """A character from outside the alphabet is an error for certain, and its line has no finite loss to count."""
         known = tf.reduce_all(batch["label"] >= 0, axis=1)
-        losses = ctc_loss(logits, frames_in(batch["width"]), batch["label"], tf.where(known, batch["length"], 0))
+        losses = ctc_loss(logits, frames_in(batch["width"]), batch["label"], batch["length"] * tf.cast(known, tf.int32))
         return losses, batch["weight"] * tf.cast(known, tf.float32)
 
     def error_rates(self, logits: tf.Tensor, batch: Batch) -> Weighted:
@@ -184,7 +184,10 @@ def standardise(lines: tf.Tensor, widths: tf.Tensor) -> tf.Tensor:
 
 def ctc_loss(logits: tf.Tensor, frames: tf.Tensor, labels: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:
     """Each line's negative log likelihood. Sparse labels select TensorFlow's native kernel, ten times the faster."""
-    return tf.nn.ctc_loss(sparse(labels, lengths), logits, None, frames, logits_time_major=False, blank_index=-1)
+    some = sparse(tf.pad(tf.maximum(labels, 0), [[0, 0], [0, 1]]), tf.maximum(lengths, 1))  # it refuses an empty label
+    losses = tf.nn.ctc_loss(some, logits, None, frames, logits_time_major=False, blank_index=-1)
+    blanks = tf.nn.log_softmax(tf.stop_gradient(logits))[..., -1] * tf.sequence_mask(frames, tf.shape(logits)[1], tf.float32)
+    return tf.where(lengths > 0, losses, -tf.reduce_sum(blanks, axis=1))
 
 
 def decode(logits: tf.Tensor, frames: tf.Tensor, beam_width: int = 1) -> tuple[tf.SparseTensor, tf.Tensor]:

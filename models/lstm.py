@@ -58,7 +58,7 @@ def _rows(values: tf.Tensor) -> tf.Tensor:
 
 @tf.custom_gradient
 def _recur(drive: tf.Tensor, kernel: tf.Tensor, output: tf.Tensor, cell: tf.Tensor) -> tuple[Tensors, Callable]:
-    outputs, last_cell, gates, cells_before = _forward(drive, kernel, output, cell)
+    outputs, last_cell, gates, cells_before = _forward(*map(tf.stop_gradient, (drive, kernel, output, cell)))
 
     def gradient(d_outputs: tf.Tensor, d_last_cell: tf.Tensor) -> Tensors:
         d_drive, d_output, d_cell = _backward(d_outputs, d_last_cell, tf.transpose(kernel), gates, cells_before)

@@ -11,7 +11,7 @@ from ..core.errors import UserError
 from ..core.log import log
 from ..core.pictures import save_png
 from ..data.corpus import Corpus, Splits
-from ..data.stream import training_stream
+from ..data.stream import training_batches
 from . import hardware, weights
 from .exporting import write_export
 from .locate import data_name
@@ -40,7 +40,7 @@ def dry_run(config: Config, folder: RunFolder) -> None:
     model = task.model_class(**task.model_arguments(corpus, splits))
     task.adapt(model, splits["train"])
     examples = dataclasses.replace(task.examples(model, splits["train"], training=True), lengths=None)
-    batch = next(training_stream(examples, SHEET_EXAMPLES, config.seed).as_numpy_iterator())
+    batch = training_batches(examples, SHEET_EXAMPLES, config.seed)(0)
     save_png(sheet := folder.samples / "dry_run.png", task.draw_batch(model, batch))
     print(f"Data: {data['name']}\nLayout: {data['layout']}\nSplits: {data['sizes']}")
     print(f"{task.describe(model, splits)}\nExamples as training sees them: {sheet}")

@@ -22,7 +22,7 @@ from ..core.errors import UserError
 from ..core.lock import lock_folder
 from ..core.log import log
 from ..data.corpus import Splits
-from ..data.stream import Share, evaluation_stream, training_stream
+from ..data.stream import ALONE, Share, evaluation_stream, training_stream
 from ..models.base import BaseModel
 from ..models.muon import Muon, WarmUpAndDecay
 from . import hardware, weights
@@ -143,7 +143,7 @@ def _build(task: Task, record: RunRecord, splits: Splits, strategy: tf.distribut
 def _spread(strategy: tf.distribute.Strategy, stream: Any) -> Any:
     """Each worker reads only its own replicas' share of each batch."""
     if strategy.num_replicas_in_sync == 1:
-        return stream(Share())
+        return stream(ALONE)
     share = Share(replicas.local_replicas(strategy), strategy.num_replicas_in_sync)
     return strategy.distribute_datasets_from_function(lambda _: stream(share))
 

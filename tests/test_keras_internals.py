@@ -17,7 +17,7 @@ def test_the_running_fit_can_be_read_and_started_at_an_epoch():
         seen["facts"] = running.is_running(), running.batch_size(), running.validates, spy in running.callback_list.callbacks
         private.start_at_epoch(model, 2)
 
-    def count(*_):
+    def count(*_, **__):
         seen["steps"] = seen["fit"]._input._steps_seen
 
     spy = keras.callbacks.LambdaCallback(on_train_begin=look, on_train_batch_end=count)

@@ -122,7 +122,7 @@ def train_until_signal(number, nth):
         os.kill(os.getpid(), number)
 
     calls = iter(range(1, 10**6))
-    sender = keras.callbacks.LambdaCallback(on_train_batch_begin=lambda *_: next(calls) == nth and send())
+    sender = keras.callbacks.LambdaCallback(on_train_batch_begin=lambda *_, **__: next(calls) == nth and send())
     try:
         fit(compiled(), [Resume("run", 4), sender])
     except KeyboardInterrupt:

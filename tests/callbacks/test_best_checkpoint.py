@@ -3,7 +3,7 @@ from pathlib import Path
 
 import keras
 import pytest
-from user_models import compiled, fit
+from user_models import compiled, fit, functional
 
 from reprise.callbacks import BestCheckpoint, Diagnostics
 from reprise.core.errors import UserError
@@ -22,7 +22,7 @@ def run_with(values, name, best, model=None):
 
 
 def saved_value(path):
-    (model := compiled()).load_weights(path)
+    (model := functional()).load_weights(path)
     return model.get_weights()[-1].item()
 
 

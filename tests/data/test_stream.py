@@ -1,0 +1,57 @@
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from reprise.data.corpus import Corpus, split_corpus
+from reprise.data.stream import Examples, Share, evaluation_stream, training_stream
+
+
+def numbered(count, lengths=None):
+    return Examples(count, lambda index, draw: {"number": np.array(index), "noise": np.array(draw.rng.random() if draw else 0.0)}, lengths)
+
+
+def take(stream, count=-1):
+    return [{name: values.tolist() for name, values in batch.items()} for batch in stream.take(count).as_numpy_iterator()]
+
+
+@settings(max_examples=15)
+@given(st.integers(1, 30), st.integers(1, 7), st.integers(0, 2**31 - 1), st.integers(0, 20), st.booleans())
+def test_a_batch_depends_only_on_the_seed_and_its_step(count, batch_size, seed, start, by_length):
+    examples = numbered(count, np.arange(count) % 5 if by_length else None)
+    assert take(training_stream(examples, batch_size, seed, start), 3) == take(training_stream(examples, batch_size, seed), start + 3)[start:]
+
+
+def test_it_starts_anywhere_at_once_and_reads_only_what_it_gives():
+    loaded = []
+    examples = Examples(100, lambda index, _: loaded.append(index) or {"number": np.array(index)})
+    assert len(take(training_stream(examples, 4, 0, start=10**12), 1)) == 1
+    assert len(loaded) < 40
+
+
+def test_each_pass_has_every_example_in_a_new_order_with_new_noise():
+    batches = take(training_stream(numbered(10), 4, 0), 6)
+    first, second = ([number for batch in half for number in batch["number"]] for half in (batches[:3], batches[3:]))
+    assert set(first) == set(second) == set(range(10))
+    assert first != second
+    assert len({noise for batch in batches for noise in batch["noise"]}) == 24
+
+
+@settings(max_examples=10)
+@given(st.integers(1, 20), st.integers(3, 8), st.integers(2, 3))
+def test_workers_share_out_each_batch_and_evaluation_counts_every_example_once(count, batch_size, workers):
+    def real(batches, name):
+        return [value for batch in batches for value, weight in zip(batch[name], batch["weight"], strict=True) if weight]
+
+    shares = [Share(range(worker, worker + 1), workers) for worker in range(workers)]
+    parts = [take(training_stream(numbered(count), batch_size, 0, 5, share), 1)[0] for share in shares]
+    assert real(parts, "noise") == take(training_stream(numbered(count), batch_size, 0, 5), 1)[0]["noise"]
+    seen = [batch for share in shares for batch in take(evaluation_stream(numbered(count), batch_size, share))]
+    assert sorted(real(seen, "number")) == list(range(count))
+
+
+@given(st.lists(st.tuples(st.integers(0, 25), st.sampled_from([None, None, "test"])), min_size=1), st.integers(0, 9))
+def test_no_key_is_in_two_splits_or_in_none(rows, seed):
+    keys, parts = map(list, zip(*rows, strict=True))
+    splits = [set(items) for items in split_corpus(Corpus("", "", keys, parts, keys), 0.2, 0.2, seed).values()]
+    assert sum(map(len, splits)) == len(set().union(*splits)) == len(set(keys))
+    assert {key for key, part in rows if part == "test"} <= splits[2]

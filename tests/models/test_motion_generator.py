@@ -1,0 +1,62 @@
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from reprise.core.locomotion import from_frames
+from reprise.data.demo_motion import stick_figure
+from reprise.data.motion_clips import MotionClip
+from reprise.data.motion_windows import motion_examples
+from reprise.models.kinematics import joint_positions
+from reprise.models.motion_generator import MotionGenerator
+from reprise.tasks.motion_errors import horizon_errors
+
+RNG = np.random.RandomState(0)
+TABLE = np.hstack([RNG.randn(40, 2).cumsum(axis=0), np.full((40, 1), 7)]).astype(np.float32)  # the last never moves
+
+
+@pytest.fixture(scope="module")
+def model():
+    keras.utils.set_random_seed(0)
+    made = MotionGenerator(["a", "b"], 3, None, None, 1, 30, 4, 2, 0.0, 3, True)
+    made.adapt([TABLE, TABLE + np.float32([5, 0, 0])], [0, 1])
+    made.head.kernel.assign(RNG.randn(4, 6) / 4)
+    return made
+
+
+def test_joint_positions_match_numpys():
+    figure, frames = stick_figure(), RNG.randn(2, 3, 82).astype(np.float32)
+    expected = figure.positions(from_frames(frames, 1, 1.0))
+    got = joint_positions(frames[..., 4:], frames[..., 2].cumsum(axis=1), np.float32([figure.offsets] * 2), figure.parents, 1)
+    np.testing.assert_allclose(got, expected - expected[..., :1, :], atol=1e-3)
+
+
+def test_a_short_clip_is_used_and_its_padding_counts_for_nothing(model):
+    example = motion_examples([MotionClip(TABLE[:4], 1, "a", "")], [0], 1, (8, 5), False).load(0, None)
+    batch = {name: tf.constant(value[None]) for name, value in example.items()} | {"weight": tf.ones(1)}
+    spoiled = batch | {name: tf.concat([batch[name][:, :4], batch[name][:, 4:] + 9], 1) for name in ("frames", "seen")}
+    (losses, weights, errors), (other_losses, _, other_errors) = (model.score(one, False) for one in (batch, spoiled))
+    assert weights.numpy().tolist() == [[1, 1, 1, 0, 0, 0, 0]]
+    np.testing.assert_allclose([losses * weights, errors * weights], [other_losses * weights, other_errors * weights], atol=1e-6)
+
+
+def test_generation_is_the_network_that_is_trained(model):
+    first = model.generate("b", 1, temperature=0, context=TABLE[:6])
+    np.testing.assert_allclose(first, model(TABLE[None, :6], tf.constant([[0.0, 1.0]]))[0][:, -1], atol=1e-5)
+
+
+def test_seeds_give_takes_that_differ_unless_the_temperature_is_zero(model):
+    warm, cold = ([model.generate("a", 50, heat, seed) for seed in (1, 2)] for heat in (1, 0))
+    assert np.abs(warm[0] - warm[1]).max() > 0.5
+    np.testing.assert_array_equal(*cold)
+    np.testing.assert_array_equal(warm[0], model.generate({"a": 2}, 50, 1, 1))
+    assert (warm[0][:, 2] == 7).all()
+
+
+def test_both_errors_use_the_same_windows_and_an_unreached_horizon_is_null(model):
+    ramp = np.arange(21, dtype=np.float32)[:, None] * np.float32([1, 2, 0])
+    report = horizon_errors(model, [MotionClip(ramp, 1, "a", "")])
+    assert (report["examples"], report["error_25frames"], report["zero_velocity_25frames"]) == (2, None, None)
+    assert report["zero_velocity_8frames"] == 8
+    assert report["by_column"]["2"]["zero_velocity_4frames"] == 8
+    assert report["by_class"]["a"]["error_10frames"] == pytest.approx(np.abs(model.generate("a", 10, 0, context=ramp[:10])[-1] - ramp[19]).mean())

@@ -1,0 +1,66 @@
+"""The promises that hold for all four tasks."""
+
+import json
+import shutil
+from pathlib import Path
+
+import keras
+import processes
+import pytest
+from samples import tiny
+from user_models import assert_same
+
+from reprise.configs import CONFIGS
+
+pytestmark = pytest.mark.parametrize("task", CONFIGS)
+PREDICTION = {
+    "cifar_crnn": ["--input=data/red/0.png"],
+    "ocr_ctc": ["--input=data/0.png"],
+    "motion_rnn": ["--motion=walk", "--frames=3"],
+    "video_pixel": ["--input=data/clips.npy", "--frames=1"],
+}
+
+
+def weights(path):
+    return keras.saving.load_model(path).get_weights()
+
+
+@pytest.mark.process
+def test_killed_twice_and_damaged_it_ends_with_the_uninterrupted_weights(task):
+    flags = [*tiny(task), "--epochs=2", "--steps_per_epoch=4", "--save_every=3"]
+    whole = processes.start(processes.train, [*flags, "--run_dir=whole"], log="whole.txt")
+    for step in (4, 7):
+        assert processes.finish(processes.start(processes.train, [*flags, "--run_dir=run"], step)) == -9, Path("log.txt").read_text()
+    newest = Path("run/checkpoints/step-00000006.ckpt")
+    newest.write_bytes(newest.read_bytes()[:1000])
+    assert processes.finish(processes.start(processes.train, [*flags, "--run_dir=run"])) == 0, Path("log.txt").read_text()
+    assert processes.finish(whole) == 0
+    assert "step-00000006.ckpt is damaged" in Path("log.txt").read_text()
+    for name in ("model.keras", "best.keras"):
+        assert_same(weights(f"run/{name}"), weights(f"whole/{name}"))
+    assert Path("run/metrics.jsonl").read_text() == Path("whole/metrics.jsonl").read_text()
+    assert {"config.json", "curves.png", "logs", "samples"} < {path.name for path in Path("run").iterdir()}
+
+
+def numbers(report):
+    return {name: value for name, value in report.items() if not isinstance(value, dict)}
+
+
+@pytest.mark.parametrize("version", [1])
+def test_a_stored_run_moved_elsewhere_evaluates_predicts_and_resumes(task, version, stored, cli):
+    flags, expected = stored(task, version), json.loads(Path("evaluation.json").read_text())
+    report = json.loads(cli(*flags, "--mode=eval").out)
+    assert numbers(report) == pytest.approx(numbers(expected), rel=0.02)
+    assert {"task", "dataset", "split", "examples", "step", "loss"} < report.keys()
+    assert Path(cli("--run_dir=run", "--mode=predict", *PREDICTION[task]).out.split()[0]).is_file()
+    before = Path("run/metrics.jsonl").read_text()
+    step = json.loads(before.splitlines()[-1])["step"]
+    moved = shutil.move("run", "a [run] ü")
+    assert f"Restoring step {step}" in cli(f"--run_dir={moved}", "--data_dir=data", f"--max_steps={step + 1}").err
+    assert Path(moved, "metrics.jsonl").read_text().startswith(before)
+    assert keras.saving.load_model(f"{moved}/model.keras").trained_steps.numpy() == step + 1
+
+
+def test_a_dry_run_describes_the_demo_and_trains_nothing(task, cli):
+    assert "Splits: " in cli(f"--task={task}", "--dataset=demo", "--dry_run").out
+    assert [str(path) for path in Path("runs").rglob("*.*")] == [f"runs/{task}-demo/samples/dry_run.png"]
