@@ -70,7 +70,9 @@ class CheckpointStore:
             write_checkpoint(kept if keep else passing, state)
         except OSError as error:
             raise OSError(
-                error.errno, f"Cannot save step {state['step']} ({error.strerror}); earlier ones are whole", str(self.folder)
+                error.errno,
+                f"Cannot save step {state['step']} ({error.strerror}); earlier ones are whole",
+                str(self.folder),
             ) from None
         if keep:
             passing.unlink(missing_ok=True)

@@ -130,7 +130,9 @@ class Launch(Scaffold):
         outlook = "It had stopped early." if saved["stopped"] else "Nothing is left to train." if finished else ""
         log.info(f"Restoring step {checkpoint.step} from {checkpoint.path}. {outlook}".strip())
         if (before := saved["variables"]["replicas"]) != (now := self.strategy.num_replicas_in_sync):
-            log.warning(f"The run goes from {before} devices to {now}: results will differ in rounding and batch statistics.")
+            log.warning(
+                f"The run goes from {before} devices to {now}: results will differ in rounding and batch statistics."
+            )
 
         def restore(generators: dict[str, Any]) -> None:
             try:

@@ -64,7 +64,9 @@ def restore(model: keras.Model, checkpoint: Checkpoint, groups: tuple[str, ...] 
 def _groups(model: keras.Model) -> dict[str, Named]:
     """`model.variables` holds the seed states, but no optimizer and none of TensorFlow's own variables."""
     attributes = [item for layer in keras_internals.all_layers(model) for item in _attributes(layer)]
-    optimizers = {id(item): item for item in [getattr(model, "optimizer", None), *attributes] if isinstance(item, keras.Optimizer)}
+    optimizers = {
+        id(item): item for item in [getattr(model, "optimizer", None), *attributes] if isinstance(item, keras.Optimizer)
+    }
     plain = [item.state if isinstance(item, tf.random.Generator) else item for item in attributes]
     seed = keras_internals.global_seed_state()
     return {
@@ -76,7 +78,9 @@ def _groups(model: keras.Model) -> dict[str, Named]:
             for variable in optimizer.variables
         ],
         "metrics": [
-            (f"{metric.name}/{variable.name}", variable) for metric in each_metric(model) for variable in metric.variables
+            (f"{metric.name}/{variable.name}", variable)
+            for metric in each_metric(model)
+            for variable in metric.variables
         ],
         "global seed": [] if seed is None else [("state", seed)],
     }

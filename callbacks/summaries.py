@@ -107,7 +107,9 @@ class Summaries(keras.callbacks.Callback):
         self._described = True
         optimizer = self.model.optimizer
         settings = self._settings or {"optimizer": type(optimizer).__name__, **optimizer.get_config(), **self.params}
-        self._write("train", summary=_verbatim("settings", json.dumps(settings, indent=2, default=str, ensure_ascii=False)))
+        self._write(
+            "train", summary=_verbatim("settings", json.dumps(settings, indent=2, default=str, ensure_ascii=False))
+        )
         if (graph := traced_graph(self.model)) is not None:
             self._write("train", graph_def=graph.SerializeToString())
 
@@ -146,7 +148,9 @@ def _open_events(folder: Path, void_from: int) -> tf.io.TFRecordWriter:
     writer = tf.io.TFRecordWriter(str(folder / f"events.out.tfevents.{now:.6f}.reprise"))  # read in order of name
     writer.write(Event(wall_time=now, file_version="brain.Event:2").SerializeToString())
     # TensorBoard drops what it has from this step on. It overlooks a folder's first such mark, so every launch has one.
-    writer.write(Event(wall_time=now, step=void_from, session_log=SessionLog(status=SessionLog.START)).SerializeToString())
+    writer.write(
+        Event(wall_time=now, step=void_from, session_log=SessionLog(status=SessionLog.START)).SerializeToString()
+    )
     return writer
 
 
@@ -159,5 +163,7 @@ def _as_bytes(pixels: np.ndarray, grey_rank: int) -> np.ndarray:
     if pixels.dtype.kind in "fb":
         pixels = (pixels.clip(0, 1) * 255).round()
     if pixels.shape[grey_rank:] not in ((), (1,), (3,), (4,)) or pixels.ndim < grey_rank:
-        raise ValueError(f"Expected {grey_rank} axes and at most one more, of 1, 3 or 4 channels; received {pixels.shape}.")
+        raise ValueError(
+            f"Expected {grey_rank} axes and at most one more, of 1, 3 or 4 channels; received {pixels.shape}."
+        )
     return (pixels[..., 0] if pixels.shape[grey_rank:] == (1,) else pixels).astype(np.uint8)

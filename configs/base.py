@@ -42,7 +42,9 @@ class Config:
     dataset: str = setting("auto", "A named set, demo, or auto: your data, else the public set, else the demo.", DATA)
     skip_bad_files: bool = setting(False, "List the files that cannot be used, and go on without them.", DATA)
     cache_dir: str | None = setting(None, "Where converted data goes; by default your cache folder.", LAUNCH)
-    val_fraction: float = setting(0.05, "Share cut for validation, where the data has no such part.", least=0, most=0.45)
+    val_fraction: float = setting(
+        0.05, "Share cut for validation, where the data has no such part.", least=0, most=0.45
+    )
     test_fraction: float = setting(0.1, "Share cut for testing, where the data has no such part.", least=0, most=0.45)
     augment_data: bool = setting(True, "Vary the training examples at random.")
 

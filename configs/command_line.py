@@ -44,7 +44,9 @@ def parse(arguments: Sequence[str]) -> Config:
 def _as_launched_before(values: Values) -> tuple[str, Values]:
     """A command that names a run and no task goes on as the run's last launch did."""
     if "run_dir" not in values:
-        raise UserError(f"Name a task, as in --task=cifar_crnn, or a run with --run_dir. The tasks: {listing(CONFIGS)}.")
+        raise UserError(
+            f"Name a task, as in --task=cifar_crnn, or a run with --run_dir. The tasks: {listing(CONFIGS)}."
+        )
     record = RunRecord.read(Path(values["run_dir"]).expanduser())
     if record is None:
         raise UserError(f"There is no run in {values['run_dir']}: it has no config.json. To start one, add --task.")
@@ -68,7 +70,9 @@ def _read_flags(arguments: Sequence[str]) -> tuple[Values, list[str]]:
             switches |= {name} if kind in (bool, bool | None) else set()
     for name in names:
         flag = flags.MultiFlag if name == "input" else flags.Flag
-        known[name] = flag(flags.ArgumentParser(), flags.ArgumentSerializer(), name, None, name, boolean=name in switches)
+        known[name] = flag(
+            flags.ArgumentParser(), flags.ArgumentSerializer(), name, None, name, boolean=name in switches
+        )
     try:
         # Notepad starts a flag file with a byte order mark.
         expanded = [line.removeprefix("\ufeff") for line in known.read_flags_from_files(list(arguments))]

@@ -38,13 +38,18 @@ class MotionConfig(Config):
     up_axis: str = setting("auto", "The axis that points up in the BVH files.", choices=("auto", "y", "z"))
     seq_length: int = setting(30, "Frames in a training sequence.", least=3, most=10_000)
     free_steps: int | None = setting(
-        None, "Its last frames that the model predicts from its own outputs; by default half, at most 30.", least=1, most=200
+        None,
+        "Its last frames that the model predicts from its own outputs; by default half, at most 30.",
+        least=1,
+        most=200,
     )
     rnn_size: int = setting(192, "Units of each LSTM.", least=1)
     num_layers: int = setting(2, "LSTMs, one on another.", least=1)
     dropout: float = setting(0.1, "Share of the first layer's outputs dropped in training.", least=0, most=0.9)
     loss: str = setting(
-        "gaussian", "gaussian learns how far takes differ; squared_error does not.", choices=("gaussian", "squared_error")
+        "gaussian",
+        "gaussian learns how far takes differ; squared_error does not.",
+        choices=("gaussian", "squared_error"),
     )
     motion: str | None = setting(None, "The class to generate, or a blend such as walk:0.7,run:0.3.", COMMAND)
     frames: int = setting(300, "How many frames to generate.", COMMAND, least=1, most=1_000_000)

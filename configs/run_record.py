@@ -46,7 +46,11 @@ class RunRecord:
             record = cls(**content) if version <= FORMAT_VERSION else None
         except (ValueError, KeyError, TypeError, RecursionError):
             raise UserError(f"{path} is damaged, or is not Reprise's. Mend it, or choose another --run_dir.") from None
-        if record is None or record.task not in CONFIGS or record.settings.keys() - CONFIGS[record.task].settings().keys():
+        if (
+            record is None
+            or record.task not in CONFIGS
+            or record.settings.keys() - CONFIGS[record.task].settings().keys()
+        ):
             raise UserError(
                 f"{path} is from a newer Reprise (format version {version}; this one reads up to {FORMAT_VERSION}, "
                 "and only the tasks and settings that it knows). Upgrade Reprise."
@@ -77,5 +81,7 @@ class RunRecord:
 
     def check_data(self, data: dict[str, Any], run_dir: Path) -> None:
         if data["fingerprint"] != self.data["fingerprint"]:
-            was, now = (f"{one['name']} ({one['sizes']}; fingerprint {one['fingerprint']})" for one in (self.data, data))
+            was, now = (
+                f"{one['name']} ({one['sizes']}; fingerprint {one['fingerprint']})" for one in (self.data, data)
+            )
             raise UserError(f"The run in {run_dir} has other data: it was {was} and is now {now}.\n{WAY_OUT}")

@@ -21,7 +21,9 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
         else:
             with loaded:
                 if sum(member.file_size for member in loaded.zip.infolist()) > MAX_UNPACKED_BYTES:
-                    raise UserError(f"{path}: it unpacks to over the limit of {MAX_UNPACKED_BYTES >> 30} GiB. Save it as .npy.")
+                    raise UserError(
+                        f"{path}: it unpacks to over the limit of {MAX_UNPACKED_BYTES >> 30} GiB. Save it as .npy."
+                    )
                 arrays = {f"{path}[{name}]": np.asarray(loaded[name]) for name in loaded}
     except UserError:
         raise

@@ -15,7 +15,11 @@ from .corpus import SPLITS, Corpus
 from .files import ReadOptions, walk
 from .public_sets import prepared_builder
 
-COUNTS = {"train": 1000, "validation": 100, "test": 256}  # training clips are new on every visit; this many make an epoch
+COUNTS = {
+    "train": 1000,
+    "validation": 100,
+    "test": 256,
+}  # training clips are new on every visit; this many make an epoch
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +47,9 @@ def moving_mnist(root: Path | None, size: Sequence[int]) -> Corpus[GeneratedClip
     """From the IDX files under `root`, or from TFDS's MNIST. Each split has digits of its own."""
     digits = _tfds_digits() if root is None else _idx_digits(root)
     if min(size) <= max(digits["train"].shape[1:]):
-        raise UserError(f"--frame_size must be larger than the digits, which are {digits['train'].shape[1]} pixels high.")
+        raise UserError(
+            f"--frame_size must be larger than the digits, which are {digits['train'].shape[1]} pixels high."
+        )
     for name in ("test", "validation"):
         if name not in digits:
             digits["train"], digits[name] = np.split(digits["train"], [-max(len(digits["train"]) // 12, 1)])
@@ -60,7 +66,9 @@ def papers_test_set(size: Sequence[int], options: ReadOptions) -> list[Clip]:
             yield np.concatenate([*scale_frames(iter(example["image_sequence"][..., 0]), size)])[None]
         return {}
 
-    (entry,) = cached_arrays(options.cache_dir, [stamps([Path(builder.data_dir, "dataset_info.json")]), size], 1, lambda: [decoding()])
+    (entry,) = cached_arrays(
+        options.cache_dir, [stamps([Path(builder.data_dir, "dataset_info.json")]), size], 1, lambda: [decoding()]
+    )
     return [Clip(frames, f"clip {number}") for number, frames in enumerate(entry.array, 1)]
 
 
@@ -71,7 +79,9 @@ def _tfds_digits() -> dict[str, np.ndarray]:
 
 
 def _idx_digits(root: Path) -> dict[str, np.ndarray]:
-    digits = {packed_images.idx_part(path): packed_images.read_idx(path, 3) for path in packed_images.idx_files(walk(root))}
+    digits = {
+        packed_images.idx_part(path): packed_images.read_idx(path, 3) for path in packed_images.idx_files(walk(root))
+    }
     if len(digits.get("train", ())) < 3:
         raise UserError(f"{root} lacks MNIST's train-images-idx3-ubyte. For your own clips, leave out --dataset.")
     return digits

@@ -95,10 +95,14 @@ def read_bvh(path: Path) -> Bvh:
     body = [(number, line) for number, line in enumerate(lines[words.line :], words.line + 1) if line.strip()]
     count, width = int(declared), sum(map(len, skeleton.channels))
     if len(body) < count:
-        raise UserError(f"{path}, line {body[-1][0] if body else words.line}: the file is cut off, with {len(body):,} of its {count:,} frames.")
+        raise UserError(
+            f"{path}, line {body[-1][0] if body else words.line}: the file is cut off, with {len(body):,} of its {count:,} frames."
+        )
     rows = np.array([_read_row(path, number, line, width) for number, line in body[:count]])
     warning = f"{path} declares {count:,} frames and has {len(body):,} rows. Those after row {count:,} are not used."
-    fps = round(1 / seconds) if abs(1 / seconds - round(1 / seconds)) * seconds < 2e-4 else 1 / seconds  # 0.033333 is 30
+    fps = (
+        round(1 / seconds) if abs(1 / seconds - round(1 / seconds)) * seconds < 2e-4 else 1 / seconds
+    )  # 0.033333 is 30
     return Bvh(skeleton, rows, fps, joint_lines, warning if len(body) > count else None)
 
 
@@ -149,7 +153,9 @@ def _read_row(path: Path, number: int, line: str, width: int) -> np.ndarray:
             return row
     except ValueError:
         pass
-    raise UserError(f"{path}, line {number}: {next(cell for cell in cells if not _is_number(cell))[:40]!r} is no number.")
+    raise UserError(
+        f"{path}, line {number}: {next(cell for cell in cells if not _is_number(cell))[:40]!r} is no number."
+    )
 
 
 def _is_number(word: str) -> bool:

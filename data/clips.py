@@ -41,16 +41,26 @@ def read_clips(root: Path, size: Sequence[int], least: int, array_order: str, op
     """Each video, folder of frames or clip of an array is one item, of `least` frames or more."""
     sources = _find_sources(root)
     key = ["clips", size, array_order, [stamps(paths) for paths in sources]]
-    entries = cached_arrays(options.cache_dir, key, len(sources), lambda: (_decode(paths, size, array_order) for paths in sources))
+    entries = cached_arrays(
+        options.cache_dir, key, len(sources), lambda: (_decode(paths, size, array_order) for paths in sources)
+    )
     rows, problems = [], [entry.problem for entry in entries if entry.problem]
     for paths, entry in zip(sources, entries, strict=True):
         end = 0
         for number, (name, length) in enumerate(entry.facts.get("clips", [])):
             end += length
             if length < least:
-                problems.append(f"{name}: it has {length} frames, and --context_frames plus --truncated_steps is {least}.")
+                problems.append(
+                    f"{name}: it has {length} frames, and --context_frames plus --truncated_steps is {least}."
+                )
             else:
-                rows.append((Clip(entry.array[end - length : end], name), part_of(paths[0], root), f"{entry.facts['digest']} {number}"))
+                rows.append(
+                    (
+                        Clip(entry.array[end - length : end], name),
+                        part_of(paths[0], root),
+                        f"{entry.facts['digest']} {number}",
+                    )
+                )
     settle(problems, len(rows), "clips", options.skip_bad_files)
     if coloured := sum(entry.facts.get("colour", False) for entry in entries):
         log.info(f"Colour is converted to grey, in {coloured} of {len(entries)} files and folders of frames")
@@ -65,7 +75,9 @@ def _find_sources(root: Path) -> list[list[Path]]:
     for path in with_suffix(files, IMAGE_SUFFIXES - CLIP_SUFFIXES):
         folders[path.parent].append(path)
     # A lone image is a thumbnail or the like.
-    sources = [[path] for path in with_suffix(files, CLIP_SUFFIXES)] + [paths for paths in folders.values() if len(paths) > 1]
+    sources = [[path] for path in with_suffix(files, CLIP_SUFFIXES)] + [
+        paths for paths in folders.values() if len(paths) > 1
+    ]
     if not sources:
         raise UserError(f"{root} holds no clips: no folder of frames, and no {listing(sorted(CLIP_SUFFIXES))} file.")
     note_unused(files, itertools.chain(*sources), "clips")
@@ -93,8 +105,10 @@ def _decode(paths: Sequence[Path], size: Sequence[int], array_order: str) -> Dec
 def scale_frames(frames: Iterator[np.ndarray], size: Sequence[int]) -> Iterator[np.ndarray]:
     """Some at a time, so that memory does not grow with a video's length."""
     for shape, alike in itertools.groupby(frames, np.shape):
-        while piece := list(itertools.islice(alike, PIXELS_AT_A_TIME // (shape[0] * shape[1]) + 1)):  # noqa: B031
-            yield np.stack(piece) if shape == tuple(size) else _scaler(*size)(np.stack(piece)[..., None]).numpy()[..., 0]
+        while piece := list(itertools.islice(alike, PIXELS_AT_A_TIME // (shape[0] * shape[1]) + 1)):
+            yield (
+                np.stack(piece) if shape == tuple(size) else _scaler(*size)(np.stack(piece)[..., None]).numpy()[..., 0]
+            )
 
 
 @functools.cache

@@ -48,7 +48,9 @@ def split_corpus(corpus: Corpus[Item], val_fraction: float, test_fraction: float
         homes[key] = max(part or "train", homes.get(key, "train"), key=SPLITS.index)
     stays = [(part or "train") == homes[key] for key, part in zip(corpus.keys, corpus.parts, strict=True)]
     if not all(stays):
-        log.warning(f"{stays.count(False):,} items are in two parts of the data. Each is used in the held-out one alone.")
+        log.warning(
+            f"{stays.count(False):,} items are in two parts of the data. Each is used in the held-out one alone."
+        )
     pools = collections.defaultdict(list)
     for key, stratum in dict(zip(corpus.keys, corpus.strata or [None] * len(corpus.keys), strict=True)).items():
         if homes[key] == "train":
@@ -82,7 +84,9 @@ def split_recordings(
     leasts = [None if key in held_out else stretch(item, counts[stratum]) for item, _, key, stratum in rows]
     whole = [row for row, least in zip(rows, leasts, strict=True) if least is None]
     items, parts, keys, strata = ([row[column] for row in whole] for column in range(4))
-    splits = split_corpus(replace(corpus, items=items, parts=parts, keys=keys, strata=strata), val_fraction, test_fraction, seed)
+    splits = split_corpus(
+        replace(corpus, items=items, parts=parts, keys=keys, strata=strata), val_fraction, test_fraction, seed
+    )
     shares = val_fraction * ("validation" not in parts), test_fraction * ("test" not in parts)
     for item, least in zip(corpus.items, leasts, strict=True):
         for name, piece in ({} if least is None else _split_by_time(len(item.frames), least, *shares)).items():

@@ -45,6 +45,8 @@ def _draw(outline: np.ndarray, size: int, rng: np.random.RandomState) -> np.ndar
     for _ in range(3):
         pen.line(rng.randint(0, CANVAS, 4).tolist(), tuple(rng.randint(0, 256, 3).tolist()), 1)
     points = outline * rng.uniform(15, 24) * np.exp(1j * rng.uniform(0, 2 * np.pi)) + complex(*rng.uniform(24, 40, 2))
-    pen.polygon([(point.real, point.imag) for point in points], tuple(((ground + rng.randint(70, 186, 3)) % 256).tolist()))
+    pen.polygon(
+        [(point.real, point.imag) for point in points], tuple(((ground + rng.randint(70, 186, 3)) % 256).tolist())
+    )
     pixels = np.asarray(image.resize((size, size), Image.Resampling.BOX)) + rng.normal(0, 6, (size, size, 3))
     return pixels.clip(0, 255).astype(np.uint8)

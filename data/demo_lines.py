@@ -20,7 +20,9 @@ def demo_lines(height: int) -> Corpus[TextLine]:
     rng, items = np.random.RandomState(0), []  # NumPy never changes this generator's numbers
     for number in range(len(parts)):
         text = " ".join("".join(rng.choice(CHARACTERS, rng.randint(2, 8))) for _ in range(rng.randint(1, 4)))
-        image = distort_line(render(text, rng.randint(24, 31), rng.randint(0, 90), rng.randint(170, 256)), np.random.default_rng(number))
+        image = distort_line(
+            render(text, rng.randint(24, 31), rng.randint(0, 90), rng.randint(170, 256)), np.random.default_rng(number)
+        )
         items.append(TextLine((scale_line(image, height),), text, f"demo line {number}"))
     return Corpus(f"generated text, at height {height}", "demo", items, parts, range(len(items)))
 

@@ -40,7 +40,10 @@ def stick_figure(scale: float = 1.0) -> Skeleton:
         joints += [(f"{side}Hip", 0, (10 * x, 0, 0), None), (f"{side}Knee", at, (0, -44, 0), None)]
         joints += [(f"{side}Ankle", at + 1, (0, -44, 0), (0, -3, 16))]
     for side, x in (("Left", 1), ("Right", -1)):  # in a file's order, a joint's descendants follow it
-        joints += [(f"{side}Shoulder", 0, (19 * x, 50, 0), None), (f"{side}Elbow", len(joints), (0, -29, 0), (0, -28, 0))]
+        joints += [
+            (f"{side}Shoulder", 0, (19 * x, 50, 0), None),
+            (f"{side}Elbow", len(joints), (0, -29, 0), (0, -28, 0)),
+        ]
     turns = ["Zrotation", "Xrotation", "Yrotation"]
     return Skeleton(
         [name for name, *_ in joints],
@@ -55,7 +58,13 @@ def demo_motion(fps: float) -> Corpus[MotionClip]:
     rng, skeleton = np.random.RandomState(0), stick_figure()  # NumPy never changes this generator's numbers
     rows = [(name, part) for name in GAITS for part, count in COUNTS.items() for _ in range(count)]
     items = [
-        MotionClip(skeleton.to_poses(perform(GAITS[name], rng.uniform(3, 6), rng)).astype(np.float32), FPS / fps, name, name, skeleton)
+        MotionClip(
+            skeleton.to_poses(perform(GAITS[name], rng.uniform(3, 6), rng)).astype(np.float32),
+            FPS / fps,
+            name,
+            name,
+            skeleton,
+        )
         for name, _ in rows
     ]
     return Corpus("a generated stick figure", "demo", items, [part for _, part in rows], range(len(items)))
@@ -81,6 +90,10 @@ def perform(gait: Gait, seconds: float, rng: np.random.RandomState) -> np.ndarra
         bends[:, shoulder + 1] = wander(10) - gait.elbow
     rows = np.zeros((len(time), 14, 3))
     rows[:, 1:, 1], rows[:, 1, 0] = bends, np.degrees(heading)
-    rows[:, 0, 0], rows[:, 0, 2] = (np.cumsum(gait.stride * vigour * tempo * part(heading)) for part in (np.sin, np.cos))
-    rows[:, 0, 1] = 88 * np.cos(np.radians(gait.crouch)) + gait.bounce * (1 + np.cos(phase * (2 if gait.leg_lag else 1)))
+    rows[:, 0, 0], rows[:, 0, 2] = (
+        np.cumsum(gait.stride * vigour * tempo * part(heading)) for part in (np.sin, np.cos)
+    )
+    rows[:, 0, 1] = 88 * np.cos(np.radians(gait.crouch)) + gait.bounce * (
+        1 + np.cos(phase * (2 if gait.leg_lag else 1))
+    )
     return rows.reshape(len(time), -1)

@@ -111,7 +111,9 @@ def parts_and_classes(root: Path, paths: Sequence[Path]) -> list[tuple[str | Non
     if not parts and (len(tops) < 2 or not all(map(part_named, tops))):
         return [(None, names[0] if names else None) for names in folders]
     if others := sorted(top for top in tops if not part_named(top)):
-        raise UserError(f"{root} has {listing(sorted(parts))} beside {listing(others)}, which is no part. Move that into a part, or away.")
+        raise UserError(
+            f"{root} has {listing(sorted(parts))} beside {listing(others)}, which is no part. Move that into a part, or away."
+        )
     return [(part_named(names[0]) if names else None, names[1] if len(names) > 1 else None) for names in folders]
 
 

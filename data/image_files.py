@@ -18,7 +18,8 @@ from .files import digest_file, settle
 FORMATS = ("PNG", "JPEG", "JPEG2000", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "TGA")  # not EPS, which is a program
 # HEIC cannot be read, but is listed so that it is reported and not passed over.
 IMAGE_SUFFIXES = frozenset(
-    f".{name}" for name in "png jpg jpeg jpe jfif jp2 bmp gif tif tiff webp ppm pgm pbm pnm avif tga heic heif".split()  # noqa: SIM905
+    f".{name}"
+    for name in "png jpg jpeg jpe jfif jp2 bmp gif tif tiff webp ppm pgm pbm pnm avif tga heic heif".split()  # noqa: SIM905
 )
 MAX_PIXELS = 80_000_000
 

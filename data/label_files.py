@@ -17,7 +17,18 @@ from .image_files import IMAGE_SUFFIXES
 LABEL_SUFFIXES = frozenset({".csv", ".tsv", ".tab", ".txt", ".lst", ".list", ".json", ".jsonl", ".ndjson"})
 IMAGE_FIELD = re.compile(r"(img|image|file)?(s|name|path|file|filename|id)?", re.IGNORECASE)
 # In order of preference, as a table may have both a `text` and some other `label`.
-TEXT_FIELDS = ("text", "transcription", "transcript", "groundtruth", "gt", "words", "word", "label", "labels", "caption")
+TEXT_FIELDS = (
+    "text",
+    "transcription",
+    "transcript",
+    "groundtruth",
+    "gt",
+    "words",
+    "word",
+    "label",
+    "labels",
+    "caption",
+)
 PART_FIELDS = ("split", "part", "subset", "set")
 SUFFIX = "|".join(re.escape(suffix) for suffix in IMAGE_SUFFIXES)
 NAME_THEN_TEXT = re.compile(rf'"?(.+?(?:{SUFFIX}))"?(?:\s+(.*))?', re.IGNORECASE)
@@ -62,7 +73,9 @@ def _has_suffix(cell: str) -> bool:
 
 def _image_columns(lines: Sequence[str], separator: str, names_image: Callable[[str], bool]) -> dict[int, int]:
     rows = (cells for line in lines if len(cells := _cells(line, separator, quoted=True)) > 1)
-    return collections.Counter(column for cells in rows for column, cell in enumerate(cells) if names_image(cell.strip()))
+    return collections.Counter(
+        column for cells in rows for column, cell in enumerate(cells) if names_image(cell.strip())
+    )
 
 
 def _cells(line: str, separator: str, quoted: bool) -> list[str]:
@@ -81,7 +94,8 @@ def _is_quoted(lines: Sequence[str], separator: str) -> bool:
         return True
     bare_comma = any("," in cell and '"' not in cell for cell in cells)
     return all(
-        re.fullmatch(r'"([^"]|"")*"', cell) and ('""' in cell or ("," in cell and not bare_comma)) for cell in with_quotes
+        re.fullmatch(r'"([^"]|"")*"', cell) and ('""' in cell or ("," in cell and not bare_comma))
+        for cell in with_quotes
     )
 
 
@@ -90,7 +104,9 @@ def _table_labels(
 ) -> Iterator[Label]:
     quoted = _is_quoted(list(lines.values()), separator)
     rows = {number: _cells(line, separator, quoted) for number, line in lines.items()}
-    listed = [number for number, row in rows.items() if len(row) > image_column and names_image(row[image_column].strip())]
+    listed = [
+        number for number, row in rows.items() if len(row) > image_column and names_image(row[image_column].strip())
+    ]
     above = [row for number, row in rows.items() if number < listed[0]]
     header = next((row for row in reversed(above) if _text_field(row) is not None), above[-1] if above else [])
     _note_heading(path, [lines[number] for number in lines if number < listed[0]])
@@ -167,7 +183,10 @@ def _entries(value: Any) -> list[Any] | None:
     if not isinstance(value, _Object):
         return value if isinstance(value, list) and not any(isinstance(item, str) for item in value) else None
     if any(_has_suffix(name) for name, _ in value):
-        return [_Object([("image", name), *(item if isinstance(item, _Object) else [("text", item)])]) for name, item in value]
+        return [
+            _Object([("image", name), *(item if isinstance(item, _Object) else [("text", item)])])
+            for name, item in value
+        ]
     if any(isinstance(item, str) and IMAGE_FIELD.fullmatch(_plain(name)) and _has_suffix(item) for name, item in value):
         return None
     lists = [(name, item) for name, item in value if type(item) is list]  # MMOCR's "data_list", or "train" and "test"

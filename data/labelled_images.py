@@ -126,7 +126,9 @@ def _read_folders(root: Path, files: list[Path], size: int, options: ReadOptions
     names = sorted(set(classes), key=lambda name: (natural_key(name), name))
     for part in sorted(set(parts) - {None}):
         if lacking := set(names) - {name for name, its_part in zip(classes, parts, strict=True) if its_part == part}:
-            raise UserError(f"The parts of {root} differ in their classes: {part} lacks {listing(sorted(lacking))}. Give each part the same class folders.")
+            raise UserError(
+                f"The parts of {root} differ in their classes: {part} lacks {listing(sorted(lacking))}. Give each part the same class folders."
+            )
     layout = f"{'parts with ' * any(parts)}a folder for each class, scaled to {size}x{size}"
     return Corpus(layout, fingerprint(parts, digests, classes), items, parts, digests, classes, {"class_names": names})
 
@@ -142,4 +144,6 @@ def _scale(images: np.ndarray, size: int) -> np.ndarray:
     return np.broadcast_to(images, (len(images), size, size, 3))
 
 
-_to_square = tf.function(to_square, input_signature=[tf.TensorSpec([None] * 4, tf.uint8), tf.TensorSpec([], tf.float32)])
+_to_square = tf.function(
+    to_square, input_signature=[tf.TensorSpec([None] * 4, tf.uint8), tf.TensorSpec([], tf.float32)]
+)

@@ -78,7 +78,9 @@ def _pair_with_text_files(root: Path, images: Sequence[Path], texts: Sequence[Pa
     lines = dict.fromkeys((path.parent, line_name(path)) for path in images)
     image_folders = {folder for folder, _ in lines}
     found = {line: beside[line] for line in lines if line in beside}
-    apart = _match_across_folders([line for line in lines if line not in found], [key for key in beside if key[0] not in image_folders])
+    apart = _match_across_folders(
+        [line for line in lines if line not in found], [key for key in beside if key[0] not in image_folders]
+    )
     pairing.layouts += ["texts beside the images"] * bool(found) + ["texts in parallel folders"] * bool(apart)
     found |= {line: beside[key] for line, key in apart.items()}
     for image in images:
@@ -132,7 +134,9 @@ def _pair_with_label_files(root: Path, images: Sequence[Path], candidates: Seque
         try:
             labels = read_label_file(path, finder.knows)
         except UserError as error:
-            raise UserError(f"{error} If it holds no labels, move it away or name the right file with --labels.") from None
+            raise UserError(
+                f"{error} If it holds no labels, move it away or name the right file with --labels."
+            ) from None
         used += [path] * bool(labels)
         file_part = part_named(path.stem, exactly=False) or part_of(path, root, exactly=False)
         for label in labels:
@@ -198,16 +202,21 @@ def _folded(path: str) -> tuple[str, ...]:
 def _pair_with_file_names(root: Path, images: Sequence[Path], insisted: bool, pairing: Pairing) -> None:
     texts = [re.sub(r" \(\d+\)$", "", line_name(path)) for path in images]  # a browser's mark on a second download
     numbered = [re.fullmatch(r"(.+)_(\d+)", text) for text in texts]
-    serial = all(numbered) and len({(path.parent, match and match[2]) for path, match in zip(images, numbered, strict=True)}) == len(images)
+    serial = all(numbered) and len(
+        {(path.parent, match and match[2]) for path, match in zip(images, numbered, strict=True)}
+    ) == len(images)
     texts = [match[1] for match in numbered if match] if serial else texts
     if not insisted and not _look_like_texts(texts):
         raise UserError(
-            f"{root} has images but no texts for them, and names such as {listing((path.name for path in images[:3]))} "
+            f"{root} has images but no texts for them, and names such as {listing(path.name for path in images[:3])} "
             "look like numbering. Add a label file or a .gt.txt for each image, or pass --labels=filenames if the "
             "names are the texts."
         )
     pairing.layouts.append("labels in the file names" + ", before their serial numbers" * serial)
-    pairing.pairs += [Pair(path, text, part_of(path, root, exactly=False), str(path)) for path, text in zip(images, texts, strict=True)]
+    pairing.pairs += [
+        Pair(path, text, part_of(path, root, exactly=False), str(path))
+        for path, text in zip(images, texts, strict=True)
+    ]
     pairing.accounted_for.update(images)
 
 

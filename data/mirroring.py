@@ -33,12 +33,20 @@ def find_mirror(skeleton: Skeleton, up: int) -> Mirror | None:
         other = by_name.get(SIDE.sub(lambda match: OTHER_SIDE[match[0]], name), joint)
         if other == joint or skeleton.parents[other] != partners[skeleton.parents[joint]]:
             # A joint with no side in its name, such as a fingertip called Site, follows its parent.
-            children = [child for child, parent in enumerate(skeleton.parents) if parent == partners[skeleton.parents[joint]]]
-            other = joint if joint in children else next((child for child in children if skeleton.names[child] == name), joint)
+            children = [
+                child for child, parent in enumerate(skeleton.parents) if parent == partners[skeleton.parents[joint]]
+            ]
+            other = (
+                joint
+                if joint in children
+                else next((child for child in children if skeleton.names[child] == name), joint)
+            )
         partners.append(other)
     if partners == sorted(partners) or len(set(partners)) < len(partners):
         return None
     offsets = np.array(skeleton.offsets)
-    mirrors = [Mirror(partners, np.where(np.arange(3) == axis, -1, 1).astype(np.float32)) for axis in range(3) if axis != up]
+    mirrors = [
+        Mirror(partners, np.where(np.arange(3) == axis, -1, 1).astype(np.float32)) for axis in range(3) if axis != up
+    ]
     misfits = [np.linalg.norm(mirror.of_offsets(offsets) - offsets, axis=1)[1:].sum() for mirror in mirrors]
     return mirrors[int(np.argmin(misfits))] if min(misfits) < 0.2 * np.linalg.norm(offsets[1:], axis=1).sum() else None

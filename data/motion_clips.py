@@ -57,7 +57,12 @@ def read_motion_clips(root: Path, fps: float, options: ReadOptions) -> Corpus[Mo
     problems, in_folders = [], any(name for _, name in places)
     for path, (part, name), entry in zip(paths, places, entries, strict=True):
         try:
-            clip = _clip(path, entry, fps, name or (ONLY_CLASS if "skeleton" in entry.facts else unicodedata.normalize("NFC", path.stem)))
+            clip = _clip(
+                path,
+                entry,
+                fps,
+                name or (ONLY_CLASS if "skeleton" in entry.facts else unicodedata.normalize("NFC", path.stem)),
+            )
             if clip.skeleton and in_folders and name is None:
                 raise UserError(f"{path}: it is in no class's folder.")
             if clip.length < LEAST_FRAMES:
@@ -82,24 +87,39 @@ def read_motion_clip(path: Path, fps: float, options: ReadOptions) -> MotionClip
     return _clip(path, entry, fps, ONLY_CLASS)
 
 
-def conform(clip: MotionClip, skeleton: Skeleton | None, header: list[str] | None, width: int, owner: str) -> MotionClip:
+def conform(
+    clip: MotionClip, skeleton: Skeleton | None, header: list[str] | None, width: int, owner: str
+) -> MotionClip:
     """Checks that a clip has the joints or columns of `owner`, and puts its columns in that order."""
     if (skeleton is None) != (clip.skeleton is None):
-        raise UserError(f"{clip.name}: it is no {'BVH file' if skeleton else 'number table'}, unlike the data of {owner}.")
+        raise UserError(
+            f"{clip.name}: it is no {'BVH file' if skeleton else 'number table'}, unlike the data of {owner}."
+        )
     if skeleton and clip.skeleton:
-        joints = [zip((name.rpartition(":")[2] for name in one.names), one.parents, strict=True) for one in (clip.skeleton, skeleton)]
+        joints = [
+            zip((name.rpartition(":")[2] for name in one.names), one.parents, strict=True)
+            for one in (clip.skeleton, skeleton)
+        ]
         for joint, (ours, theirs) in enumerate(itertools.zip_longest(*joints)):
             if ours != theirs:
                 here, there = (f"the joint {one[0]!r}" if one else "no further joint" for one in (ours, theirs))
-                cause = f"{here} has another parent in {owner}" if here == there else f"it has {here} where {owner} has {there}"
-                raise UserError(f"{clip.name}, line {clip.joint_lines[min(joint, len(clip.joint_lines) - 1)]}: the skeletons differ: {cause}.")
+                cause = (
+                    f"{here} has another parent in {owner}"
+                    if here == there
+                    else f"it has {here} where {owner} has {there}"
+                )
+                raise UserError(
+                    f"{clip.name}, line {clip.joint_lines[min(joint, len(clip.joint_lines) - 1)]}: the skeletons differ: {cause}."
+                )
     elif clip.frames.shape[1] != width:
         raise UserError(f"{clip.name}: it has {clip.frames.shape[1]} columns, and {owner} has {width}.")
     elif header and clip.header:
         names, wanted = ([name.casefold() for name in one] for one in (clip.header, header))
         if names != wanted:
             if set(names) != set(wanted) or len(set(names)) < width:
-                raise UserError(f"{clip.name}: its columns are {listing(clip.header)}, and those of {owner} are {listing(header)}.")
+                raise UserError(
+                    f"{clip.name}: its columns are {listing(clip.header)}, and those of {owner} are {listing(header)}."
+                )
             return clip._replace(frames=clip.frames[:, [*map(names.index, wanted)]], header=header)
     return clip
 
@@ -113,7 +133,9 @@ def _clip(path: Path, entry: Entry, fps: float, class_name: str) -> MotionClip:
     if "skeleton" not in facts:
         return MotionClip(entry.array.view(np.float32), 1, class_name, str(path), header=facts["header"])
     skeleton = Skeleton(**facts["skeleton"])
-    return MotionClip(entry.array.view(np.float32), facts["fps"] / fps, class_name, str(path), skeleton, joint_lines=facts["lines"])
+    return MotionClip(
+        entry.array.view(np.float32), facts["fps"] / fps, class_name, str(path), skeleton, joint_lines=facts["lines"]
+    )
 
 
 def _decode(path: Path) -> Decoding:

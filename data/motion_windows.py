@@ -14,7 +14,9 @@ from .stream import Draw, Example, Examples
 
 SPEED_CHANGE = 0.15
 STRIDE = 5  # frames between an epoch's sequences
-LEAST_EXAMPLES = 640  # a small set's clips are visited several times an epoch, as a hundred short epochs teach too little
+LEAST_EXAMPLES = (
+    640  # a small set's clips are visited several times an epoch, as a hundred short epochs teach too little
+)
 
 
 def frames_of(clip: MotionClip, rows: np.ndarray, up: int) -> np.ndarray:

@@ -60,7 +60,9 @@ def _read_text(path: Path) -> Table:
     if header is None and heading and len(heading[-1][1]) > width:
         width = len(heading[-1][1])
     # Empty columns before the table, and a first column that only counts the frames, are no channels.
-    start = next(column for column in itertools.count() if any("".join(cells[column : column + 1]) for _, cells in body))
+    start = next(
+        column for column in itertools.count() if any("".join(cells[column : column + 1]) for _, cells in body)
+    )
     counter = bool(header and width - start > 1 and COUNTER.fullmatch(header[start]))
     values = _numbers(path, body, start, width, separator)
     counter = counter and bool((np.diff(values[:, 0]) > 0).all())

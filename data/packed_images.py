@@ -61,17 +61,23 @@ def read_cifar(paths: Sequence[Path]) -> tuple[list[Pack], list[str]]:
     for name, (place, content) in sorted(contents.items()):
         if name.endswith(".bin"):
             if len(content) % size or not content:
-                raise UserError(f"{place} is cut off: {len(content):,} bytes are no whole number of {size:,}-byte images. Download it again.")
+                raise UserError(
+                    f"{place} is cut off: {len(content):,} bytes are no whole number of {size:,}-byte images. Download it again."
+                )
             rows = np.frombuffer(content, np.uint8).reshape(-1, size)
             if (labels := rows[:, int(hundred)]).max() >= len(names):
-                raise UserError(f"{place} has the label {labels.max()}, but there are {len(names)} classes. Download it again.")
+                raise UserError(
+                    f"{place} has the label {labels.max()}, but there are {len(names)} classes. Download it again."
+                )
             images = rows[:, -CIFAR_PIXELS:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
             packs.append(Pack("test" if "test" in name else "train", images, labels))
     if not packs:
         raise UserError(f"{paths[0]} holds no CIFAR files. If it holds image folders, unpack it first.")
     batches = {place: len(content) for name, (place, content) in contents.items() if name.startswith("data_batch")}
     if len(set(batches.values())) > 1:
-        raise UserError(f"{min(batches, key=batches.__getitem__)} is cut off: it is shorter than the other batches. Download it again.")
+        raise UserError(
+            f"{min(batches, key=batches.__getitem__)} is cut off: it is shorter than the other batches. Download it again."
+        )
     return packs, names
 
 
@@ -87,7 +93,9 @@ def _cifar_contents(paths: Sequence[Path]) -> Iterator[tuple[str, bytes | memory
                 for count, member in enumerate(archive):
                     _check_size(path, total := total + member.size)
                     if count > MAX_MEMBERS:
-                        raise UserError(f"{path} holds over {MAX_MEMBERS:,} files, so it is not CIFAR. Unpack it first.")
+                        raise UserError(
+                            f"{path} holds over {MAX_MEMBERS:,} files, so it is not CIFAR. Unpack it first."
+                        )
                     name = Path(member.name).name
                     _refuse_pickles([str(path)] if PICKLED_CIFAR.fullmatch(name) else [])
                     if member.isfile() and CIFAR_FILE.fullmatch(name) and (file := archive.extractfile(member)):
@@ -135,7 +143,9 @@ def read_idx(path: Path, rank: int) -> np.ndarray:
     except (EOFError, zlib.error, gzip.BadGzipFile):
         raise UserError(f"{path} is cut off or damaged. Download it again.") from None
     if len(content) != math.prod(shape) or not content:
-        raise UserError(f"{path} is cut off or damaged: it does not hold the {shape} bytes that it declares. Download it again.")
+        raise UserError(
+            f"{path} is cut off or damaged: it does not hold the {shape} bytes that it declares. Download it again."
+        )
     return np.frombuffer(content, np.uint8).reshape(shape)
 
 

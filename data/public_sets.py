@@ -56,7 +56,9 @@ def prepared_builder(name: str) -> Any:
     try:
         builder = tfds.builder(name)
     except (tfds.core.registered.DatasetNotFoundError, ValueError, TypeError):
-        raise UserError(f"--dataset={name} is not demo, auto or a set that TFDS knows. For your own, use --data_dir.") from None
+        raise UserError(
+            f"--dataset={name} is not demo, auto or a set that TFDS knows. For your own, use --data_dir."
+        ) from None
     if builder.is_prepared():
         return builder
     way_out = "Check the network, or download it yourself and pass --data_dir, or try --dataset=demo."

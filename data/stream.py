@@ -52,7 +52,9 @@ def training_stream(
 ) -> tf.data.Dataset:
     """Batches `start`, `start + 1` and so on without end, in a new order on each pass over the examples."""
     first = start * len(share.replicas)
-    return _dataset(training_batches(examples, batch_size, seed, share), examples, share, first, tf.data.Dataset.counter(first))
+    return _dataset(
+        training_batches(examples, batch_size, seed, share), examples, share, first, tf.data.Dataset.counter(first)
+    )
 
 
 def training_batches(examples: Examples, batch_size: int, seed: int, share: Share = ALONE) -> Callable[[int], Example]:
@@ -85,7 +87,9 @@ def evaluation_stream(examples: Examples, batch_size: int, share: Share = ALONE)
         return examples.load(int(index), None) | {"index": np.asarray(index, np.int64)}
 
     places = tf.data.Dataset.range(math.ceil(examples.count / batch_size) * len(share.replicas))
-    return _dataset(functools.partial(_assemble, examples, load, batch_size, examples.count, share), examples, share, 0, places)
+    return _dataset(
+        functools.partial(_assemble, examples, load, batch_size, examples.count, share), examples, share, 0, places
+    )
 
 
 def _assemble(
@@ -105,7 +109,9 @@ def _dataset(
     batch_at: Callable[[int], Example], examples: Examples, share: Share, first: int, places: tf.data.Dataset
 ) -> tf.data.Dataset:
     like = batch_at(first)
-    shapes = {name: [*value.shape[:-1], None] if name in examples.ragged else value.shape for name, value in like.items()}
+    shapes = {
+        name: [*value.shape[:-1], None] if name in examples.ragged else value.shape for name, value in like.items()
+    }
     kinds = [value.dtype for value in like.values()]
 
     def as_tensors(place: tf.Tensor) -> dict[str, tf.Tensor]:

@@ -34,7 +34,9 @@ def read_text_lines(
     """`frames_in` says how many CTC frames a line of some width has."""
     pairing = pair_lines(root, labels)
     in_a_part = {pair.image for pair in pairing.pairs if pair.part}
-    pairs = {(pair.image, pair.part): pair for pair in reversed(pairing.pairs) if pair.part or pair.image not in in_a_part}
+    pairs = {
+        (pair.image, pair.part): pair for pair in reversed(pairing.pairs) if pair.part or pair.image not in in_a_part
+    }
     paths = sorted({image for image, _ in pairs})
     scaled = cached_images(paths, lambda path: read_line(path, height), ["line", height], options.cache_dir)
     entries, problems = dict(zip(paths, scaled, strict=True)), pairing.problems
@@ -46,8 +48,14 @@ def read_text_lines(
         else:
             lines[pair.image.parent, line_name(pair.image), clean(pair.text), pair.part].append(pair.image)
     settle(problems, len(lines), "lines", options.skip_bad_files)
-    items = [TextLine(tuple(entries[path].array for path in group), text, str(group[0])) for (_, _, text, _), group in lines.items()]
-    parts, digests = [part for *_, part in lines], [[entries[path].facts["digest"] for path in group] for group in lines.values()]
+    items = [
+        TextLine(tuple(entries[path].array for path in group), text, str(group[0]))
+        for (_, _, text, _), group in lines.items()
+    ]
+    parts, digests = (
+        [part for *_, part in lines],
+        [[entries[path].facts["digest"] for path in group] for group in lines.values()],
+    )
     identity = fingerprint(digests, parts, [line.text for line in items])
     return Corpus(f"{' and '.join(pairing.layouts)}, at height {height}", identity, items, parts, [*map(min, digests)])
 
@@ -88,4 +96,6 @@ def _check_text(pair: Pair, frames: int) -> str | None:
 
 @functools.cache
 def _scaler(height: int) -> Callable[[np.ndarray], tf.Tensor]:
-    return tf.function(lambda image: to_line(image, height), input_signature=[tf.TensorSpec([None, None], tf.uint8)], autograph=False)
+    return tf.function(
+        lambda image: to_line(image, height), input_signature=[tf.TensorSpec([None, None], tf.uint8)], autograph=False
+    )

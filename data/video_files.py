@@ -68,7 +68,9 @@ def _video_frames(path: Path) -> Iterator[np.ndarray]:
                 for frame in packet.decode():
                     yield np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
             if packets < stream.frames and reached * float(stream.average_rate or 0) < stream.frames - 2:
-                raise UserError(f"{path}: it is cut off, with {packets:,} of its {stream.frames:,} frames. Copy it again.")
+                raise UserError(
+                    f"{path}: it is cut off, with {packets:,} of its {stream.frames:,} frames. Copy it again."
+                )
     except (av.FFmpegError, IndexError, OSError):
         raise UserError(f"{path}: it is cut off, damaged, or no video. Save it again as MP4.") from None
 

@@ -103,10 +103,14 @@ class ImageClassifier(BaseModel):
         results = []
         for image in map(np.asarray, images):
             if image.dtype != np.uint8 or image.shape[2:] not in ((), (1,), (3,)) or image.ndim < 2:
-                raise ValueError(f"Expected uint8 images of (height, width[, 3]); received {image.dtype} {image.shape}.")
+                raise ValueError(
+                    f"Expected uint8 images of (height, width[, 3]); received {image.dtype} {image.shape}."
+                )
             rgb = np.broadcast_to(np.atleast_3d(image), (*image.shape[:2], 3))
             results.append(to_square(tf.constant(rgb), self.image_size))
-        chances = [row for i in range(0, len(results), 256) for row in tf.nn.softmax(self(tf.stack(results[i : i + 256])))]
+        chances = [
+            row for i in range(0, len(results), 256) for row in tf.nn.softmax(self(tf.stack(results[i : i + 256])))
+        ]
         return [(self.class_names[int(np.argmax(row))], float(np.max(row))) for row in chances]
 
 

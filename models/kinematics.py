@@ -8,16 +8,22 @@ import tensorflow as tf
 def orthonormal(rotations: tf.Tensor) -> tf.Tensor:
     """Mends (batch, 6 * joints) pairs of columns that adding changes has bent."""
     columns = tf.reshape(rotations, [-1, rotations.shape[1] // 6, 6])
-    return tf.reshape(tf.concat(_gram_schmidt(columns[..., :3], columns[..., 3:], axis=2), axis=2), [-1, rotations.shape[1]])
+    return tf.reshape(
+        tf.concat(_gram_schmidt(columns[..., :3], columns[..., 3:], axis=2), axis=2), [-1, rotations.shape[1]]
+    )
 
 
-def joint_positions(rotations: tf.Tensor, headings: tf.Tensor, offsets: tf.Tensor, parents: Sequence[int], up: int) -> tf.Tensor:
+def joint_positions(
+    rotations: tf.Tensor, headings: tf.Tensor, offsets: tf.Tensor, parents: Sequence[int], up: int
+) -> tf.Tensor:
     """From (batch, time, 6 * joints) rotations, (batch, time) headings and (batch, joints, 3) bones.
 
     Returns (batch, time, joints, 3), relative to the root.
     """
     count, (batch, time) = len(parents), headings.shape
-    columns = tf.reshape(tf.transpose(tf.reshape(rotations, [batch * time, -1])), [count, 2, 3, -1])  # the long axis last
+    columns = tf.reshape(
+        tf.transpose(tf.reshape(rotations, [batch * time, -1])), [count, 2, 3, -1]
+    )  # the long axis last
     first, second = _gram_schmidt(*tf.unstack(columns, axis=1), axis=1)
     (a, b, c), (d, e, f) = tf.unstack(first, axis=1), tf.unstack(second, axis=1)
     entries = tf.stack([a, b, c, d, e, f, b * f - c * e, c * d - a * f, a * e - b * d], axis=2)
@@ -38,4 +44,7 @@ def joint_positions(rotations: tf.Tensor, headings: tf.Tensor, offsets: tf.Tenso
 
 def _gram_schmidt(first: tf.Tensor, second: tf.Tensor, axis: int) -> list[tf.Tensor]:
     first = tf.math.l2_normalize(first, axis, epsilon=1e-6)
-    return [first, tf.math.l2_normalize(second - first * tf.reduce_sum(first * second, axis, keepdims=True), axis, epsilon=1e-6)]
+    return [
+        first,
+        tf.math.l2_normalize(second - first * tf.reduce_sum(first * second, axis, keepdims=True), axis, epsilon=1e-6),
+    ]

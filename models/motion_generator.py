@@ -53,7 +53,10 @@ class MotionGenerator(BaseModel):
         def statistic(name: str, *shape: int) -> keras.Variable:
             return self.add_weight(shape=(*shape, width), initializer="ones", trainable=False, name=name)
 
-        self.class_means, self.starts = statistic("class_means", len(class_names)), statistic("starts", len(class_names), START_FRAMES)
+        self.class_means, self.starts = (
+            statistic("class_means", len(class_names)),
+            statistic("starts", len(class_names), START_FRAMES),
+        )
         self.spread, self.pace, self.limits = statistic("spread"), statistic("pace"), statistic("limits", 2)
         self.noise_mixing = statistic("noise_mixing", width)
         self.inertia = self.add_weight(shape=(width,), initializer=keras.initializers.Constant(0.5), name="inertia")
@@ -79,7 +82,10 @@ class MotionGenerator(BaseModel):
 
     def adapt(self, clips: Sequence[np.ndarray], labels: Sequence[int]) -> None:
         """Takes the statistics of the training clips, each (time, width)."""
-        of_class = [[clip for clip, label in zip(clips, labels, strict=True) if label == wanted] for wanted in range(len(self.class_names))]
+        of_class = [
+            [clip for clip, label in zip(clips, labels, strict=True) if label == wanted]
+            for wanted in range(len(self.class_names))
+        ]
         means = np.stack([np.concatenate(group).mean(axis=0, dtype=float) for group in of_class])
         frames, changes = np.concatenate(clips), np.concatenate([np.diff(clip, axis=0) for clip in clips])
         spread, pace = frames.std(axis=0, dtype=float), np.sqrt(np.square(changes, dtype=float).mean(axis=0))
@@ -97,7 +103,9 @@ class MotionGenerator(BaseModel):
         variances, directions = np.linalg.eigh(surprises.T @ surprises)
         self.noise_mixing.assign(directions * np.sqrt(variances.clip(0)) @ directions.T)
 
-    def call(self, frames: tf.Tensor, classes: tf.Tensor, training: bool = False) -> tuple[tf.Tensor, tf.Tensor, States]:
+    def call(
+        self, frames: tf.Tensor, classes: tf.Tensor, training: bool = False
+    ) -> tuple[tf.Tensor, tf.Tensor, States]:
         """From (batch, time, width) frames: each one's likeliest successor, that one's log scale, and the last states."""
         changes = tf.pad(frames[:, 1:] - frames[:, :-1], [[0, 0], [1, 0], [0, 0]])
         x, states = self.embed(frames, changes, tf.repeat(classes[:, None], frames.shape[1], axis=1), training), []
@@ -150,7 +158,11 @@ class MotionGenerator(BaseModel):
         predicted = tf.concat([forced[:, :-1], tf.stack(free[1:], axis=1)], axis=1)
         weights = tf.sequence_mask(batch["length"] - 1, truth.shape[1], tf.float32) * batch["weight"][:, None]
         misses = (predicted - truth) / self.spread
-        errors = self.joint_errors(predicted, truth, batch["offsets"]) if self.skeleton else tf.reduce_mean(tf.abs(misses), -1)
+        errors = (
+            self.joint_errors(predicted, truth, batch["offsets"])
+            if self.skeleton
+            else tf.reduce_mean(tf.abs(misses), -1)
+        )
         if not self.stochastic:
             return tf.reduce_mean(tf.square(misses), -1), weights, errors
         # The mean is trained on distances, which glitches sway less, and the scale on the likelihood of what is left.
@@ -185,10 +197,15 @@ class MotionGenerator(BaseModel):
         if self.stochastic:
             following += self.pace * tf.exp(log_scale) * (noise @ self.noise_mixing.value)
         # A take stays near the range of the data, unless it was handed a frame beyond it.
-        following = tf.minimum(tf.maximum(following, tf.minimum(self.limits[0], frame)), tf.maximum(self.limits[1], frame))
+        following = tf.minimum(
+            tf.maximum(following, tf.minimum(self.limits[0], frame)), tf.maximum(self.limits[1], frame)
+        )
         if self.skeleton:
             following = tf.concat([following[:, :ROOT_FEATURES], orthonormal(following[:, ROOT_FEATURES:])], axis=1)
-        return {"next_frame": following, "next_state": tf.concat([begun * 0 + 1, frame, *tf.nest.flatten(states)], axis=1)}
+        return {
+            "next_frame": following,
+            "next_state": tf.concat([begun * 0 + 1, frame, *tf.nest.flatten(states)], axis=1),
+        }
 
     @tf.function(input_signature=[tf.TensorSpec([None] * rank) for rank in (3, 2, 3)])
     def run_on(self, context: tf.Tensor, classes: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
@@ -229,7 +246,11 @@ class MotionGenerator(BaseModel):
             context, before = to_frames(poses, self.up_axis, self.skeleton.size), poses[-1]
         noise = temperature * np.random.RandomState(seed).standard_normal((1, frames, self.width))
         take = self.run_on(*(np.asarray(one, np.float32) for one in ([context], [classes], noise))).numpy()[0]
-        return self.skeleton.to_rows(from_frames(take, self.up_axis, self.skeleton.size, before)) if self.skeleton else take
+        return (
+            self.skeleton.to_rows(from_frames(take, self.up_axis, self.skeleton.size, before))
+            if self.skeleton
+            else take
+        )
 
     def blend(self, shares: Mapping[str, float]) -> np.ndarray:
         if unknown := [name for name in shares if name not in self.class_names]:
@@ -242,5 +263,7 @@ class MotionGenerator(BaseModel):
 def _typical_stretch(clips: Sequence[np.ndarray]) -> np.ndarray:
     """The stretch that is as lively as the class's median one."""
     padded = [np.pad(clip, [(max(START_FRAMES - len(clip), 0), 0), (0, 0)], "edge") for clip in clips]
-    stretches = [clip[start : start + START_FRAMES] for clip in padded for start in range(0, len(clip) - START_FRAMES + 1, 4)]
+    stretches = [
+        clip[start : start + START_FRAMES] for clip in padded for start in range(0, len(clip) - START_FRAMES + 1, 4)
+    ]
     return sorted(stretches, key=lambda stretch: np.abs(np.diff(stretch, axis=0)).sum())[len(stretches) // 2]

@@ -44,7 +44,10 @@ class MultiplicativeBlock(keras.Layer):
     def __init__(self, channels: int, dilation: int = 1, causal: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.narrow, self.widen = Conv2D(channels, 1), Conv2D(2 * channels, 1)
-        self.units = [CausalConv(4 * channels) if causal else Conv2D(4 * channels, 3, padding="same", dilation_rate=dilation) for _ in range(2)]
+        self.units = [
+            CausalConv(4 * channels) if causal else Conv2D(4 * channels, 3, padding="same", dilation_rate=dilation)
+            for _ in range(2)
+        ]
 
     def build(self, shape: tuple[int, ...]) -> None:
         self.narrow.build(shape)
@@ -83,7 +86,11 @@ class VideoPixelNetwork(BaseModel):
         **kwargs: Any,
     ) -> None:
         super().__init__(["nats_over_floor"], **kwargs)
-        self.frame_size, self.context_frames, self.pixel_output = tuple(frame_size), context_frames, OUTPUTS[pixel_output]
+        self.frame_size, self.context_frames, self.pixel_output = (
+            tuple(frame_size),
+            context_frames,
+            OUTPUTS[pixel_output],
+        )
         self.encoder_stem = Conv2D(2 * channels, 7, padding="same")
         self.encoder = [MultiplicativeBlock(channels, dilation) for dilation in dilations]
         self.lstm_gates = Conv2D(4 * conv_lstm_filters, 3, padding="same")
@@ -163,7 +170,9 @@ class VideoPixelNetwork(BaseModel):
         """
         clips = np.asarray(clips)
         if clips.dtype != np.uint8 or clips.ndim != 4 or not clips.size:
-            raise ValueError(f"Expected uint8 clips of (batch, time, height, width); received {clips.dtype} {clips.shape}.")
+            raise ValueError(
+                f"Expected uint8 clips of (batch, time, height, width); received {clips.dtype} {clips.shape}."
+            )
         if frames < 1 or temperature < 0:
             raise ValueError(f"Expected frames >= 1 and temperature >= 0; received {frames} and {temperature}.")
         heat = tf.constant(temperature, tf.float32) if temperature else None

@@ -50,7 +50,9 @@ class ImageClassification(Task[CifarConfig, ImageClassifier, LabelledImage]):
             )
         symbols = all(len(name) == 1 or name.isdigit() for name in names)  # a mirrored 2 or b is something else
         mirror = self.config.augment_data and (not symbols if self.config.mirror is None else self.config.mirror)
-        shape = self.settings("image_size", "architecture", "widths", "blocks", "rnn_size", "dropout", "label_smoothing")
+        shape = self.settings(
+            "image_size", "architecture", "widths", "blocks", "rnn_size", "dropout", "label_smoothing"
+        )
         return shape | {"class_names": names, "mirror": mirror}
 
     def adapt(self, model: ImageClassifier, items: Sequence[LabelledImage]) -> None:
@@ -74,7 +76,9 @@ class ImageClassification(Task[CifarConfig, ImageClassifier, LabelledImage]):
         return Examples(len(items), load)
 
     def draw_batch(self, model: ImageClassifier, batch: dict[str, np.ndarray]) -> np.ndarray:
-        return draw_sheet(list(batch["image"]), [model.class_names[label][:18] for label in batch["label"]], 8, (1.2, 1.4))
+        return draw_sheet(
+            list(batch["image"]), [model.class_names[label][:18] for label in batch["label"]], 8, (1.2, 1.4)
+        )
 
     def preview(self, model: ImageClassifier, items: Sequence[LabelledImage], stem: Path, summaries: Summaries) -> None:
         shown = items[:: max(len(items) // SHOWN, 1)][:SHOWN]
@@ -114,7 +118,9 @@ class ImageClassification(Task[CifarConfig, ImageClassifier, LabelledImage]):
         paths = named_inputs(self.config.input, IMAGE_SUFFIXES, "images")
 
         def rows() -> Iterator[list[Any]]:
-            for found in each_readable(paths, lambda path: read_photo(path, model.image_size), self.config.skip_bad_files):
+            for found in each_readable(
+                paths, lambda path: read_photo(path, model.image_size), self.config.skip_bad_files
+            ):
                 for path, (name, confidence) in zip(found, model.classify(found.values()), strict=True):
                     yield [str(path), name, round(confidence, 4)]
 
@@ -122,7 +128,9 @@ class ImageClassification(Task[CifarConfig, ImageClassifier, LabelledImage]):
 
     def export(self, model: ImageClassifier) -> Export:
         images = tf.TensorSpec([None, None, None, 3], tf.uint8, "images")
-        return Export(lambda images: {"probabilities": model.probabilities(images)}, [images], {"classes": model.class_names})
+        return Export(
+            lambda images: {"probabilities": model.probabilities(images)}, [images], {"classes": model.class_names}
+        )
 
 
 def _draw_answers(images: Sequence[LabelledImage], answers: Sequence[tuple[str, float]]) -> np.ndarray:

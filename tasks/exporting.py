@@ -53,7 +53,9 @@ def _onnx(function: Any, model: keras.Model, folder: Path) -> Path:
     try:
         import tf2onnx
     except ImportError:
-        raise UserError("--format=onnx needs the `onnx` extra. In Reprise's folder, run: pip install '.[onnx]'") from None
+        raise UserError(
+            "--format=onnx needs the `onnx` extra. In Reprise's folder, run: pip install '.[onnx]'"
+        ) from None
     converted, _ = tf2onnx.convert.from_function(function, function.input_signature, opset=ONNX_OPSET)
     write_bytes(folder / "model.onnx", converted.SerializeToString())
     return folder / "model.onnx"

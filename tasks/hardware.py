@@ -51,15 +51,21 @@ def choose_strategy(config: Config) -> tf.distribute.Strategy:
     if choice == "single":
         return tf.distribute.get_strategy()
     if choice == "mirrored":
-        strategy = tf.distribute.MirroredStrategy(tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU"))
+        strategy = tf.distribute.MirroredStrategy(
+            tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
+        )
     else:
         log.info(f"Waiting for all of {_workers()}")
         strategy = tf.distribute.MultiWorkerMirroredStrategy()
     count = strategy.num_replicas_in_sync
     if config.batch_size < count:
-        raise UserError(f"--batch_size={config.batch_size} is too few for {count} devices. Make it a multiple of {count}.")
+        raise UserError(
+            f"--batch_size={config.batch_size} is too few for {count} devices. Make it a multiple of {count}."
+        )
     if config.batch_size % count:
-        log.warning(f"--batch_size={config.batch_size} does not divide among {count} devices, so some of their work is idle.")
+        log.warning(
+            f"--batch_size={config.batch_size} does not divide among {count} devices, so some of their work is idle."
+        )
     log.info(f"{type(strategy).__name__} over {count} devices")
     return strategy
 

@@ -45,7 +45,9 @@ def locate_run(asked: Config) -> tuple[Config, RunFolder]:
             _log_inherited(plain, config)
     elif config.mode != "train":
         others = listing(sorted(path.parent for path in RUNS.glob("*/config.json")))
-        raise UserError(f"There is no run in {run_dir}. " + (f"Give --run_dir: {others}." if others else "Train first."))
+        raise UserError(
+            f"There is no run in {run_dir}. " + (f"Give --run_dir: {others}." if others else "Train first.")
+        )
     return config, RunFolder(run_dir, record)
 
 

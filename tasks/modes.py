@@ -28,7 +28,9 @@ def read_data(task: Task) -> tuple[Corpus, Splits, dict[str, Any]]:
     sizes = ", ".join(f"{len(items):,} {name}" for name, items in splits.items()) + f" {task.unit}"
     log.info(f"Data: {data_name(task.config)}, {corpus.layout}; {sizes}")
     if not splits["train"]:
-        raise UserError(f"{data_name(task.config)} has nothing to train on: {sizes}. Point --data_dir at all of the data.")
+        raise UserError(
+            f"{data_name(task.config)} has nothing to train on: {sizes}. Point --data_dir at all of the data."
+        )
     described = {"name": data_name(task.config), "layout": corpus.layout, "sizes": sizes}
     return corpus, splits, described | {"fingerprint": corpus.fingerprint}
 
@@ -66,7 +68,12 @@ def evaluate(config: Config, folder: RunFolder) -> None:
         raise UserError(f"{data_name(config)} has no {split} part. Choose another --split, or another --data_dir.")
     stem = Path(config.output or folder.samples).expanduser() / (split if own else f"other-data-{split}")
     results = task.evaluate(model, items, stem)
-    report = {"task": config.task, "dataset": data_name(config), "split": split, "step": int(model.trained_steps.numpy())}
+    report = {
+        "task": config.task,
+        "dataset": data_name(config),
+        "split": split,
+        "step": int(model.trained_steps.numpy()),
+    }
     print(json.dumps(_without_nan(report | results)))
 
 

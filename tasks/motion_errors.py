@@ -24,10 +24,14 @@ def horizon_errors(model: MotionGenerator, clips: Sequence[MotionClip]) -> dict[
     frames_a_unit = model.fps / 1000 if model.skeleton else 1
     by_class = collections.defaultdict(list)
     for clip in clips:
-        by_class[clip.class_name] += _errors(model, clip, np.array(horizons) * frames_a_unit, context * frames_a_unit, stride * frames_a_unit)
+        by_class[clip.class_name] += _errors(
+            model, clip, np.array(horizons) * frames_a_unit, context * frames_a_unit, stride * frames_a_unit
+        )
 
     def means(pieces: list[np.ndarray], channels: slice = slice(None)) -> dict[str, Any]:
-        errors = np.concatenate([piece[..., channels].mean(axis=-1) for piece in pieces] or [np.zeros((0, 2, len(horizons)))])
+        errors = np.concatenate(
+            [piece[..., channels].mean(axis=-1) for piece in pieces] or [np.zeros((0, 2, len(horizons)))]
+        )
         return {"examples": len(errors)} | {
             f"{name}_{horizon}{unit}": float(reached.mean()) if (reached := values[~np.isnan(values)]).size else None
             for horizon, pair in zip(horizons, errors.T, strict=True)
@@ -42,7 +46,9 @@ def horizon_errors(model: MotionGenerator, clips: Sequence[MotionClip]) -> dict[
     return report
 
 
-def _errors(model: MotionGenerator, clip: MotionClip, horizons: np.ndarray, context: float, stride: float) -> Iterator[np.ndarray]:
+def _errors(
+    model: MotionGenerator, clip: MotionClip, horizons: np.ndarray, context: float, stride: float
+) -> Iterator[np.ndarray]:
     """(windows, the model's and the held frame's, horizons, joints or columns), with NaN past the clip's end."""
     last = (len(clip.frames) - 1) / clip.step + 1e-4
     # A pose more gives the first frame its step, so both kinds of clip show the model the same number of frames.
@@ -64,5 +70,7 @@ def _errors(model: MotionGenerator, clip: MotionClip, horizons: np.ndarray, cont
             future = from_frames(future, model.up_axis, clip.skeleton.size, past[:, -1])
         predicted = interpolate(np.concatenate([past[:, -1:], future], axis=1).swapaxes(0, 1), horizons).swapaxes(0, 1)
         truth = measure(interpolate(clip.frames, np.minimum(now + horizons, last) * clip.step))
-        errors = np.stack([np.linalg.norm(measure(guess) - truth, axis=-1) for guess in (predicted, past[:, -1:])], axis=1)
+        errors = np.stack(
+            [np.linalg.norm(measure(guess) - truth, axis=-1) for guess in (predicted, past[:, -1:])], axis=1
+        )
         yield np.where((now + horizons <= last)[:, None, :, None], errors, np.nan)

@@ -57,7 +57,9 @@ class MotionGeneration(Task[MotionConfig, MotionGenerator, MotionClip]):
     def model_arguments(self, corpus: Corpus[MotionClip], splits: Splits[MotionClip]) -> dict[str, Any]:
         config, first = self.config, splits["train"][0]
         return self.settings("fps", "rnn_size", "num_layers", "dropout", "free_steps") | {
-            "class_names": sorted({clip.class_name for clip in splits["train"]}, key=lambda name: (natural_key(name), name)),
+            "class_names": sorted(
+                {clip.class_name for clip in splits["train"]}, key=lambda name: (natural_key(name), name)
+            ),
             "width": frames_of(first, first.frames[:2], 1).shape[1],
             "columns": first.header,
             "skeleton": first.skeleton and dataclasses.asdict(first.skeleton),
@@ -69,7 +71,9 @@ class MotionGeneration(Task[MotionConfig, MotionGenerator, MotionClip]):
         most, mirror = max(MOST_ADAPTED_FRAMES // len(items), 30), self._mirror(model)
         views = [(clip, resample(clip.frames[: int(most * clip.step)], clip.step)) for clip in items]
         views += [(clip, mirror.of_poses(rows)) for clip, rows in views] if mirror else []
-        model.adapt([frames_of(clip, rows, model.up_axis) for clip, rows in views], _labels(model, [clip for clip, _ in views]))
+        model.adapt(
+            [frames_of(clip, rows, model.up_axis) for clip, rows in views], _labels(model, [clip for clip, _ in views])
+        )
 
     def describe(self, model: MotionGenerator, splits: Splits[MotionClip]) -> str:
         shape = f"{model.width} columns"
@@ -81,14 +85,18 @@ class MotionGeneration(Task[MotionConfig, MotionGenerator, MotionClip]):
     def examples(self, model: MotionGenerator, items: Sequence[MotionClip], training: bool) -> Examples:
         lengths = self.config.seq_length, self.config.seq_length - model.free_steps
         noise = NOISE * model.pace.numpy() if self.config.augment_data else None
-        return motion_examples(items, _labels(model, items), model.up_axis, lengths, training, self._mirror(model), noise)
+        return motion_examples(
+            items, _labels(model, items), model.up_axis, lengths, training, self._mirror(model), noise
+        )
 
     def draw_batch(self, model: MotionGenerator, batch: dict[str, np.ndarray]) -> np.ndarray:
         names, sequences = [model.class_names[label] for label in batch["label"][:8]], batch["frames"][:8]
         if model.skeleton is None:
             return draw_channels(list(sequences), names, model.columns)
         takes = from_frames(sequences, model.up_axis, model.skeleton.size)[:, :: max(sequences.shape[1] // 6, 1)]
-        return draw_sheet([np.hstack(list(draw_motion(model.skeleton, poses, model.up_axis))) for poses in takes], names, 2, (7, 1.5))
+        return draw_sheet(
+            [np.hstack(list(draw_motion(model.skeleton, poses, model.up_axis))) for poses in takes], names, 2, (7, 1.5)
+        )
 
     def preview(self, model: MotionGenerator, items: Sequence[MotionClip], stem: Path, summaries: Summaries) -> None:
         takes = [model.generate(name, PREVIEW_FRAMES, self.config.temperature) for name in model.class_names]
@@ -110,30 +118,47 @@ class MotionGeneration(Task[MotionConfig, MotionGenerator, MotionClip]):
     def predict(self, model: MotionGenerator, samples: Path) -> None:
         config, suffix = self.config, ".bvh" if model.skeleton else ".csv"
         shares = _parse_blend(config.motion, model.class_names)
-        output = Path(config.output or samples / f"{_file_name(config.motion or 'take')}-seed{config.seed}{suffix}").expanduser()
+        output = Path(
+            config.output or samples / f"{_file_name(config.motion or 'take')}-seed{config.seed}{suffix}"
+        ).expanduser()
         if output.suffix.lower() not in (suffix, ".gif" if model.skeleton else suffix):
             raise UserError(f"--output={output} must end in {suffix}.")
         take = model.generate(shares, config.frames, config.temperature, config.seed, self._context(model))
         if model.skeleton is None:
-            write_csv(output, [*([model.columns] if model.columns else []), *([float(str(x)) for x in row] for row in take)])
+            write_csv(
+                output, [*([model.columns] if model.columns else []), *([float(str(x)) for x in row] for row in take)]
+            )
             print(output)
             return
-        bvh, gif = (output if output.suffix.lower() == ending else output.with_suffix(ending) for ending in (".bvh", ".gif"))
+        bvh, gif = (
+            output if output.suffix.lower() == ending else output.with_suffix(ending) for ending in (".bvh", ".gif")
+        )
         write_bvh(bvh, model.skeleton, take, model.fps)
         film = draw_motion(model.skeleton, model.skeleton.to_poses(take[:MOST_DRAWN_FRAMES]), model.up_axis)
         write_bytes(gif, encode_gif(film, model.fps))
         print(f"{bvh}\n{gif}")
 
     def export(self, model: MotionGenerator) -> Export:
-        widths = {"frame": model.width, "classes": len(model.class_names), "noise": model.width, "state": model.state_size}
+        widths = {
+            "frame": model.width,
+            "classes": len(model.class_names),
+            "noise": model.width,
+            "state": model.state_size,
+        }
         starts = model.starts.numpy() + model.class_means.numpy()[:, None]
         about = {name: model.get_config()[name] for name in ("class_names", "columns", "skeleton", "up_axis", "fps")}
         about |= {"size": model.skeleton and model.skeleton.size, "widths": widths, "starts": starts.tolist()}
-        return Export(model.step, [tf.TensorSpec([None, width], name=name) for name, width in widths.items()], {"motion": about})
+        return Export(
+            model.step, [tf.TensorSpec([None, width], name=name) for name, width in widths.items()], {"motion": about}
+        )
 
     def _mirror(self, model: MotionGenerator) -> Mirror | None:
         sided = any(re.search("left|right|clockwise", name, re.IGNORECASE) for name in model.class_names)
-        return find_mirror(model.skeleton, model.up_axis) if model.skeleton and self.config.augment_data and not sided else None
+        return (
+            find_mirror(model.skeleton, model.up_axis)
+            if model.skeleton and self.config.augment_data and not sided
+            else None
+        )
 
     def _context(self, model: MotionGenerator) -> np.ndarray | None:
         """The end of the `--input` clip, on the model's skeleton and at its rate."""
@@ -162,14 +187,20 @@ def _conform(clip: MotionClip, model: MotionGenerator) -> MotionClip:
 
 def _upward(clips: Sequence[MotionClip]) -> int:
     """Y, unless the figures are clearly tallest along Z, as in Blender."""
-    extents = [np.ptp(clip.skeleton.positions(clip.frames[::50]), axis=1).mean(axis=0) / clip.skeleton.size for clip in clips[:200] if clip.skeleton]
+    extents = [
+        np.ptp(clip.skeleton.positions(clip.frames[::50]), axis=1).mean(axis=0) / clip.skeleton.size
+        for clip in clips[:200]
+        if clip.skeleton
+    ]
     _, y, z = np.mean(extents or [[0, 1, 0]], axis=0)
     return 2 if z > 1.3 * y else 1
 
 
 def _parse_blend(text: str | None, class_names: Sequence[str]) -> dict[str, float]:
     if text is None and len(class_names) > 1:
-        raise UserError(f"Say what to generate, as in --motion={class_names[0]}. The model knows: {listing(class_names, 100)}.")
+        raise UserError(
+            f"Say what to generate, as in --motion={class_names[0]}. The model knows: {listing(class_names, 100)}."
+        )
     if text is None or text in class_names:
         return {text or class_names[0]: 1.0}
     shares: dict[str, float] = {}

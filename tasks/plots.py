@@ -41,7 +41,9 @@ def draw_curves(lines: Sequence[dict[str, Any]], title: str) -> np.ndarray:
         return _pixels_of(figure)
 
 
-def draw_sheet(images: Sequence[np.ndarray], captions: Sequence[str], columns: int, cell: tuple[float, float]) -> np.ndarray:
+def draw_sheet(
+    images: Sequence[np.ndarray], captions: Sequence[str], columns: int, cell: tuple[float, float]
+) -> np.ndarray:
     """Images in a grid, each under its caption, in cells of (width, height) inches."""
     rows = max(math.ceil(len(images) / columns), 1)
     caption_share = 0.17 * max((caption.count("\n") + 1 for caption in captions), default=1) / cell[1]

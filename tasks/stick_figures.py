@@ -22,7 +22,11 @@ def draw_motion(skeleton: Skeleton, poses: np.ndarray, up: int) -> np.ndarray:
         image = Image.new("L", (SIDE * FINENESS,) * 2, PAPER)
         eye = np.array([*joints[0, :2], max(floor + top / 2, joints[0, 2] - top / 4)])
         centre = np.array([*np.round(joints[0, :2] / reach * 2) * reach / 2, floor])
-        rules = [centre + reach * np.array([[-2, at, 0], [2, at, 0]])[:, axes] for at in np.arange(-2, 2.1, 0.5) for axes in ([0, 1, 2], [1, 0, 2])]
+        rules = [
+            centre + reach * np.array([[-2, at, 0], [2, at, 0]])[:, axes]
+            for at in np.arange(-2, 2.1, 0.5)
+            for axes in ([0, 1, 2], [1, 0, 2])
+        ]
         bones = [joints[[joint, parent]] for joint, parent in enumerate(parents) if joint]
         for lines, shade, width in ((rules, FLOOR, 2), (bones, INK, 5)):
             for line in (np.reshape(lines, (-1, 2, 3)) - eye) @ view.T + SIDE * FINENESS / 2:

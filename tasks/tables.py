@@ -36,11 +36,14 @@ def write_csv(path: Path, rows: Iterable[Row]) -> None:
     """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
     content = io.StringIO()
     csv.writer(content).writerows(
-        [f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]", cell) else cell for cell in row] for row in rows
+        [f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]", cell) else cell for cell in row]
+        for row in rows
     )
     write_bytes(path, content.getvalue().encode(errors="backslashreplace"))
 
 
 def _line(row: Row) -> str:
     """Tabs, line breaks and terminal codes within a cell are spelt out, as are bytes of a file name that are no text."""
-    return "\t".join(re.sub("[\0-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], str(cell)) for cell in row)
+    return "\t".join(
+        re.sub("[\0-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], str(cell)) for cell in row
+    )

@@ -49,7 +49,7 @@ class Task(abc.ABC, Generic[ConfigT, ModelT, ItemT]):
     def model_arguments(self, corpus: Corpus[ItemT], splits: Splits[ItemT]) -> dict[str, Any]:
         """What `model_class` is made from, as JSON can hold it."""
 
-    def adapt(self, model: ModelT, items: Sequence[ItemT]) -> None:  # noqa: B027 (optional)
+    def adapt(self, model: ModelT, items: Sequence[ItemT]) -> None:
         """Sets whatever a new model takes from the training items' statistics."""
 
     @abc.abstractmethod

@@ -87,7 +87,8 @@ def train(config: Config, folder: RunFolder) -> tuple[BaseModel, keras.callbacks
         validation = task.examples(model, splits["validation"], training=False) if splits["validation"] else None
         history = model.fit(
             _spread(strategy, lambda share: training_stream(examples, config.batch_size, config.seed, step, share)),
-            validation_data=validation and _spread(strategy, lambda share: evaluation_stream(validation, config.batch_size, share)),
+            validation_data=validation
+            and _spread(strategy, lambda share: evaluation_stream(validation, config.batch_size, share)),
             epochs=length.epochs,
             steps_per_epoch=length.steps_per_epoch,
             callbacks=_callbacks(task, folder, splits, chief),
@@ -114,7 +115,11 @@ def plan_length(config: Config, examples: int, checkpoint: Checkpoint | None) ->
 
 
 def compile_model(model: BaseModel, config: Config, total_steps: int, jit_compile: bool) -> None:
-    with model.distribute_strategy.scope() if model.distribute_strategy.num_replicas_in_sync > 1 else contextlib.nullcontext():
+    with (
+        model.distribute_strategy.scope()
+        if model.distribute_strategy.num_replicas_in_sync > 1
+        else contextlib.nullcontext()
+    ):
         optimizer = Muon(
             WarmUpAndDecay(config.learning_rate, total_steps, config.warmup),
             adam_for=[weight for layer in model.outer_layers() for weight in layer.weights],
@@ -136,7 +141,9 @@ def _build(task: Task, record: RunRecord, splits: Splits, strategy: tf.distribut
         keras.config.set_dtype_policy(usual)
     task.adapt(model, splits["train"])
     log.info(task.describe(model, splits))
-    log.info(f"Model: {sum(math.prod(weight.shape) for weight in model.trainable_weights):,} parameters, in {precision}")
+    log.info(
+        f"Model: {sum(math.prod(weight.shape) for weight in model.trainable_weights):,} parameters, in {precision}"
+    )
     return model
 
 
@@ -175,11 +182,20 @@ def _peers_watched(strategy: tf.distribute.Strategy) -> Any:
     try:
         yield
     except tf.errors.ResourceExhaustedError as error:
-        raise UserError(f"Out of memory or disk ({error.message.splitlines()[0]}). Lower --batch_size, or free some.") from None
-    except (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError, tf.errors.DeadlineExceededError):
+        raise UserError(
+            f"Out of memory or disk ({error.message.splitlines()[0]}). Lower --batch_size, or free some."
+        ) from None
+    except (
+        tf.errors.UnavailableError,
+        tf.errors.AbortedError,
+        tf.errors.CancelledError,
+        tf.errors.DeadlineExceededError,
+    ):
         if not replicas.has_peers(strategy):
             raise
-        raise UserError("Another worker has stopped. Start them all again, and they go on from the last checkpoint.") from None
+        raise UserError(
+            "Another worker has stopped. Start them all again, and they go on from the last checkpoint."
+        ) from None
 
 
 def _versions() -> dict[str, str]:

@@ -11,7 +11,6 @@ import tensorflow as tf
 from ..callbacks import Summaries
 from ..configs.video_pixel import VideoConfig
 from ..core.errors import UserError, listing
-from ..core.log import log
 from ..core.pictures import save_png
 from ..data.bouncing import bouncing_shapes, moving_mnist, papers_test_set
 from ..data.clips import Clip, read_clips
@@ -65,7 +64,13 @@ class VideoPrediction(Task[VideoConfig, VideoPixelNetwork, Any]):
 
     def model_arguments(self, corpus: Corpus[Any], splits: Splits[Any]) -> dict[str, Any]:
         return self.settings(
-            "frame_size", "channels", "dilations", "conv_lstm_filters", "decoder_blocks", "pixel_output", "context_frames"
+            "frame_size",
+            "channels",
+            "dilations",
+            "conv_lstm_filters",
+            "decoder_blocks",
+            "pixel_output",
+            "context_frames",
         )
 
     def describe(self, model: VideoPixelNetwork, splits: Splits[Any]) -> str:
@@ -110,7 +115,9 @@ class VideoPrediction(Task[VideoConfig, VideoPixelNetwork, Any]):
         scores += _judge(model, short, config.context_frames, config.truncated_steps, config.batch_size)
         means = {name: float(np.mean([clip[name] for clip in scores])) for name in scores[0]}
         bits = means["loss"] / math.prod(config.frame_size) / math.log(2) if model.pixel_output is Softmax else None
-        return {"examples": len(scores)} | means | {"bits_per_pixel": bits, "short_examples": len(short), "clips": source}
+        return (
+            {"examples": len(scores)} | means | {"bits_per_pixel": bits, "short_examples": len(short), "clips": source}
+        )
 
     def predict(self, model: VideoPixelNetwork, samples: Path) -> None:
         config = self.config
@@ -119,19 +126,34 @@ class VideoPrediction(Task[VideoConfig, VideoPixelNetwork, Any]):
             raise UserError(f"--output={output} must end in one of: {listing(WRITTEN_SUFFIXES)}.")
         if not config.input:
             raise UserError("--mode=predict needs --input=<a video, a GIF, an array or a folder of frames>.")
-        found = [read_clips(Path(name).expanduser(), model.frame_size, 1, config.array_order, self.read_options) for name in config.input]
-        contexts = [clip.frames[None, -max(CONTEXT, config.context_frames) :] for corpus in found for clip in corpus.items]
-        write_clips(output, np.concatenate([model.sample(clip, config.frames, config.temperature, config.seed) for clip in contexts]))
+        found = [
+            read_clips(Path(name).expanduser(), model.frame_size, 1, config.array_order, self.read_options)
+            for name in config.input
+        ]
+        contexts = [
+            clip.frames[None, -max(CONTEXT, config.context_frames) :] for corpus in found for clip in corpus.items
+        ]
+        write_clips(
+            output,
+            np.concatenate([model.sample(clip, config.frames, config.temperature, config.seed) for clip in contexts]),
+        )
         print(output)
 
     def export(self, model: VideoPixelNetwork) -> Export:
-        def sample(clips: tf.Tensor, frames: tf.Tensor, temperature: tf.Tensor, seed: tf.Tensor) -> dict[str, tf.Tensor]:
+        def sample(
+            clips: tf.Tensor, frames: tf.Tensor, temperature: tf.Tensor, seed: tf.Tensor
+        ) -> dict[str, tf.Tensor]:
             state = model.state_after(tf.ensure_shape(model.fit_frames(clips), [None, None, *model.frame_size]))
-            drawn, likeliest = (lambda heat=heat: model.frames_after(state, frames, heat, seed) for heat in (temperature, None))
+            drawn, likeliest = (
+                lambda heat=heat: model.frames_after(state, frames, heat, seed) for heat in (temperature, None)
+            )
             return {"frames": tf.cond(temperature > 0, drawn, likeliest)}
 
         scalars = {"frames": tf.int32, "temperature": tf.float32, "seed": tf.int64}
-        inputs = [tf.TensorSpec([None] * 4, tf.uint8, "clips"), *(tf.TensorSpec([], kind, name) for name, kind in scalars.items())]
+        inputs = [
+            tf.TensorSpec([None] * 4, tf.uint8, "clips"),
+            *(tf.TensorSpec([], kind, name) for name, kind in scalars.items()),
+        ]
         return Export(sample, inputs, {"frame_size": model.frame_size})
 
 
@@ -139,7 +161,9 @@ def _cut(videos: Sequence[Any], length: int, overlapping: bool = False) -> list[
     return [clip for video in videos for clip in video.cut(length, overlapping)]
 
 
-def _judge(model: VideoPixelNetwork, clips: Sequence[Any], context: int, predicted: int, batch_size: int) -> list[dict[str, float]]:
+def _judge(
+    model: VideoPixelNetwork, clips: Sequence[Any], context: int, predicted: int, batch_size: int
+) -> list[dict[str, float]]:
     """Each clip's scores."""
     if not clips:
         return []
@@ -165,7 +189,9 @@ def _judge(model: VideoPixelNetwork, clips: Sequence[Any], context: int, predict
         return {"loss": totals[0], "nats_per_frame": totals[1]} | scores
 
     batches = (judge(batch["clip"]) for batch in evaluation_stream(examples, batch_size))
-    return [{name: float(values[row]) for name, values in batch.items()} for batch in batches for row in range(batch_size)][: len(clips)]
+    return [
+        {name: float(values[row]) for name, values in batch.items()} for batch in batches for row in range(batch_size)
+    ][: len(clips)]
 
 
 def _framed(clips: np.ndarray) -> np.ndarray:

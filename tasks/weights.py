@@ -83,7 +83,9 @@ def take_start(model: BaseModel, started_from: str | None, folder: RunFolder) ->
     except ValueError:
         theirs, ours = earlier.get_config(), model.get_config()
         differing = [name for name in ours if json.dumps(ours[name]) != json.dumps(theirs[name])]
-        sizes = "; ".join(f"{name} is {str(theirs[name])[:60]} there and {str(ours[name])[:60]} here" for name in differing)
+        sizes = "; ".join(
+            f"{name} is {str(theirs[name])[:60]} there and {str(ours[name])[:60]} here" for name in differing
+        )
         raise UserError(f"{path} has another shape: {sizes}. Pass the flags that it was trained with.") from None
     model.trained_steps.assign(0)
     log.info(f"Starting from the weights of {path}")

@@ -25,7 +25,14 @@ for name in ("TF_CONFIG", "SLURM_JOB_ID", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY
     os.environ.pop(name, None)
 load_tensorflow(verbosity=0)
 
-hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(hypothesis.HealthCheck))
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
 hypothesis.settings.load_profile("seeded")
 
 

@@ -16,7 +16,9 @@ PATIENCE = 300  # seconds
 
 
 def start(function, *arguments, log="log.txt", environment=None):
-    process = SERVER.Process(target=_enter, args=(function, arguments, Path(log).absolute(), environment or {}), daemon=True)
+    process = SERVER.Process(
+        target=_enter, args=(function, arguments, Path(log).absolute(), environment or {}), daemon=True
+    )
     process.start()
     return process
 

@@ -21,7 +21,12 @@ COLOURS = {"blue": (30, 30, 200), "green": (30, 200, 30), "red": (200, 30, 30)}
 
 def tiny(task, data="data"):
     """Writes the task's data, and returns flags that train on it."""
-    writers = {"cifar_crnn": write_photos, "ocr_ctc": write_lines, "motion_rnn": write_motions, "video_pixel": write_clips}
+    writers = {
+        "cifar_crnn": write_photos,
+        "ocr_ctc": write_lines,
+        "motion_rnn": write_motions,
+        "video_pixel": write_clips,
+    }
     writers[task](Path(data))
     return [f"--task={task}", f"--data_dir={data}", *TINY[task].split()]
 
@@ -56,9 +61,16 @@ def write_motions(root):
     rng = np.random.RandomState(0)
     for name in ("run", "walk"):
         for number in range(3):
-            write_bvh(Path(root, name, f"{number}.bvh"), stick_figure(1 + number / 10), perform(GAITS[name], 1.1, rng)[::3], FPS / 3)
+            write_bvh(
+                Path(root, name, f"{number}.bvh"),
+                stick_figure(1 + number / 10),
+                perform(GAITS[name], 1.1, rng)[::3],
+                FPS / 3,
+            )
 
 
 def write_clips(root):
     root.mkdir(parents=True, exist_ok=True)
-    np.save(root / "clips.npy", [bouncing_clip(shapes(5), 20, (12, 12), np.random.RandomState(seed)) for seed in range(6)])
+    np.save(
+        root / "clips.npy", [bouncing_clip(shapes(5), 20, (12, 12), np.random.RandomState(seed)) for seed in range(6)]
+    )

@@ -14,7 +14,12 @@ def test_the_running_fit_can_be_read_and_started_at_an_epoch():
 
     def look(_):
         running = seen["fit"] = private.RunningFit()
-        seen["facts"] = running.is_running(), running.batch_size(), running.validates, spy in running.callback_list.callbacks
+        seen["facts"] = (
+            running.is_running(),
+            running.batch_size(),
+            running.validates,
+            spy in running.callback_list.callbacks,
+        )
         private.start_at_epoch(model, 2)
 
     def count(*_, **__):
@@ -42,7 +47,10 @@ def test_the_global_seed_state_is_the_one_that_unseeded_draws_use():
 
 
 def test_metrics_state_their_direction():
-    assert [private.metric_direction(metric) for metric in (keras.metrics.AUC(), keras.metrics.MeanSquaredError())] == ["max", "min"]
+    assert [private.metric_direction(metric) for metric in (keras.metrics.AUC(), keras.metrics.MeanSquaredError())] == [
+        "max",
+        "min",
+    ]
 
 
 def test_the_overridden_methods_are_still_called():

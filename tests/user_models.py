@@ -36,7 +36,9 @@ class CrashAt(keras.callbacks.Callback):
 
 def sequential():
     """Not yet built."""
-    return keras.Sequential([layers.Dense(6), layers.BatchNormalization(), layers.Dropout(0.3), layers.GaussianNoise(0.1), layers.Dense(1)])
+    return keras.Sequential(
+        [layers.Dense(6), layers.BatchNormalization(), layers.Dropout(0.3), layers.GaussianNoise(0.1), layers.Dense(1)]
+    )
 
 
 def functional(width=6):

@@ -29,7 +29,12 @@ def saved_value(path):
 @pytest.mark.parametrize("path", ["best.keras", "best.weights.h5"])
 def test_a_restart_never_replaces_a_better_model_and_nan_is_never_best(path, capsys):
     model = run_with([math.nan, 2, 4, 3], "val_accuracy", BestCheckpoint(path, "val_accuracy"))
-    assert [line.endswith("[*]") for line in capsys.readouterr().err.splitlines() if line.startswith("epoch")] == [False, True, True, False]
+    assert [line.endswith("[*]") for line in capsys.readouterr().err.splitlines() if line.startswith("epoch")] == [
+        False,
+        True,
+        True,
+        False,
+    ]
     run_with([1, 3], "val_accuracy", BestCheckpoint(path, "val_accuracy"), model)
     assert saved_value(path) == 4
     run_with([5], "val_accuracy", BestCheckpoint(path, "val_accuracy"), model)

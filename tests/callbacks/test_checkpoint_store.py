@@ -13,7 +13,11 @@ from reprise.core.errors import UserError
 PATH = Path("one.ckpt")
 leaves = st.none() | st.booleans() | st.integers() | st.floats() | st.text()
 leaves |= arrays(st.sampled_from(["float32", "int64", "bool", "float16"]), array_shapes(min_dims=0, min_side=0))
-states = st.recursive(leaves, lambda inner: st.lists(inner) | st.tuples(inner, inner) | st.dictionaries(st.text() | st.integers(), inner), max_leaves=8)
+states = st.recursive(
+    leaves,
+    lambda inner: st.lists(inner) | st.tuples(inner, inner) | st.dictionaries(st.text() | st.integers(), inner),
+    max_leaves=8,
+)
 
 
 @given(states)

@@ -60,7 +60,12 @@ def test_pictures_text_settings_and_the_graph_are_written():
 def test_a_loss_that_is_not_finite_stops_the_run_and_spares_the_checkpoints():
     spoiled = np.where(np.arange(len(X))[:, None] == 26, np.nan, X)
     with pytest.raises(FloatingPointError, match="at step 4"):
-        fit(compiled(), [Resume("run", 1), Diagnostics()], lambda: {"x": spoiled, "y": Y, "batch_size": 8}, shuffle=False)
+        fit(
+            compiled(),
+            [Resume("run", 1), Diagnostics()],
+            lambda: {"x": spoiled, "y": Y, "batch_size": 8},
+            shuffle=False,
+        )
     assert Resume("run").step == 3
 
 
@@ -76,7 +81,9 @@ def test_a_real_tensorboard_shows_one_unbroken_curve_after_crashes(fast_loading)
 
     def served(run):
         try:
-            with urllib.request.urlopen(f"http://127.0.0.1:{port}/data/plugin/scalars/scalars?run={run}&tag=loss") as reply:
+            with urllib.request.urlopen(
+                f"http://127.0.0.1:{port}/data/plugin/scalars/scalars?run={run}&tag=loss"
+            ) as reply:
                 return [(step, value) for _, step, value in json.load(reply)]
         except OSError:
             time.sleep(0.5)

@@ -9,7 +9,23 @@ import pytest
 import tensorflow as tf
 from keras import callbacks as stock
 from keras import optimizers
-from user_models import STEPS, Crash, CrashAt, OwnStep, Shuffling, X, Y, assert_same, compiled, crash, dataset, fit, functional, sequential, state_of
+from user_models import (
+    STEPS,
+    Crash,
+    CrashAt,
+    OwnStep,
+    Shuffling,
+    X,
+    Y,
+    assert_same,
+    compiled,
+    crash,
+    dataset,
+    fit,
+    functional,
+    sequential,
+    state_of,
+)
 
 from reprise.callbacks import BestCheckpoint, Diagnostics, Resume, Summaries
 from reprise.core.errors import UserError
@@ -19,7 +35,10 @@ CASES = {
     "own train_step": ({"build": OwnStep, "metrics": None}, {"validation_data": None}),
     "weight averaging": ({"optimizer": lambda: optimizers.SGD(0.05, 0.9, use_ema=True)}, {}),
     "gradient accumulation": ({"optimizer": lambda: optimizers.SGD(0.05, gradient_accumulation_steps=4)}, {}),
-    "loss scaling that skips steps": ({"optimizer": lambda: optimizers.LossScaleOptimizer(optimizers.SGD(0.05), 2.0**127, 3)}, {}),
+    "loss scaling that skips steps": (
+        {"optimizer": lambda: optimizers.LossScaleOptimizer(optimizers.SGD(0.05), 2.0**127, 3)},
+        {},
+    ),
     "tf.data": ({}, {"data": lambda: {"x": dataset()}, "shuffle": False}),
     "endless tf.data": ({}, {"data": lambda: {"x": dataset().repeat()}, "steps_per_epoch": 7, "shuffle": False}),
     "tf.data of unknown length": ({}, {"data": lambda: {"x": dataset().filter(lambda *_: True)}, "shuffle": False}),
@@ -54,12 +73,22 @@ def test_several_steps_an_execution():
 
 def test_all_four_change_nothing_in_any_order_and_survive_repeated_crashes():
     def four(folder):
-        return [Resume(f"{folder}/c", 2), BestCheckpoint(f"{folder}/best.keras"), Summaries(f"{folder}/logs"), Diagnostics()]
+        return [
+            Resume(f"{folder}/c", 2),
+            BestCheckpoint(f"{folder}/best.keras"),
+            Summaries(f"{folder}/logs"),
+            Diagnostics(),
+        ]
 
     history = fit(reference := compiled(), [])
     assert fit(model := compiled(), four("whole")) == history
     assert_same(state_of(model), state_of(reference))
-    for nth, hook in [(3, "on_train_batch_end"), (2, "on_train_batch_begin"), (1, "on_test_batch_end"), (2, "on_epoch_end")]:
+    for nth, hook in [
+        (3, "on_train_batch_end"),
+        (2, "on_train_batch_begin"),
+        (1, "on_test_batch_end"),
+        (2, "on_epoch_end"),
+    ]:
         crash(compiled(), four("run")[::-1], nth, hook)
     assert fit(model := compiled(), four("run")[::-1]) == history
     assert_same(state_of(model), state_of(reference))
@@ -134,7 +163,11 @@ def test_positioned_input_is_left_alone():
 
 def test_input_that_cannot_repeat_resumes_with_one_warning(capsys):
     rng = np.random.default_rng(0)
-    options = {"data": lambda: {"x": ((X + rng.random(), Y) for _ in range(99))}, "steps_per_epoch": 4, "shuffle": False}
+    options = {
+        "data": lambda: {"x": ((X + rng.random(), Y) for _ in range(99))},
+        "steps_per_epoch": 4,
+        "shuffle": False,
+    }
     crash(model := compiled(), [Resume("run", 2)], 7, **options)
     assert len(fit(model := compiled(), [Resume("run", 2)], **options)["loss"]) == 3
     assert int(model.optimizer.iterations) == 12
@@ -145,7 +178,12 @@ def test_input_that_cannot_repeat_resumes_with_one_warning(capsys):
 
 def test_keeps_the_newest_and_every_nth_epoch():
     fit(compiled(), [Resume("run", 4, max_to_keep=2, keep_every=2)], epochs=5)
-    assert checkpoints() == ["step-00000012.kept.ckpt", "step-00000024.kept.ckpt", "step-00000028.ckpt", "step-00000030.ckpt"]
+    assert checkpoints() == [
+        "step-00000012.kept.ckpt",
+        "step-00000024.kept.ckpt",
+        "step-00000028.ckpt",
+        "step-00000030.ckpt",
+    ]
 
 
 def test_damage_falls_back_then_refuses(capsys):
@@ -190,7 +228,9 @@ def test_a_crash_leaves_the_model_fit_for_other_use():
     assert len(fit(model, [], epochs=3)["loss"]) == 3
 
 
-@pytest.mark.parametrize("make", [lambda: Resume("run"), lambda: BestCheckpoint("a.keras"), lambda: Summaries("logs"), Diagnostics])
+@pytest.mark.parametrize(
+    "make", [lambda: Resume("run"), lambda: BestCheckpoint("a.keras"), lambda: Summaries("logs"), Diagnostics]
+)
 def test_another_backend_gets_a_clear_error(make, monkeypatch):
     monkeypatch.setattr(keras.config, "backend", lambda: "jax")
     with pytest.raises(UserError, match="KERAS_BACKEND=tensorflow"):

@@ -12,7 +12,11 @@ pytestmark = pytest.mark.process
 
 
 def test_each_signal_saves_what_it_can_and_the_run_ends_the_same():
-    launches = [(signal.SIGTERM, 3, -signal.SIGTERM, 3), (signal.SIGINT, 4, 130, 7), (signal.SIGKILL, 4, -signal.SIGKILL, 8)]
+    launches = [
+        (signal.SIGTERM, 3, -signal.SIGTERM, 3),
+        (signal.SIGINT, 4, 130, 7),
+        (signal.SIGKILL, 4, -signal.SIGKILL, 8),
+    ]
     for number, nth, status, step in launches:
         assert processes.finish(processes.start(train_until_signal, number, nth)) == status, Path("log.txt").read_text()
         assert Resume("run").step == step

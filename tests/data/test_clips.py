@@ -58,14 +58,21 @@ def test_a_written_clip_reads_back(name, tolerance):
 
 def test_frames_come_in_natural_order_and_colour_is_noted(capsys):
     for number, frame in enumerate(CLIPS[0], 1):
-        write(f"data/film/{number}.png", np.dstack([0 * frame, frame.repeat(1, 0), 0 * frame + 40]).repeat(2, 0).repeat(2, 1))
+        write(
+            f"data/film/{number}.png",
+            np.dstack([0 * frame, frame.repeat(1, 0), 0 * frame + 40]).repeat(2, 0).repeat(2, 1),
+        )
     np.testing.assert_allclose(read()[0], 0.587 * CLIPS[0] + 0.114 * 40, atol=1)
     assert "Colour is converted to grey" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
     "make",
-    [lambda: write_video("a.avi", "mpeg4"), lambda: write_video("a.mp4", "h264"), lambda: write_video("a.mp4", "mpeg4", movflags="faststart")],
+    [
+        lambda: write_video("a.avi", "mpeg4"),
+        lambda: write_video("a.mp4", "h264"),
+        lambda: write_video("a.mp4", "mpeg4", movflags="faststart"),
+    ],
     ids=["avi", "mp4", "streaming mp4"],
 )
 def test_a_video_is_read_whole_or_named_as_cut_off(make):
@@ -104,7 +111,10 @@ def test_a_long_video_is_cut_by_time_with_no_frame_in_two_splits():
     np.save("a.npy", np.arange(250, dtype=np.uint8)[:, None, None] + np.zeros((16, 16), np.uint8))
     task = VideoPrediction(VideoConfig(data_dir="a.npy", frame_size=16))
     splits = task.split(task.read())
-    frames = [{int(frame[0, 0]) for video in videos for clip in video.cut(7, True) for frame in clip.frames} for videos in splits.values()]
+    frames = [
+        {int(frame[0, 0]) for video in videos for clip in video.cut(7, True) for frame in clip.frames}
+        for videos in splits.values()
+    ]
     assert [len(numbers) for numbers in frames] == [205, 20, 25]
     assert len(set().union(*frames)) == 250
 
@@ -114,7 +124,10 @@ def test_moving_mnist_holds_out_digits_and_fixes_its_held_out_clips():
         digits = np.array(shades, np.uint8).repeat(28 * 28)
         write(f"data/{name}-images-idx3-ubyte", struct.pack(">4I", 0x803, len(shades), 28, 28) + digits.tobytes())
     corpus, rng = moving_mnist(Path("data"), (64, 64)), np.random.default_rng(0)
-    shades = {part: set(np.unique([clip.window(1) for clip in corpus.part(part)])) - {0} for part in ("train", "validation", "test")}
+    shades = {
+        part: set(np.unique([clip.window(1) for clip in corpus.part(part)])) - {0}
+        for part in ("train", "validation", "test")
+    }
     assert shades == {"train": set(range(1, 23)), "validation": {23, 24}, "test": {101, 102, 103, 104}}
     clip = corpus.items[0]
     np.testing.assert_array_equal(clip.window(20)[:7], clip.window(7))

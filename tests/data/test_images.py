@@ -59,7 +59,9 @@ def test_one_bit_images_and_exif_rotation():
 
 
 def test_scaling_averages_the_central_square():
-    np.testing.assert_allclose(to_square(PIXELS[:, 8:24], 4), PIXELS[:, 8:24, 8:24].reshape(4, 4, 4, 4, 4, 3).mean((2, 4)), atol=0.52)
+    np.testing.assert_allclose(
+        to_square(PIXELS[:, 8:24], 4), PIXELS[:, 8:24, 8:24].reshape(4, 4, 4, 4, 4, 3).mean((2, 4)), atol=0.52
+    )
 
 
 def test_a_huge_image_is_refused_from_its_header():
@@ -67,7 +69,12 @@ def test_a_huge_image_is_refused_from_its_header():
         return struct.pack(">I", len(content)) + kind + content + struct.pack(">I", zlib.crc32(kind + content))
 
     for side in (10_000, 60_000):
-        write("a.png", b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", struct.pack(">IIBBBBB", side, side, 8, 0, 0, 0, 0)) + chunk(b"IDAT", b""))
+        write(
+            "a.png",
+            b"\x89PNG\r\n\x1a\n"
+            + chunk(b"IHDR", struct.pack(">IIBBBBB", side, side, 8, 0, 0, 0, 0))
+            + chunk(b"IDAT", b""),
+        )
         with pytest.raises(UserError, match="over the limit of 80,000,000 pixels"):
             read_image(Path("a.png"), "L")
 

@@ -37,7 +37,9 @@ def positions_by_bvhio(path, frames):
 
 
 def with_six_channels(rows, bones):
-    skeleton = dataclasses.replace(FIGURE, channels=[FIGURE.channels[0], *(FIGURE.channels[0][:3] + own for own in FIGURE.channels[1:])])
+    skeleton = dataclasses.replace(
+        FIGURE, channels=[FIGURE.channels[0], *(FIGURE.channels[0][:3] + own for own in FIGURE.channels[1:])]
+    )
     others = np.dstack([np.broadcast_to(bones, (len(rows), 12, 3)), rows[:, 6:].reshape(-1, 12, 3)])
     return skeleton, np.hstack([rows[:, :6], others.reshape(len(rows), -1)])
 
@@ -47,7 +49,12 @@ def with_six_channels(rows, bones):
 def test_any_rotation_order_reads_and_writes_as_an_independent_reader_has_it(orders, seed):
     channels = [[f"{axis}rotation" for axis in order] for order in orders]
     channels[0] += ["Xposition", "Yposition", "Zposition"]
-    write_bvh(PATH, dataclasses.replace(FIGURE, channels=channels), np.random.RandomState(seed).uniform(-200, 200, (2, 42)), 30)
+    write_bvh(
+        PATH,
+        dataclasses.replace(FIGURE, channels=channels),
+        np.random.RandomState(seed).uniform(-200, 200, (2, 42)),
+        30,
+    )
     bvh = read_bvh(PATH)
     poses = bvh.skeleton.to_poses(bvh.rows)
     write_bvh(Path("again.bvh"), bvh.skeleton, bvh.skeleton.to_rows(poses), bvh.fps)
@@ -56,7 +63,12 @@ def test_any_rotation_order_reads_and_writes_as_an_independent_reader_has_it(ord
 
 
 def test_joints_with_fewer_channels_keep_their_angles():
-    few = [[], ["Yrotation"], *([f"{a}rotation", f"{b}rotation"] for a, b in itertools.permutations("XYZ", 2)), *[[]] * 5]
+    few = [
+        [],
+        ["Yrotation"],
+        *([f"{a}rotation", f"{b}rotation"] for a, b in itertools.permutations("XYZ", 2)),
+        *[[]] * 5,
+    ]
     skeleton, rows = dataclasses.replace(FIGURE, channels=few), np.random.RandomState(0).uniform(-179, 179, (1, 13))
     np.testing.assert_allclose(skeleton.to_rows(skeleton.to_poses(rows)), rows, atol=1e-6)
 
@@ -66,7 +78,11 @@ def test_joints_with_fewer_channels_keep_their_angles():
     [
         lambda text: text.replace("\n", "\r"),
         lambda text: "\ufeff" + text.replace("\n", " \r\n\r\n").replace(" ", "\t"),
-        lambda text: text.replace("ROOT Hips\n", "JOINT rig:Hips ").replace("JOINT Head", "JOINT My Head").replace("Frames: ", "frames:"),
+        lambda text: (
+            text.replace("ROOT Hips\n", "JOINT rig:Hips ")
+            .replace("JOINT Head", "JOINT My Head")
+            .replace("Frames: ", "frames:")
+        ),
         lambda text: "Exported by someone\n" + text.replace("rotation", "Rotation").replace("End Site", "End site"),
     ],
     ids=range(4),
@@ -85,7 +101,9 @@ def test_rates_bone_channels_and_a_leading_rest_pose_give_one_motion(capsys):
     write_bvh(Path("data/4.bvh"), *with_six_channels(WALK, 0), 60)
     first, *others = read().items
     for clip in others:
-        np.testing.assert_allclose(clip.skeleton.positions(resample(clip.frames, clip.step)), FIGURE.positions(first.frames), atol=1e-3)
+        np.testing.assert_allclose(
+            clip.skeleton.positions(resample(clip.frames, clip.step)), FIGURE.positions(first.frames), atol=1e-3
+        )
     assert first.class_name == "motion"
     assert "1 clips begin with one frame of a rest pose" in capsys.readouterr().err
 
@@ -104,9 +122,15 @@ def test_extra_rows_warn_with_both_counts(capsys):
         (lambda lines: lines[:20], "line 20: the file ends"),
         (lambda lines: [*lines[:-1], "1 2"], "line 149: it has 2 numbers"),
         (lambda lines: [*lines[:-1], "1 " * 41 + "nan"], "line 149: 'nan' is no number"),
-        (lambda lines: [line.replace("Chest", "Spine") for line in lines], "line 6: the skeletons differ: it has the joint 'Spine'"),
+        (
+            lambda lines: [line.replace("Chest", "Spine") for line in lines],
+            "line 6: the skeletons differ: it has the joint 'Spine'",
+        ),
         (lambda lines: ["HIERARCHY", *["JOINT a { OFFSET 0 0 0"] * 10**5], "line 102: the skeleton is over the limit"),
-        (lambda lines: [line.replace("Frames: 60", "Frames: 9e12") for line in lines], "line 88: a file must have from 1 to"),
+        (
+            lambda lines: [line.replace("Frames: 60", "Frames: 9e12") for line in lines],
+            "line 88: a file must have from 1 to",
+        ),
     ],
     ids=range(7),
 )
@@ -141,7 +165,9 @@ def test_frames_ignore_place_and_heading_and_give_the_poses_back():
 def test_a_mirror_swaps_the_sides_where_they_can_be_told_apart():
     mirror, poses = find_mirror(FIGURE, 1), FIGURE.to_poses(np.random.RandomState(0).uniform(-90, 90, (3, 42)))
     assert FIGURE.names[mirror.partners[FIGURE.names.index("LeftKnee")]] == "RightKnee"
-    np.testing.assert_allclose(FIGURE.positions(mirror.of_poses(poses)), FIGURE.positions(poses)[:, mirror.partners] * [-1, 1, 1], atol=1e-6)
+    np.testing.assert_allclose(
+        FIGURE.positions(mirror.of_poses(poses)), FIGURE.positions(poses)[:, mirror.partners] * [-1, 1, 1], atol=1e-6
+    )
     assert find_mirror(dataclasses.replace(FIGURE, names=list("abcdefghijkmn")), 1) is None
 
 
@@ -176,7 +202,9 @@ def test_a_table_as_spreadsheets_save_it(content):
 
 @given(arrays(float, (3, 2), elements=st.floats(-1e20, 1e20)), st.sampled_from([",.", ";,", ";.", "\t.", " ."]))
 def test_any_numbers_are_read_back(rows, marks):
-    write("a.csv", "\n".join(marks[0].join(repr(value).replace(".", marks[1]) for value in row) for row in rows.tolist()))
+    write(
+        "a.csv", "\n".join(marks[0].join(repr(value).replace(".", marks[1]) for value in row) for row in rows.tolist())
+    )
     np.testing.assert_array_equal(read_table(Path("a.csv")).rows, rows)
 
 
@@ -199,4 +227,6 @@ def test_tables_take_their_class_from_file_or_folder_and_columns_go_by_name():
     write("data/nod.csv", "x,y\n" + "1,2\n" * 3)
     write("data/wave/1.CSV", "Y,X\n" + "2,1\n" * 3)
     np.save("data/wave/2.npy", [[1, 2]] * 3)
-    assert [(clip.class_name, clip.frames.tolist()) for clip in read().items] == [(name, [[1, 2]] * 3) for name in ("nod", "wave", "wave")]
+    assert [(clip.class_name, clip.frames.tolist()) for clip in read().items] == [
+        (name, [[1, 2]] * 3) for name in ("nod", "wave", "wave")
+    ]

@@ -7,18 +7,27 @@ from reprise.data.stream import Examples, Share, evaluation_stream, training_str
 
 
 def numbered(count, lengths=None):
-    return Examples(count, lambda index, draw: {"number": np.array(index), "noise": np.array(draw.rng.random() if draw else 0.0)}, lengths)
+    return Examples(
+        count,
+        lambda index, draw: {"number": np.array(index), "noise": np.array(draw.rng.random() if draw else 0.0)},
+        lengths,
+    )
 
 
 def take(stream, count=-1):
-    return [{name: values.tolist() for name, values in batch.items()} for batch in stream.take(count).as_numpy_iterator()]
+    return [
+        {name: values.tolist() for name, values in batch.items()} for batch in stream.take(count).as_numpy_iterator()
+    ]
 
 
 @settings(max_examples=15)
 @given(st.integers(1, 30), st.integers(1, 7), st.integers(0, 2**31 - 1), st.integers(0, 20), st.booleans())
 def test_a_batch_depends_only_on_the_seed_and_its_step(count, batch_size, seed, start, by_length):
     examples = numbered(count, np.arange(count) % 5 if by_length else None)
-    assert take(training_stream(examples, batch_size, seed, start), 3) == take(training_stream(examples, batch_size, seed), start + 3)[start:]
+    assert (
+        take(training_stream(examples, batch_size, seed, start), 3)
+        == take(training_stream(examples, batch_size, seed), start + 3)[start:]
+    )
 
 
 def test_it_starts_anywhere_at_once_and_reads_only_what_it_gives():
@@ -40,7 +49,9 @@ def test_each_pass_has_every_example_in_a_new_order_with_new_noise():
 @given(st.integers(1, 20), st.integers(3, 8), st.integers(2, 3))
 def test_workers_share_out_each_batch_and_evaluation_counts_every_example_once(count, batch_size, workers):
     def real(batches, name):
-        return [value for batch in batches for value, weight in zip(batch[name], batch["weight"], strict=True) if weight]
+        return [
+            value for batch in batches for value, weight in zip(batch[name], batch["weight"], strict=True) if weight
+        ]
 
     shares = [Share(range(worker, worker + 1), workers) for worker in range(workers)]
     parts = [take(training_stream(numbered(count), batch_size, 0, 5, share), 1)[0] for share in shares]

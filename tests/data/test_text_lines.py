@@ -41,13 +41,18 @@ def table(rows, **dialect):
 LABEL_FILES = {
     "easyocr.csv": table([("filename", "words"), *ROWS]),
     "unquoted.csv": "".join(f"{name},{text}\n" for name, text in ROWS),
-    "spreadsheet.CSV": "\ufeffMy lines;;\r\n;;\r\n" + table([("Text", "File", ""), *((text, name.upper(), "") for name, text in ROWS), ("", "", "")], delimiter=";"),
-    "pandas.csv": table([("", "path", "width", "label"), *((n, f"/home/me/img/{name}", 9, text) for n, (name, text) in enumerate(ROWS))]),
+    "spreadsheet.CSV": "\ufeffMy lines;;\r\n;;\r\n"
+    + table([("Text", "File", ""), *((text, name.upper(), "") for name, text in ROWS), ("", "", "")], delimiter=";"),
+    "pandas.csv": table(
+        [("", "path", "width", "label"), *((n, f"/home/me/img/{name}", 9, text) for n, (name, text) in enumerate(ROWS))]
+    ),
     "ids.csv": table([("id", "text"), *((name[0], text) for name, text in ROWS)], quoting=csv.QUOTE_ALL),
     "paddle.txt": "".join(f"C:\\crops\\{name}\t{text}\n\n" for name, text in ROWS),
     "excel.tsv": table(ROWS, delimiter="\t"),
     "spaces.txt": "".join(f"img/{name} {text}\n" for name, text in ROWS).replace("ü", "u\u0308"),
-    "mmocr.json": json.dumps({"metainfo": {}, "data_list": [{"img_path": name, "instances": [{"text": text}]} for name, text in ROWS]}),
+    "mmocr.json": json.dumps(
+        {"metainfo": {}, "data_list": [{"img_path": name, "instances": [{"text": text}]} for name, text in ROWS]}
+    ),
     "mapping.json": json.dumps(dict(ROWS)).replace('"1.50"', "1.50"),
     "lines.jsonl": "".join(json.dumps({"filename": name, "text": text}) + "\n" for name, text in ROWS),
 }
@@ -62,7 +67,10 @@ def test_every_kind_of_label_file_gives_the_texts_as_typed(name):
     assert texts(read(root=f"data/{name}")) == TEXTS
 
 
-@given(st.lists(st.text('ab1 ,;"\'|é', min_size=1, max_size=9).map(lambda text: f"x{text}x"), min_size=1, max_size=5), st.sampled_from(",;\t"))
+@given(
+    st.lists(st.text("ab1 ,;\"'|é", min_size=1, max_size=9).map(lambda text: f"x{text}x"), min_size=1, max_size=5),
+    st.sampled_from(",;\t"),
+)
 def test_whatever_a_csv_writer_writes_is_read_back(labels, separator):
     path = write("labels.csv", table([(f"{n}.png", text) for n, text in enumerate(labels)], delimiter=separator))
     assert [label.text for label in read_label_file(path, lambda _: False)] == labels
@@ -143,10 +151,20 @@ def test_one_report_lists_every_problem(capsys):
     images("tight.png", "fits.png", width=8)  # four frames with the margins
     write("data/broken.png", "?")
     write("data/wide.png", np.zeros((2, 2000), np.uint8))
-    write("data/labels.csv", "good.png,a\ngone.png,b\ntight.png,aaa\nbroken.png,c\nempty.png,\nfits.png,aab\nwide.png,a\n")
+    write(
+        "data/labels.csv", "good.png,a\ngone.png,b\ntight.png,aaa\nbroken.png,c\nempty.png,\nfits.png,aab\nwide.png,a\n"
+    )
     with pytest.raises(UserError) as error:
         read()
-    for part in ('line 2: "gone.png"', "unlisted.png: it has no text", "line 3: the text needs 5 frames", "broken.png", "line 5", "500 times", "other 2 lines"):
+    for part in (
+        'line 2: "gone.png"',
+        "unlisted.png: it has no text",
+        "line 3: the text needs 5 frames",
+        "broken.png",
+        "line 5",
+        "500 times",
+        "other 2 lines",
+    ):
         assert part in str(error.value)
     assert texts(read(skip_bad_files=True)) == ["aab", "a"]
     assert "gone.png" in capsys.readouterr().err

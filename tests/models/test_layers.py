@@ -11,10 +11,22 @@ from reprise.models.lstm import LSTM, BidirectionalLSTM
 from reprise.models.muon import Muon, WarmUpAndDecay, orthogonalise
 
 PAIRS = {
-    "lstm": (lambda: LSTM(5, return_state=True), lambda: keras.layers.LSTM(5, return_sequences=True, return_state=True), (3, 7, 4)),
-    "both ways": (lambda: BidirectionalLSTM(5), lambda: keras.layers.Bidirectional(keras.layers.LSTM(5, return_sequences=True)), (3, 7, 4)),
+    "lstm": (
+        lambda: LSTM(5, return_state=True),
+        lambda: keras.layers.LSTM(5, return_sequences=True, return_state=True),
+        (3, 7, 4),
+    ),
+    "both ways": (
+        lambda: BidirectionalLSTM(5),
+        lambda: keras.layers.Bidirectional(keras.layers.LSTM(5, return_sequences=True)),
+        (3, 7, 4),
+    ),
     "batch norm": (BatchNorm, lambda: keras.layers.BatchNormalization(momentum=0.9, epsilon=1e-5), (3, 4, 5, 2)),
-    "dilated": (lambda: Conv2D(3, 3, padding="same", dilation_rate=2), lambda: keras.layers.Conv2D(3, 3, padding="same", dilation_rate=2), (2, 5, 7, 2)),
+    "dilated": (
+        lambda: Conv2D(3, 3, padding="same", dilation_rate=2),
+        lambda: keras.layers.Conv2D(3, 3, padding="same", dilation_rate=2),
+        (2, 5, 7, 2),
+    ),
     "a lone map": (lambda: Conv2D(3, 4, 2, "same"), lambda: keras.layers.Conv2D(3, 4, 2, "same"), (1, 5, 7, 2)),
 }
 

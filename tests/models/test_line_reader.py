@@ -25,7 +25,9 @@ def test_the_loss_and_its_gradient_match_enumeration():
     with tf.GradientTape(persistent=True) as tape:
         tape.watch(logits)
         ours = ctc_loss(logits, tf.constant(frames), tf.constant([[0, 0], [1, 0]]), tf.constant([2, 1]))
-        theirs = tf.stack([-tf.math.log(chances_by_enumeration(logits[row, : frames[row]])[labels[row]]) for row in range(2)])
+        theirs = tf.stack(
+            [-tf.math.log(chances_by_enumeration(logits[row, : frames[row]])[labels[row]]) for row in range(2)]
+        )
     np.testing.assert_allclose(ours, theirs, rtol=1e-5)
     np.testing.assert_allclose(tape.gradient(ours, logits), tape.gradient(theirs, logits), atol=1e-5)
 
@@ -40,7 +42,9 @@ def test_beam_search_finds_the_likeliest_text_where_greed_does_not():
 def test_a_line_reads_the_same_whatever_it_is_batched_with():
     keras.utils.set_random_seed(0)
     model, rng = reader(), np.random.RandomState(0)
-    model.set_weights([weight + rng.uniform(0, 0.2, weight.shape).astype(weight.dtype) for weight in model.get_weights()])
+    model.set_weights(
+        [weight + rng.uniform(0, 0.2, weight.shape).astype(weight.dtype) for weight in model.get_weights()]
+    )
     lines = rng.randint(0, 255, (2, 16, 64), np.uint8)
     for width in (21, 23):
         alone = model(lines[:1, :, :width], tf.constant([width]))

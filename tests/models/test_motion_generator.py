@@ -27,7 +27,9 @@ def model():
 def test_joint_positions_match_numpys():
     figure, frames = stick_figure(), RNG.randn(2, 3, 82).astype(np.float32)
     expected = figure.positions(from_frames(frames, 1, 1.0))
-    got = joint_positions(frames[..., 4:], frames[..., 2].cumsum(axis=1), np.float32([figure.offsets] * 2), figure.parents, 1)
+    got = joint_positions(
+        frames[..., 4:], frames[..., 2].cumsum(axis=1), np.float32([figure.offsets] * 2), figure.parents, 1
+    )
     np.testing.assert_allclose(got, expected - expected[..., :1, :], atol=1e-3)
 
 
@@ -37,7 +39,9 @@ def test_a_short_clip_is_used_and_its_padding_counts_for_nothing(model):
     spoiled = batch | {name: tf.concat([batch[name][:, :4], batch[name][:, 4:] + 9], 1) for name in ("frames", "seen")}
     (losses, weights, errors), (other_losses, _, other_errors) = (model.score(one, False) for one in (batch, spoiled))
     assert weights.numpy().tolist() == [[1, 1, 1, 0, 0, 0, 0]]
-    np.testing.assert_allclose([losses * weights, errors * weights], [other_losses * weights, other_errors * weights], atol=1e-6)
+    np.testing.assert_allclose(
+        [losses * weights, errors * weights], [other_losses * weights, other_errors * weights], atol=1e-6
+    )
 
 
 def test_generation_is_the_network_that_is_trained(model):
@@ -59,4 +63,6 @@ def test_both_errors_use_the_same_windows_and_an_unreached_horizon_is_null(model
     assert (report["examples"], report["error_25frames"], report["zero_velocity_25frames"]) == (2, None, None)
     assert report["zero_velocity_8frames"] == 8
     assert report["by_column"]["2"]["zero_velocity_4frames"] == 8
-    assert report["by_class"]["a"]["error_10frames"] == pytest.approx(np.abs(model.generate("a", 10, 0, context=ramp[:10])[-1] - ramp[19]).mean())
+    assert report["by_class"]["a"]["error_10frames"] == pytest.approx(
+        np.abs(model.generate("a", 10, 0, context=ramp[:10])[-1] - ramp[19]).mean()
+    )

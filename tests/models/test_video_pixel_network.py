@@ -45,7 +45,12 @@ def test_a_pixel_depends_on_earlier_pixels_and_frames_and_on_nothing_else():
 
 @pytest.mark.parametrize(
     ("output", "shape", "temperature"),
-    [("softmax", (2, 2, 5, 4), 0), ("softmax", (2, 2, 3, 9), 0.8), ("sigmoid", (1, 3, 6, 1), 0), ("sigmoid", (2, 1, 4, 5), 1)],
+    [
+        ("softmax", (2, 2, 5, 4), 0),
+        ("softmax", (2, 2, 3, 9), 0.8),
+        ("sigmoid", (1, 3, 6, 1), 0),
+        ("sigmoid", (2, 1, 4, 5), 1),
+    ],
 )
 def test_the_wavefront_sampler_matches_pixel_by_pixel(output, shape, temperature):
     model = network(output)
@@ -57,7 +62,9 @@ def test_the_wavefront_sampler_matches_pixel_by_pixel(output, shape, temperature
 
 
 def test_the_sampler_works_at_the_papers_size():
-    model = VideoPixelNetwork(**VideoPrediction(VideoConfig(preset="paper", pixel_output="sigmoid")).model_arguments(None, None))
+    model = VideoPixelNetwork(
+        **VideoPrediction(VideoConfig(preset="paper", pixel_output="sigmoid")).model_arguments(None, None)
+    )
     context = tf.random.stateless_normal([2, 3, 4, 256], [1, 2])
     frame = model.next_frame(context, None, None)
     expected = 255 * tf.sigmoid(model.decode(context[:, None], frame[:, None])[:, 0, ..., 0])
@@ -74,4 +81,6 @@ def test_random_pixels_follow_the_softmax():
 def test_training_from_the_warm_state_scores_the_frames_after_the_context():
     model, clip = network(), tf.constant(clips(2, 4, 4, 5))
     expected = tf.nn.sparse_softmax_cross_entropy_with_logits(tf.cast(clip[:, 2:], tf.int32), model(clip)[:, 1:])
-    np.testing.assert_allclose(model.score(clip, model.warm_up(clip))[0], tf.reduce_sum(expected, [1, 2, 3]) / 2, rtol=1e-5)
+    np.testing.assert_allclose(
+        model.score(clip, model.warm_up(clip))[0], tf.reduce_sum(expected, [1, 2, 3]) / 2, rtol=1e-5
+    )

@@ -24,7 +24,9 @@ def graph(folder, inputs):
     names = {node.name for node in definition.node} & {"probabilities", "decoded_indexes", "decoded_log_prob"}
     with tf.compat.v1.Session(graph=tf.Graph()) as session:
         tf.import_graph_def(definition, name="")
-        return session.run({name: f"{name}:0" for name in names}, {f"{name}:0": value for name, value in inputs.items()})
+        return session.run(
+            {name: f"{name}:0" for name in names}, {f"{name}:0": value for name, value in inputs.items()}
+        )
 
 
 results = {}

@@ -14,7 +14,10 @@ pytestmark = pytest.mark.process
 def start_workers(flags, killed_at=None):
     cluster = {"worker": [f"127.0.0.1:{port}" for port in processes.free_ports(2)]}
     configs = [json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}}) for index in range(2)]
-    return [processes.start(processes.train, flags, index and killed_at, environment={"TF_CONFIG": config}) for index, config in enumerate(configs)]
+    return [
+        processes.start(processes.train, flags, index and killed_at, environment={"TF_CONFIG": config})
+        for index, config in enumerate(configs)
+    ]
 
 
 def start_mirrored(flags, killed_at=None):
@@ -22,7 +25,9 @@ def start_mirrored(flags, killed_at=None):
 
 
 def ends(started, *statuses):
-    assert [processes.finish(process) for process in started] == list(statuses or [0] * len(started)), Path("log.txt").read_text()
+    assert [processes.finish(process) for process in started] == list(statuses or [0] * len(started)), Path(
+        "log.txt"
+    ).read_text()
 
 
 def saved(run, group):
@@ -45,7 +50,9 @@ def test_clipped_gradients_and_validation_equal_one_processs(task, start):
     assert report("two") == pytest.approx(report("one"), rel=1e-5)
 
 
-@pytest.mark.parametrize(("task", "start", "statuses"), [("cifar_crnn", start_workers, (2, -9)), ("ocr_ctc", start_mirrored, (-9,))])
+@pytest.mark.parametrize(
+    ("task", "start", "statuses"), [("cifar_crnn", start_workers, (2, -9)), ("ocr_ctc", start_mirrored, (-9,))]
+)
 def test_after_a_kill_all_end_and_the_run_resumes_exactly(task, start, statuses):
     flags = [*tiny(task), "--epochs=2", "--steps_per_epoch=4", "--save_every=3"]
     ends(start([*flags, "--run_dir=whole"]))

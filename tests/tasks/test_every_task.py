@@ -30,10 +30,14 @@ def test_killed_twice_and_damaged_it_ends_with_the_uninterrupted_weights(task):
     flags = [*tiny(task), "--epochs=2", "--steps_per_epoch=4", "--save_every=3"]
     whole = processes.start(processes.train, [*flags, "--run_dir=whole"], log="whole.txt")
     for step in (4, 7):
-        assert processes.finish(processes.start(processes.train, [*flags, "--run_dir=run"], step)) == -9, Path("log.txt").read_text()
+        assert processes.finish(processes.start(processes.train, [*flags, "--run_dir=run"], step)) == -9, Path(
+            "log.txt"
+        ).read_text()
     newest = Path("run/checkpoints/step-00000006.ckpt")
     newest.write_bytes(newest.read_bytes()[:1000])
-    assert processes.finish(processes.start(processes.train, [*flags, "--run_dir=run"])) == 0, Path("log.txt").read_text()
+    assert processes.finish(processes.start(processes.train, [*flags, "--run_dir=run"])) == 0, Path(
+        "log.txt"
+    ).read_text()
     assert processes.finish(whole) == 0
     assert "step-00000006.ckpt is damaged" in Path("log.txt").read_text()
     for name in ("model.keras", "best.keras"):

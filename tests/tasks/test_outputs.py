@@ -20,7 +20,12 @@ def test_ocr_counts_edits_over_characters_and_unknown_characters_as_errors(store
     for name, (shown, text) in enumerate([("017", "017"), ("71x", "71é0"), ("x0", "x0")]):
         write(f"other/{name}.png", render(shown)), write(f"other/{name}.gt.txt", text)
     report = json.loads(cli("--run_dir=run", "--mode=eval", "--data_dir=other", "--beam_width=4").out)
-    assert [report[name] for name in ("cer", "wer", "line_accuracy", "unknown_characters")] == [2 / 9, 1 / 3, 2 / 3, "é"]
+    assert [report[name] for name in ("cer", "wer", "line_accuracy", "unknown_characters")] == [
+        2 / 9,
+        1 / 3,
+        2 / 3,
+        "é",
+    ]
     assert "'é0' -> 'x'" in Path("run/samples/other-data-all-errors.txt").read_text()
     write("other/blank.png", np.full((20, 3), 255, np.uint8))
     cli("--run_dir=run", "--mode=predict", "--input=other", "--output=out.csv")
@@ -47,8 +52,19 @@ def test_motion_is_written_for_animators_and_continues_a_clip(stored, cli):
 def test_number_tables_train_and_give_a_table(cli):
     time = np.arange(200) / 3
     for name, size in (("small", 1), ("large", 100)):
-        write(f"data/{name}.csv", "x;y;still\n" + "".join(f"{size * np.sin(t):.4f};{np.cos(t):.4f};5\n" for t in time).replace(".", ","))
-    cli("--task=motion_rnn", "--data_dir=data", *TINY["motion_rnn"].split(), "--run_dir=run", "--epochs=2", "--learning_rate=0.02", "--loss=squared_error")
+        write(
+            f"data/{name}.csv",
+            "x;y;still\n" + "".join(f"{size * np.sin(t):.4f};{np.cos(t):.4f};5\n" for t in time).replace(".", ","),
+        )
+    cli(
+        "--task=motion_rnn",
+        "--data_dir=data",
+        *TINY["motion_rnn"].split(),
+        "--run_dir=run",
+        "--epochs=2",
+        "--learning_rate=0.02",
+        "--loss=squared_error",
+    )
     report = json.loads(cli("--run_dir=run", "--mode=eval").out)
     assert report["error_2frames"] < 0.7 * report["zero_velocity_2frames"]
     table = read_table(Path(cli("--run_dir=run", "--mode=predict", "--motion=large", "--frames=9").out.strip()))
@@ -76,7 +92,14 @@ def test_video_metrics_match_their_definitions(stored, cli):
 
 
 def test_overfitting_reproduces_the_batch(cli):
-    cli(*tiny("video_pixel"), "--run_dir=run", "--overfitting", "--epochs=1", "--steps_per_epoch=500", "--learning_rate=0.03")
+    cli(
+        *tiny("video_pixel"),
+        "--run_dir=run",
+        "--overfitting",
+        "--epochs=1",
+        "--steps_per_epoch=500",
+        "--learning_rate=0.03",
+    )
     report = json.loads(cli("--run_dir=run", "--mode=eval").out)
     assert report["mse"] < 0.1 * report["last_frame_mse"]
     assert Image.open("run/samples/epoch-001.gif").n_frames == 3

@@ -108,7 +108,9 @@ def test_a_model_file_cannot_bring_its_own_code(stored, cli):
 
 def test_without_a_network_auto_falls_back_and_nothing_else_does(cli, monkeypatch):
     assert "cannot be reached" in cli("--task=cifar_crnn", "--dataset=cifar10", status=2).err
-    assert "cannot be downloaded, so this trains on the generated demo set" in cli("--task=video_pixel", "--dry_run").err
+    assert (
+        "cannot be downloaded, so this trains on the generated demo set" in cli("--task=video_pixel", "--dry_run").err
+    )
     monkeypatch.setenv("SLURM_JOB_ID", "1")
     assert "cannot be reached" in cli("--task=video_pixel", status=2).err
 
@@ -117,21 +119,33 @@ class Stripes(tfds.core.GeneratorBasedBuilder):
     VERSION = tfds.core.Version("1.0.0")
 
     def _info(self):
-        features = {"image": tfds.features.Image(shape=(None, None, 1)), "label": tfds.features.ClassLabel(names=["=dark", "$\\light$"])}
-        return tfds.core.DatasetInfo(builder=self, features=tfds.features.FeaturesDict(features), supervised_keys=("image", "label"))
+        features = {
+            "image": tfds.features.Image(shape=(None, None, 1)),
+            "label": tfds.features.ClassLabel(names=["=dark", "$\\light$"]),
+        }
+        return tfds.core.DatasetInfo(
+            builder=self, features=tfds.features.FeaturesDict(features), supervised_keys=("image", "label")
+        )
 
     def _split_generators(self, _):
         return {"train": self._generate_examples(20), "test": self._generate_examples(5)}
 
     def _generate_examples(self, count):
-        return ((n, {"image": np.full((9 + n, 12, 1), n + 200 * (n % 2), np.uint8), "label": n % 2}) for n in range(count))
+        return (
+            (n, {"image": np.full((9 + n, 12, 1), n + 200 * (n % 2), np.uint8), "label": n % 2}) for n in range(count)
+        )
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_a_tfds_set_trains_from_python_and_its_class_names_stay_text(cli):
-    model, history = reprise.fit(CifarConfig(dataset="stripes", image_size=9, widths=(4,), rnn_size=2, batch_size=6, epochs=15))
+    model, history = reprise.fit(
+        CifarConfig(dataset="stripes", image_size=9, widths=(4,), rnn_size=2, batch_size=6, epochs=15)
+    )
     assert len(history.history["val_accuracy"]) == 15
-    assert [name for name, _ in model.classify([np.full((5, 5), shade, np.uint8) for shade in (5, 210)])] == ["=dark", "$\\light$"]
+    assert [name for name, _ in model.classify([np.full((5, 5), shade, np.uint8) for shade in (5, 210)])] == [
+        "=dark",
+        "$\\light$",
+    ]
     report = json.loads(cli("--run_dir=runs/cifar_crnn-stripes", "--mode=eval").out)
     assert (report["dataset"], report["examples"], report["accuracy"]) == ("stripes", 5, 1)
     assert "'=dark,3,0" in Path("runs/cifar_crnn-stripes/samples/test-confusion.csv").read_text()
