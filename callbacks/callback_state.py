@@ -23,7 +23,7 @@ PUBLIC_STATE = {
 def capture(callbacks: Sequence[keras.callbacks.Callback]) -> State:
     states = {}
     for name, callback in _named(callbacks):
-        state = {"attributes": {attribute: getattr(callback, attribute) for attribute in _attributes(callback)}}
+        state: State = {"attributes": {attribute: getattr(callback, attribute) for attribute in _attributes(callback)}}
         if isinstance(callback, stock.CSVLogger):
             state["file"] = Path(callback.filename).read_bytes().decode()
         if hasattr(callback, "get_state"):

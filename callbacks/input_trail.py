@@ -29,7 +29,7 @@ class Batches:
     def __init__(self, iterator: Any, model: keras.Model) -> None:
         self.element_spec = iterator.element_spec
         self._looped = model.steps_per_execution > 1 and isinstance(iterator, tf.data.Iterator)
-        self._batches = []
+        self._batches: list[Any] = []
         while len(self._batches) < model.steps_per_execution and (batch := iterator.get_next_as_optional()).has_value():
             self._batches.append(batch.get_value())
         if not self._batches:
@@ -67,8 +67,8 @@ def set_generator_states(states: dict[str, Any]) -> None:
         version, words, gauss = states["python"]
         random.setstate((version, tuple(_words(words).tolist()), gauss))
     if "numpy" in states:
-        name, keys, *rest = states["numpy"]
-        np.random.set_state((name, _words(keys), *rest))
+        name, keys, position, has_gauss, gauss = states["numpy"]
+        np.random.set_state((name, _words(keys), position, has_gauss, gauss))
 
 
 def _hex(words: Any) -> str:

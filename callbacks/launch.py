@@ -100,7 +100,7 @@ class Launch(Scaffold):
     def _take_over(self) -> Checkpoint | None:
         """Clears up after a launch in this process that ended in an error.
 
-        If that was before its first save, and this is the same model, its state after one step is the one to go on from.
+        If that was before its first save, and this is the same model, the run goes on from its first step.
         """
         earlier = self.unreleased.get(self.folder)
         if earlier is None:

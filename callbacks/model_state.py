@@ -56,7 +56,7 @@ def restore(model: keras.Model, checkpoint: Checkpoint, groups: tuple[str, ...] 
         if len(values) != strategy.num_replicas_in_sync:
             others = np.zeros_like(values[0]) if _is_sum(variable) else values[0]
             first = values.sum(axis=0, dtype=values.dtype) if _is_sum(variable) else values[0]
-            values = [first, *[others] * (strategy.num_replicas_in_sync - 1)]
+            values = np.stack([first, *[others] * (strategy.num_replicas_in_sync - 1)])
         for replica, copy in zip(local, _copies(strategy, variable), strict=False):
             copy.assign(values[replica])
 

@@ -96,7 +96,8 @@ class Progress(Scaffold):
         return {name: getattr(self, name) for name in ("step", "epoch", "batch", "epoch_ended", "running", "_totals")}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        vars(self).update({name: state[name] for name in self.get_state()})
+        for name in self.get_state():
+            setattr(self, name, state[name])
 
     def _measure(self, logs: dict[str, float]) -> None:
         if self._metrics is None:

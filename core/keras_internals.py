@@ -117,7 +117,7 @@ class BuiltBeforehand(keras.Model):
 class TakesSummedGradients(keras.optimizers.Optimizer):
     """An optimizer that is handed gradients already summed over the replicas.
 
-    Keras sums last, so it clips each replica's share and lets each replica decide alone whether a scaled step is finite.
+    Keras sums last, so it clips each replica's share and lets each decide alone whether a scaled step is finite.
     """
 
     def _all_reduce_sum_gradients(self, grads_and_vars: Any) -> Any:

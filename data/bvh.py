@@ -95,19 +95,18 @@ def read_bvh(path: Path) -> Bvh:
     body = [(number, line) for number, line in enumerate(lines[words.line :], words.line + 1) if line.strip()]
     count, width = int(declared), sum(map(len, skeleton.channels))
     if len(body) < count:
-        raise UserError(
-            f"{path}, line {body[-1][0] if body else words.line}: the file is cut off, with {len(body):,} of its {count:,} frames."
-        )
+        last = body[-1][0] if body else words.line
+        raise UserError(f"{path}, line {last}: the file is cut off, with {len(body):,} of its {count:,} frames.")
     rows = np.array([_read_row(path, number, line, width) for number, line in body[:count]])
     warning = f"{path} declares {count:,} frames and has {len(body):,} rows. Those after row {count:,} are not used."
-    fps = (
-        round(1 / seconds) if abs(1 / seconds - round(1 / seconds)) * seconds < 2e-4 else 1 / seconds
-    )  # 0.033333 is 30
+    whole = round(1 / seconds)
+    fps = whole if abs(whole * seconds - 1) < 2e-4 else 1 / seconds  # 0.033333 means 30
     return Bvh(skeleton, rows, fps, joint_lines, warning if len(body) > count else None)
 
 
 def _read_hierarchy(words: _Words) -> tuple[Skeleton, list[int]]:
-    skeleton, lines = Skeleton([], [], [], [], []), []
+    skeleton = Skeleton([], [], [], [], [])
+    lines: list[int] = []
     open_joints: list[int] = []
     while open_joints or not lines:
         word = words.next().upper()

@@ -48,9 +48,8 @@ def walk(root: Path) -> list[Path]:
                 continue
             if not os.path.isdir(entry):
                 files.append(Path(entry))
-            elif not entry.is_symlink() or not _leads_back(Path(entry), root):
-                if os.path.realpath(entry) not in entered:
-                    enter(Path(entry), depth + 1)
+            elif os.path.realpath(entry) not in entered and not (entry.is_symlink() and _leads_back(Path(entry), root)):
+                enter(Path(entry), depth + 1)
 
     if not root.exists():
         raise UserError(f"{root} does not exist. Check the path.")
@@ -79,7 +78,7 @@ def named_inputs(inputs: Sequence[str], suffixes: Collection[str], kind: str) ->
     if not inputs:
         raise UserError(f"--mode=predict needs --input=<{kind}, or a folder of them>.")
     files = []
-    for name in (one for name in inputs for one in ([name] if os.path.exists(name) else name.split(","))):
+    for name in (one for given in inputs for one in ([given] if os.path.exists(given) else given.split(","))):
         path = Path(name).expanduser()
         found = with_suffix(walk(path), suffixes) if path.is_dir() else walk(path)
         if not found:
@@ -112,7 +111,8 @@ def parts_and_classes(root: Path, paths: Sequence[Path]) -> list[tuple[str | Non
         return [(None, names[0] if names else None) for names in folders]
     if others := sorted(top for top in tops if not part_named(top)):
         raise UserError(
-            f"{root} has {listing(sorted(parts))} beside {listing(others)}, which is no part. Move that into a part, or away."
+            f"{root} has {listing(sorted(parts))} beside {listing(others)}, which is no part. "
+            "Move that into a part, or away."
         )
     return [(part_named(names[0]) if names else None, names[1] if len(names) > 1 else None) for names in folders]
 

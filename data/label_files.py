@@ -17,18 +17,7 @@ from .image_files import IMAGE_SUFFIXES
 LABEL_SUFFIXES = frozenset({".csv", ".tsv", ".tab", ".txt", ".lst", ".list", ".json", ".jsonl", ".ndjson"})
 IMAGE_FIELD = re.compile(r"(img|image|file)?(s|name|path|file|filename|id)?", re.IGNORECASE)
 # In order of preference, as a table may have both a `text` and some other `label`.
-TEXT_FIELDS = (
-    "text",
-    "transcription",
-    "transcript",
-    "groundtruth",
-    "gt",
-    "words",
-    "word",
-    "label",
-    "labels",
-    "caption",
-)
+TEXT_FIELDS = "text transcription transcript groundtruth gt words word label labels caption".split()  # noqa: SIM905
 PART_FIELDS = ("split", "part", "subset", "set")
 SUFFIX = "|".join(re.escape(suffix) for suffix in IMAGE_SUFFIXES)
 NAME_THEN_TEXT = re.compile(rf'"?(.+?(?:{SUFFIX}))"?(?:\s+(.*))?', re.IGNORECASE)

@@ -1,6 +1,7 @@
 """Reads images with classes, from folders, CIFAR's files, IDX files or TFDS, scaled to one size."""
 
 import hashlib
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -36,7 +37,7 @@ def read_labelled_images(root: Path, size: int, options: ReadOptions) -> Images:
         return _packed("CIFAR's binary files", stamps(cifar), lambda: packed_images.read_cifar(cifar), size, options)
     if idx := packed_images.idx_files(files):
         pairs = [(path, packed_images.idx_labels_of(path, files)) for path in idx]
-        return _packed("IDX files", stamps(np.ravel(pairs)), lambda: _read_idx(pairs), size, options)
+        return _packed("IDX files", stamps(itertools.chain(*pairs)), lambda: _read_idx(pairs), size, options)
     return _read_folders(root, files, size, options)
 
 
@@ -85,7 +86,7 @@ def _packed(
         for pack in packs:
             for start in range(0, len(pack.labels), 256):
                 images = np.ascontiguousarray(pack.images[start : start + 256])
-                digest.update(images)
+                digest.update(images.data)
                 yield _scale(images, size)
             labels += pack.labels.tolist()
             parts += [pack.part] * len(pack.labels)
@@ -127,7 +128,8 @@ def _read_folders(root: Path, files: list[Path], size: int, options: ReadOptions
     for part in sorted(set(parts) - {None}):
         if lacking := set(names) - {name for name, its_part in zip(classes, parts, strict=True) if its_part == part}:
             raise UserError(
-                f"The parts of {root} differ in their classes: {part} lacks {listing(sorted(lacking))}. Give each part the same class folders."
+                f"The parts of {root} differ in their classes: {part} lacks {listing(sorted(lacking))}. "
+                "Give each part the same class folders."
             )
     layout = f"{'parts with ' * any(parts)}a folder for each class, scaled to {size}x{size}"
     return Corpus(layout, fingerprint(parts, digests, classes), items, parts, digests, classes, {"class_names": names})

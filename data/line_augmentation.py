@@ -24,7 +24,7 @@ def distort_line(line: np.ndarray, rng: np.random.Generator, least_width: int = 
 
 
 def _warp(image: Image.Image, rng: np.random.Generator, least_width: int, paper: int) -> Image.Image:
-    """Stretches, slants and zooms the line, and lets it waver, by moving the corners of strips as wide as it is high."""
+    """Stretches, slants and zooms the line, and lets it waver, by moving the corners of square strips."""
     width, height = image.size
     new_width = max(round(width * rng.uniform(0.85, 1.1)), least_width)
     strips = max(new_width // height, 1)

@@ -84,7 +84,8 @@ def _pair_with_text_files(root: Path, images: Sequence[Path], texts: Sequence[Pa
     pairing.layouts += ["texts beside the images"] * bool(found) + ["texts in parallel folders"] * bool(apart)
     found |= {line: beside[key] for line, key in apart.items()}
     for image in images:
-        if (path := found.get((image.parent, line_name(image)))) is not None:
+        if (line := (image.parent, line_name(image))) in found:
+            path = found[line]
             pairing.accounted_for |= {image, path}
             try:
                 pairing.pairs.append(Pair(image, read_text(path), part_of(image, root, exactly=False), str(path)))
@@ -224,8 +225,9 @@ def _look_like_texts(names: Sequence[str]) -> bool:
     """Counters differ only in their digits, and hashes in a long run of hexadecimal ones."""
     shapes = {re.sub(r"\d+", "0", name) for name in names}
     hashed = sum(bool(re.search(r"[0-9a-f-]{16}", name, re.IGNORECASE)) for name in names)
-    varied = len(shapes) > min(len(set(names)) / 2, 300) and len(os.path.commonprefix(list(names))) < 3
-    return varied and 2 * hashed < len(names)
+    varied = len(shapes) > min(len(set(names)) / 2, 300)
+    prefixed = len({name[:3] for name in names}) == 1 and len(names[0]) >= 3
+    return varied and not prefixed and 2 * hashed < len(names)
 
 
 def clean(text: str) -> str:

@@ -108,9 +108,8 @@ def conform(
                     if here == there
                     else f"it has {here} where {owner} has {there}"
                 )
-                raise UserError(
-                    f"{clip.name}, line {clip.joint_lines[min(joint, len(clip.joint_lines) - 1)]}: the skeletons differ: {cause}."
-                )
+                line = clip.joint_lines[min(joint, len(clip.joint_lines) - 1)]
+                raise UserError(f"{clip.name}, line {line}: the skeletons differ: {cause}.")
     elif clip.frames.shape[1] != width:
         raise UserError(f"{clip.name}: it has {clip.frames.shape[1]} columns, and {owner} has {width}.")
     elif header and clip.header:

@@ -14,9 +14,7 @@ from .stream import Draw, Example, Examples
 
 SPEED_CHANGE = 0.15
 STRIDE = 5  # frames between an epoch's sequences
-LEAST_EXAMPLES = (
-    640  # a small set's clips are visited several times an epoch, as a hundred short epochs teach too little
-)
+LEAST_EXAMPLES = 640  # in an epoch: a hundred passes over a small set would teach too little
 
 
 def frames_of(clip: MotionClip, rows: np.ndarray, up: int) -> np.ndarray:
@@ -57,7 +55,7 @@ def motion_examples(
             start = draw.rng.uniform(0, max((len(clip.frames) - 1) / step - (seen + length) / 2, 0))
             start = start if clip.skeleton else round(start)
         places = (start + np.arange(length + extra)) * step
-        count = max(np.count_nonzero(places <= len(clip.frames) - 1 + 1e-3), 1 + extra)
+        count = max(int(np.count_nonzero(places <= len(clip.frames) - 1 + 1e-3)), 1 + extra)
         rows, example = interpolate(clip.frames, np.minimum(places, places[count - 1])), {}
         if clip.skeleton:
             offsets = np.array(clip.skeleton.offsets, np.float32) / clip.skeleton.size

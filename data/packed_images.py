@@ -62,7 +62,8 @@ def read_cifar(paths: Sequence[Path]) -> tuple[list[Pack], list[str]]:
         if name.endswith(".bin"):
             if len(content) % size or not content:
                 raise UserError(
-                    f"{place} is cut off: {len(content):,} bytes are no whole number of {size:,}-byte images. Download it again."
+                    f"{place} is cut off: {len(content):,} bytes are no whole number of {size:,}-byte images. "
+                    "Download it again."
                 )
             rows = np.frombuffer(content, np.uint8).reshape(-1, size)
             if (labels := rows[:, int(hundred)]).max() >= len(names):
@@ -75,9 +76,8 @@ def read_cifar(paths: Sequence[Path]) -> tuple[list[Pack], list[str]]:
         raise UserError(f"{paths[0]} holds no CIFAR files. If it holds image folders, unpack it first.")
     batches = {place: len(content) for name, (place, content) in contents.items() if name.startswith("data_batch")}
     if len(set(batches.values())) > 1:
-        raise UserError(
-            f"{min(batches, key=batches.__getitem__)} is cut off: it is shorter than the other batches. Download it again."
-        )
+        shortest = min(batches, key=batches.__getitem__)
+        raise UserError(f"{shortest} is cut off: it is shorter than the other batches. Download it again.")
     return packs, names
 
 

@@ -120,7 +120,7 @@ def _time_comes_first(name: str, array: np.ndarray) -> bool:
 
 
 def write_clips(path: Path, clips: np.ndarray) -> None:
-    """Writes (clips, time, height, width) bytes. An array of one clip loses that axis; films show clips side by side."""
+    """Writes (clips, time, height, width) bytes. One clip's array loses that axis; a film has them side by side."""
     film = np.concatenate(clips, axis=-1)
     if path.suffix.lower() == ".gif":
         write_bytes(path, encode_gif(film, FPS))

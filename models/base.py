@@ -22,6 +22,7 @@ class BaseModel(BuiltBeforehand):
     compiles_well_on: tuple[str, ...] = ()
     compilable: ClassVar[bool] = True
     suits_mixed_precision: ClassVar[bool] = True
+    optimizer: Any
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         """Notes the arguments for `get_config`, as text, which Keras does not track."""

@@ -23,7 +23,7 @@ class Conv2D(keras.layers.Conv2D):
 
 
 def never_alone(convolve: Callable[[tf.Tensor], tf.Tensor], maps: tf.Tensor) -> tf.Tensor:
-    """Gives a batch of one a blank companion: TensorFlow hands oneDNN a lone map in a layout it has no fast kernel for."""
+    """Gives a batch of one a blank companion: oneDNN gets a lone map in a layout that it has no fast kernel for."""
     if (maps.shape[0] or 0) > 1:
         return convolve(maps)
     count = maps.shape[0] or tf.shape(maps)[0]

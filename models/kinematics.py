@@ -24,7 +24,7 @@ def joint_positions(
     columns = tf.reshape(
         tf.transpose(tf.reshape(rotations, [batch * time, -1])), [count, 2, 3, -1]
     )  # the long axis last
-    first, second = _gram_schmidt(*tf.unstack(columns, axis=1), axis=1)
+    first, second = _gram_schmidt(columns[:, 0], columns[:, 1], axis=1)
     (a, b, c), (d, e, f) = tf.unstack(first, axis=1), tf.unstack(second, axis=1)
     entries = tf.stack([a, b, c, d, e, f, b * f - c * e, c * d - a * f, a * e - b * d], axis=2)
     turns = tf.unstack(tf.reshape(entries, [count, batch, time, 3, 3]))  # transposed, to turn rows of points

@@ -138,7 +138,7 @@ class LineReader(BaseModel):
         return self(tf.ensure_shape(lines, [None, self.line_height, None]), widths)
 
     def read_greedily(self, lines: tf.Tensor) -> dict[str, tf.Tensor]:
-        """For exports, in operations that ONNX has: from (batch, height, width) bytes to classes, then -1 as padding."""
+        """For exports, in operations that ONNX has: (batch, height, width) bytes to classes, padded with -1."""
         lines = tf.ensure_shape(to_line(lines, self.line_height), [None, self.line_height, None])
         scores = tf.nn.log_softmax(self(lines, tf.fill(tf.shape(lines)[:1], tf.shape(lines)[2])))
         best, frames = tf.argmax(scores, axis=-1, output_type=tf.int32), tf.shape(scores)[1]

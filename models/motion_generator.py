@@ -106,9 +106,10 @@ class MotionGenerator(BaseModel):
     def call(
         self, frames: tf.Tensor, classes: tf.Tensor, training: bool = False
     ) -> tuple[tf.Tensor, tf.Tensor, States]:
-        """From (batch, time, width) frames: each one's likeliest successor, that one's log scale, and the last states."""
+        """From (batch, time, width) frames: each one's likeliest successor, its log scale, and the last states."""
         changes = tf.pad(frames[:, 1:] - frames[:, :-1], [[0, 0], [1, 0], [0, 0]])
-        x, states = self.embed(frames, changes, tf.repeat(classes[:, None], frames.shape[1], axis=1), training), []
+        x = self.embed(frames, changes, tf.repeat(classes[:, None], frames.shape[1], axis=1), training)
+        states: States = []
         for recurrence in self.recurrences:
             output, *state = recurrence(x, training=training)
             x, states = x + output, [*states, state]
@@ -118,7 +119,8 @@ class MotionGenerator(BaseModel):
         self, frame: tf.Tensor, change: tf.Tensor, classes: tf.Tensor, states: States, training: bool = False
     ) -> tuple[tf.Tensor, tf.Tensor, States]:
         """As `call`, for one (batch, width) frame and the change that led to it."""
-        x, new_states = self.embed(frame, change, classes, training), []
+        x = self.embed(frame, change, classes, training)
+        new_states: States = []
         for recurrence, state in zip(self.recurrences, states, strict=True):
             output, state = recurrence.cell(x, state)
             x, new_states = x + output, [*new_states, state]

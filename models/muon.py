@@ -33,7 +33,7 @@ class Muon(TakesSummedGradients):
     def build(self, variables: list[keras.Variable]) -> None:
         super().build(variables)
         self.momenta = [self.add_variable_from_reference(variable, "momentum") for variable in variables]
-        self.squares = [
+        self.squares: list[Any] = [
             self.add_variable_from_reference(variable, "square")
             if variable.ndim < 2 or id(variable) in self.adam_for
             else None

@@ -37,7 +37,8 @@ def locate_run(asked: Config) -> tuple[Config, RunFolder]:
         elif asked.mode == "train" and (starting_over or RunRecord.read(run_dir) is None):
             given["dataset"] = _choose_dataset(kind(**given))
     run_dir = run_dir or _default_run_dir(kind(**given))
-    config = kind(**given | {"run_dir": str(run_dir)})
+    given["run_dir"] = str(run_dir)
+    config = kind(**given)
     record = None if starting_over else RunRecord.read(run_dir)
     if record is not None:
         plain, config = config, record.apply_to(config)

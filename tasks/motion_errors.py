@@ -22,7 +22,7 @@ def horizon_errors(model: MotionGenerator, clips: Sequence[MotionClip]) -> dict[
     """Overall and by class, and for a table by column. `examples` counts the windows."""
     (horizons, context, stride), unit = (IN_MILLISECONDS, "ms") if model.skeleton else (IN_FRAMES, "frames")
     frames_a_unit = model.fps / 1000 if model.skeleton else 1
-    by_class = collections.defaultdict(list)
+    by_class: dict[str, list[np.ndarray]] = collections.defaultdict(list)
     for clip in clips:
         by_class[clip.class_name] += _errors(
             model, clip, np.array(horizons) * frames_a_unit, context * frames_a_unit, stride * frames_a_unit

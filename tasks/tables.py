@@ -43,7 +43,7 @@ def write_csv(path: Path, rows: Iterable[Row]) -> None:
 
 
 def _line(row: Row) -> str:
-    """Tabs, line breaks and terminal codes within a cell are spelt out, as are bytes of a file name that are no text."""
+    """Tabs, line breaks and terminal codes in a cell are spelt out, as are a file name's bytes that are no text."""
     return "\t".join(
         re.sub("[\0-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], str(cell)) for cell in row
     )

@@ -14,7 +14,8 @@ TINY = {
     "cifar_crnn": "--image_size=12 --widths=8 --rnn_size=4 --batch_size=8 --dropout=0.1",
     "ocr_ctc": "--line_height=16 --widths=6,8,12 --rnn_size=16 --batch_size=4 --learning_rate=0.015",
     "motion_rnn": "--rnn_size=8 --num_layers=1 --seq_length=6 --free_steps=2 --batch_size=8 --fps=15",
-    "video_pixel": "--frame_size=12 --channels=4 --dilations=2 --conv_lstm_filters=4 --decoder_blocks=1 --context_frames=2 --truncated_steps=1",
+    "video_pixel": "--frame_size=12 --channels=4 --dilations=2 --conv_lstm_filters=4 --decoder_blocks=1 "
+    "--context_frames=2 --truncated_steps=1",
 }
 COLOURS = {"blue": (30, 30, 200), "green": (30, 200, 30), "red": (200, 30, 30)}
 
