@@ -1,0 +1,79 @@
+"""Times one 64x64 frame from the wavefront sampler, beside the loop that runs the whole decoder for each pixel.
+
+Both are compiled beforehand, and start from the same output of the LSTM. The model is the default preset with its
+first random weights, whose frames are far from blank.
+"""
+
+import json
+import statistics
+import time
+
+import numpy as np
+
+from reprise.tasks.startup import load_tensorflow
+
+load_tensorflow(verbosity=0)
+
+import keras
+import tensorflow as tf
+
+from reprise.configs import VideoConfig
+from reprise.data.bouncing import bouncing_clip, shapes
+from reprise.tasks.video_pixel import VideoPrediction
+
+
+def pixel_by_pixel(model, jit_compile):
+    """The old way as one graph, with no Python between pixels. It stops after `count` of them."""
+
+    @tf.function(jit_compile=jit_compile)
+    def sample(context, temperature, noise, count):
+        frame, width = tf.zeros(context.shape[:3], tf.uint8), context.shape[2]
+        for pixel in tf.range(count):
+            row, column = pixel // width, pixel % width
+            logits = model.decode(context[:, None], frame[:, None])[:, 0]
+            chosen = model.pixel_output.choose(logits[:, row, column], temperature, noise[:, row, column])
+            frame = tf.tensor_scatter_nd_update(frame, [[0, row, column]], tf.cast(chosen, tf.uint8))
+        return frame
+
+    return sample
+
+
+def timed(function, *arguments, times=1):
+    seconds = []
+    for _ in range(times):
+        began = time.perf_counter()
+        result = function(*arguments).numpy()
+        seconds.append(time.perf_counter() - began)
+    return result, statistics.median(seconds)
+
+
+def compare(pixel_output, heat):
+    keras.utils.set_random_seed(0)
+    task = VideoPrediction(VideoConfig(pixel_output=pixel_output))
+    model = task.model_class(**task.model_arguments(None, None))
+    clip = bouncing_clip(shapes(24), 10, model.frame_size, np.random.RandomState(0))
+    context, pixels = model.state_after(clip[None])[0], clip[0].size
+    temperature, key = tf.constant(heat) if heat else None, tf.constant([0, 0], tf.int64)
+    noise = model.pixel_output.noise(context.shape[:3], key)
+
+    loops = {jit_compile: pixel_by_pixel(model, jit_compile) for jit_compile in (False, True)}
+    trials = {xla: timed(loop, context, temperature, noise, tf.constant(32), times=3)[1] for xla, loop in loops.items()}
+    xla = min(trials, key=trials.get)  # the old way gets whichever suits it
+    wavefront = tf.function(model.next_frame, autograph=False)
+    timed(wavefront, context, temperature, key, times=5)
+    slow_frame, slow = timed(loops[xla], context, temperature, noise, tf.constant(pixels))
+    fast_frame, fast = timed(wavefront, context, temperature, key, times=200)
+    levels = len(np.unique(fast_frame))
+    print(
+        f"{pixel_output}, temperature {heat}: {slow:.1f} s a frame pixel by pixel ({'with' if xla else 'without'} XLA), "
+        f"{1000 * fast:.2f} ms by wavefront; {np.count_nonzero(slow_frame != fast_frame)} pixels differ, "
+        f"of {levels} grey levels"
+    )
+    same = bool(np.array_equal(slow_frame, fast_frame)) and levels > 1
+    return {"speedup": round(slow / fast), "same_pixels": same, "passes": round(fast / slow * pixels, 2)}
+
+
+if __name__ == "__main__":
+    default = compare("softmax", 0.0)
+    others = {"softmax_at_random": compare("softmax", 1.0), "sigmoid": compare("sigmoid", 0.0)}
+    print(json.dumps(default | others))

@@ -1,0 +1,282 @@
+"""Each task's default model, loss, metrics and optimizer in PyTorch. They take the arguments of Reprise's models."""
+
+import itertools
+import math
+
+import torch
+from rapidfuzz.distance import Levenshtein
+from torch import nn
+from torch.nn import functional as F
+
+
+def lstm(inputs, units, **options):
+    """Keras's LSTM has one bias where PyTorch's has two, so one is frozen."""
+    layer = nn.LSTM(inputs, units, batch_first=True, **options)
+    for name, parameter in layer.named_parameters():
+        parameter.requires_grad_("bias_hh" not in name)
+    return layer
+
+
+def convolution(inputs, outputs):
+    return nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
+
+
+class ImageClassifier(nn.Module):
+    def __init__(self, class_names, widths, rnn_size, label_smoothing, **_):
+        super().__init__()
+        self.whitening = nn.Conv2d(3, 24, 2).requires_grad_(False)
+        self.stages, self.residuals = nn.ModuleList(), nn.ModuleList()
+        for before, width in itertools.pairwise([24, *widths]):
+            self.stages += [
+                nn.Sequential(convolution(before, width), nn.MaxPool2d(2), nn.BatchNorm2d(width), nn.ReLU(True))
+            ]
+            self.residuals += [nn.Sequential(convolution(width, width), nn.BatchNorm2d(width), nn.ReLU(True))]
+        self.lstm = lstm(widths[-1], rnn_size, bidirectional=True)
+        self.classes, self.label_smoothing = nn.Linear(widths[-1] + 2 * rnn_size, len(class_names)), label_smoothing
+        self.outer = [self.classes]
+
+    def forward(self, batch):
+        x = self.whitening(batch["image"].permute(0, 3, 1, 2) / 255).relu_()
+        for stage, residual in zip(self.stages, self.residuals, strict=True):
+            x = stage(x)
+            x = x + residual(x)
+        x = x.permute(0, 2, 3, 1).flatten(1, 2)
+        logits, labels = self.classes(torch.cat([x, self.lstm(x)[0]], -1).mean(1)), batch["label"].long()
+        return F.cross_entropy(logits, labels, label_smoothing=self.label_smoothing), (logits.argmax(1) == labels).sum()
+
+
+class LineReader(nn.Module):
+    """Reverses each line by its length: packed sequences give the same, and are slower on a CPU."""
+
+    def __init__(self, alphabet, line_height, widths, rnn_size, dropout, **_):
+        super().__init__()
+        self.stem = nn.Conv2d(1, widths[0], 4, 2, 1, bias=False)
+        self.convolutions = nn.ModuleList(convolution(*pair) for pair in itertools.pairwise(widths))
+        self.norms = nn.ModuleList(map(nn.BatchNorm2d, widths))
+        self.forwards, self.backwards = (lstm(line_height // 8 * widths[-1], rnn_size) for _ in range(2))
+        self.dropout, self.characters = nn.Dropout(dropout), nn.Linear(2 * rnn_size, len(alphabet) + 1)
+        self.outer, self.blank = [self.stem, self.characters], len(alphabet)
+
+    def forward(self, batch):
+        lines, widths = batch["line"].float(), batch["width"].long()
+        frames = (widths + 3) // 4
+
+        def within(x, ends):
+            return x * (torch.arange(x.shape[-1]) < ends[:, None]).view(len(x), *[1] * (x.ndim - 2), -1)
+
+        area = (widths * lines.shape[1]).view(-1, 1, 1)
+        x = within(lines - within(lines, widths).sum((1, 2), keepdim=True) / area, widths)
+        x = x * torch.rsqrt(x.square().sum((1, 2), keepdim=True) / area + 16)
+        x = within(self.norms[0](self.stem(x[:, None])).relu_(), 2 * frames)
+        for layer, norm, window in zip(self.convolutions, self.norms[1:], [(2, 2), (2, 1)], strict=True):
+            x = within(norm(F.max_pool2d(layer(x), window)).relu_(), frames)
+        x = x.permute(0, 3, 2, 1).flatten(2)
+        reverse = torch.arange(len(x))[:, None], (frames[:, None] - 1 - torch.arange(x.shape[1])) % x.shape[1]
+        x = torch.cat([self.forwards(x)[0], self.backwards(x[reverse])[0][reverse]], -1)
+        scores = self.characters(self.dropout(x)).log_softmax(-1)
+        losses = F.ctc_loss(scores.transpose(0, 1), batch["label"], frames, batch["length"], self.blank, "none")
+        edits = 0
+        for best, count, label, length in zip(scores.argmax(-1), frames, batch["label"], batch["length"], strict=True):
+            read = best[:count].unique_consecutive()
+            edits += Levenshtein.distance(read[read != self.blank].tolist(), label[:length].tolist())
+        return losses.mean(), edits
+
+
+class MotionGenerator(nn.Module):
+    def __init__(self, class_names, width, skeleton, rnn_size, num_layers, dropout, free_steps, **_):
+        super().__init__()
+        self.parents, self.free_steps, self.count = skeleton["parents"], free_steps, len(class_names)
+        self.class_means, self.spread, self.pace = (
+            torch.zeros(self.count, width),
+            torch.ones(width),
+            torch.ones(width) / 20,
+        )
+        self.inertia = nn.Parameter(torch.full([width], 0.5))
+        self.embedding, self.dropout = nn.Linear(2 * width + self.count, rnn_size), nn.Dropout(dropout)
+        self.lstms = nn.ModuleList(lstm(rnn_size, rnn_size) for _ in range(num_layers))
+        self.head = nn.Linear(rnn_size, 2 * width)
+        self.outer, self.root = [self.head], width - 6 * len(self.parents)
+
+    def advance(self, frames, changes, classes, states):
+        paces = (changes / self.pace).clamp(-6, 6)
+        deviations = ((frames - classes @ self.class_means) / self.spread).clamp(-6, 6)
+        x = self.embedding(torch.cat([deviations, paces, 4 * classes.expand(-1, frames.shape[1], -1)], -1))
+        x, new_states = self.dropout(torch.tanh(x / 2)), []
+        for layer, state in zip(self.lstms, states, strict=True):
+            if state is None:
+                output, (h, c) = layer(x)
+                state = h[0], c[0]
+            else:  # one step is faster through the cell
+                state = torch.lstm_cell(x[:, 0], state, *layer.all_weights[0])
+                output = state[0][:, None]
+            x, new_states = x + output, [*new_states, state]
+        push, log_scale = self.head(x).chunk(2, -1)
+        return frames + self.pace * (self.inertia * paces + push), log_scale, new_states
+
+    def positions(self, frames, headings, offsets):
+        first, second = frames[..., self.root :].unflatten(-1, (-1, 2, 3)).unbind(-2)
+        first = F.normalize(first, dim=-1)
+        second = F.normalize(second - first * (first * second).sum(-1, keepdim=True), dim=-1)
+        turns = torch.stack([first, second, torch.linalg.cross(first, second)], -2).unbind(2)
+        below = [[] for _ in self.parents]
+        for joint in reversed(range(len(self.parents))):
+            points = torch.zeros(*headings.shape, 1, 3)
+            if below[joint]:
+                points = torch.cat([points, torch.cat(below[joint], 2) @ turns[joint]], 2)
+            if joint:
+                below[self.parents[joint]].insert(0, points + offsets[:, None, None, joint])
+        (x, y, z), cos, sin = points.unbind(-1), headings.cos()[..., None], headings.sin()[..., None]
+        return torch.stack([sin * z + cos * x, y, cos * z - sin * x], -1)
+
+    def forward(self, batch):
+        seen, truth, free = batch["seen"], batch["frames"][:, 1:], self.free_steps
+        classes = F.one_hot(batch["label"].long(), self.count).float()[:, None]
+        changes = seen.diff(dim=1, prepend=seen[:, :1])
+        forced, log_scales, states = self.advance(seen, changes, classes, [None] * len(self.lstms))
+        frames = [seen[:, -1:], forced[:, -1:]]
+        for _ in range(free - 1):
+            frame, _, states = self.advance(frames[-1], frames[-1] - frames[-2], classes, states)
+            frames.append(frame)
+        predicted = torch.cat([forced, *frames[2:]], 1)
+        turned = predicted[..., 2] - truth[..., 2]
+        drift = torch.cat([turned[:, :-free], turned[:, -free:].cumsum(1)], 1)
+        gaps = self.positions(predicted, drift, batch["offsets"]) - self.positions(
+            truth, 0 * drift.detach(), batch["offsets"]
+        )
+        errors, misses = (gaps.square().sum(-1) + 1e-10).sqrt().mean(-1), ((predicted - truth) / self.spread).abs()
+        surprises = ((forced.detach() - truth[:, : seen.shape[1]]) / self.pace).square().clamp(max=36)
+        log_scales = 2 * torch.tanh(log_scales / 2) - 1.5
+        unlikeliness = (log_scales + 0.5 * surprises * torch.exp(-2 * log_scales)).mean(-1) + 3.5
+        losses = misses.mean(-1) + 0.02 * F.pad(unlikeliness, (0, free - 1)) + 20 * errors
+        losses = losses + 0.3 * misses[..., : self.root].mean(-1)
+        weights = torch.arange(truth.shape[1]) < batch["length"][:, None] - 1
+        return (losses * weights).sum() / weights.sum(), (errors.detach() * weights).sum()
+
+
+class CausalConv(nn.Module):
+    def __init__(self, inputs, outputs, taps=5):
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(outputs, taps, inputs) / math.sqrt(taps * inputs))
+        self.bias = nn.Parameter(torch.zeros(outputs))
+
+    def forward(self, x):
+        kernel = F.pad(self.weight, (0, 0, 0, 6 - self.weight.shape[1])).unflatten(1, (2, 3)).permute(0, 3, 1, 2)
+        return F.conv2d(F.pad(x, (1, 1, 1, 0)), kernel, self.bias)
+
+
+class MultiplicativeBlock(nn.Module):
+    def __init__(self, channels, dilation=None):
+        super().__init__()
+        self.narrow, self.widen = nn.Conv2d(2 * channels, channels, 1), nn.Conv2d(channels, 2 * channels, 1)
+        self.units = nn.ModuleList(
+            nn.Conv2d(channels, 4 * channels, 3, 1, dilation, dilation)
+            if dilation
+            else CausalConv(channels, 4 * channels)
+            for _ in range(2)
+        )
+
+    def forward(self, x):
+        h = self.narrow(x)
+        for unit in self.units:
+            show, keep, write, news = unit(h).chunk(4, 1)
+            h = show.sigmoid() * torch.tanh(keep.sigmoid() * h + write.sigmoid() * news.tanh())
+        return x + self.widen(h)
+
+
+class VideoPixelNetwork(nn.Module):
+    """With the sigmoid output, which is Moving MNIST's."""
+
+    def __init__(self, channels, dilations, conv_lstm_filters, decoder_blocks, context_frames, **_):
+        super().__init__()
+        self.context_frames, self.filters = context_frames, conv_lstm_filters
+        self.encoder = nn.Sequential(
+            nn.Conv2d(2, 2 * channels, 7, padding=3), *(MultiplicativeBlock(channels, d) for d in dilations)
+        )
+        self.gates = nn.Conv2d(2 * channels + conv_lstm_filters, 4 * conv_lstm_filters, 3, padding=1)
+        self.conditioning, self.stem = (
+            nn.Conv2d(conv_lstm_filters, 2 * channels, 1),
+            CausalConv(1, 2 * channels, taps=4),
+        )
+        self.decoder = nn.Sequential(
+            *(MultiplicativeBlock(channels) for _ in range(decoder_blocks)), nn.Conv2d(2 * channels, 1, 1)
+        )
+        self.outer = [self.encoder[0], self.stem, self.decoder[-1]]
+
+    def encode(self, pairs, output, cell):
+        x, outputs = self.encoder(pairs.flatten(0, 1).permute(0, 3, 1, 2)), []
+        for features in x.split(len(output)):
+            write, keep, news, show = self.gates(torch.cat([features, output], 1)).chunk(4, 1)
+            cell = torch.sigmoid(keep + 1) * cell + write.sigmoid() * news.tanh()
+            outputs.append(output := show.sigmoid() * cell.tanh())
+        return outputs, cell
+
+    def forward(self, batch):
+        clips, context = batch["clip"].transpose(0, 1).float(), self.context_frames  # time first
+        pairs = torch.stack([clips, torch.cat([clips[:1], clips[:-1]])], -1) / 64
+        blank = torch.zeros(*clips.shape[1:], self.filters).permute(0, 3, 1, 2)
+        with torch.no_grad():
+            outputs, cell = self.encode(pairs[: context - 1], blank, blank)
+        outputs, _ = self.encode(pairs[context - 1 : -1], outputs[-1], cell)
+        frames = clips[context:].flatten(0, 1)[:, None]
+        logits = self.decoder(self.conditioning(torch.cat(outputs)) + self.stem(frames / 64))
+        nats = F.binary_cross_entropy_with_logits(logits, frames / 255, reduction="sum") / len(frames)
+        return nats, nats.detach() - F.binary_cross_entropy(frames / 255, frames / 255, reduction="sum") / len(frames)
+
+
+class Muon(torch.optim.Optimizer):
+    """PyTorch's own takes no convolutions, and works in bfloat16, which is slow on most CPUs."""
+
+    def __init__(self, parameters, lr, weight_decay):
+        super().__init__(parameters, {"lr": lr, "weight_decay": weight_decay})
+
+    @torch.no_grad()
+    def step(self):
+        (group,) = self.param_groups
+        for parameter in group["params"]:
+            momentum = self.state[parameter].setdefault("momentum", torch.zeros_like(parameter))
+            matrix = parameter.grad.lerp(momentum.lerp_(parameter.grad, 0.1), 0.9).flatten(1)
+            tall = len(matrix) > matrix.shape[1]
+            matrix = (matrix.T if tall else matrix) / (matrix.norm() + 1e-15)
+            for _ in range(4):
+                gram = matrix @ matrix.T
+                matrix = torch.addmm(
+                    matrix, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), matrix, beta=3.4445
+                )
+            parameter.mul_(1 - group["lr"] * group["weight_decay"])
+            parameter.sub_(
+                (matrix.T if tall else matrix).reshape(parameter.shape),
+                alpha=group["lr"] * 0.2 * max(matrix.shape) ** 0.5,
+            )
+
+
+TWINS = {
+    "cifar_crnn": ImageClassifier,
+    "ocr_ctc": LineReader,
+    "motion_rnn": MotionGenerator,
+    "video_pixel": VideoPixelNetwork,
+}
+
+
+def training_step(record):
+    """From a run's `config.json`: the function that trains on one batch, and the number of parameters that it trains."""
+    settings, model = record["settings"], TWINS[record["task"]](**record["model"]).to(memory_format=torch.channels_last)
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    outer = {parameter for layer in model.outer for parameter in layer.parameters()}
+    hidden = {parameter for parameter in trained if parameter.ndim > 1} - outer
+    rate = settings["learning_rate"] / 20  # about where a warm-up stands in the steps that are timed
+    optimizers = [
+        Muon([parameter for parameter in trained if parameter in hidden], rate, settings["weight_decay"]),
+        torch.optim.AdamW([parameter for parameter in trained if parameter not in hidden], rate, fused=True),
+    ]
+
+    def step(batch):
+        loss, metric = model(batch)
+        model.zero_grad()
+        loss.backward()
+        if settings["grad_clip"]:
+            nn.utils.clip_grad_norm_(trained, settings["grad_clip"], foreach=True)
+        for optimizer in optimizers:
+            optimizer.step()
+        return loss.item(), float(metric)
+
+    return step, sum(parameter.numel() for parameter in trained)
