@@ -125,8 +125,9 @@ def run(kills, stock):
                     break
             process.join()
             if process.exitcode != -signal.SIGKILL:
-                return Path(folder, "ending").read_text() if process.exitcode == 0 else None, hits
+                break
             hits.append(NAMES[phase.value])
+        return Path(folder, "ending").read_text() if process.exitcode == 0 else None, hits
 
 
 def endure(stock):

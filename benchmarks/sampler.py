@@ -65,7 +65,7 @@ def compare(pixel_output, heat):
     fast_frame, fast = timed(wavefront, context, temperature, key, times=200)
     levels = len(np.unique(fast_frame))
     print(
-        f"{pixel_output}, temperature {heat}: {slow:.1f} s a frame pixel by pixel ({'with' if xla else 'without'} XLA), "
+        f"{pixel_output}, temperature {heat}: {slow:.1f} s a frame pixel by pixel (XLA: {xla}), "
         f"{1000 * fast:.2f} ms by wavefront; {np.count_nonzero(slow_frame != fast_frame)} pixels differ, "
         f"of {levels} grey levels"
     )

@@ -258,7 +258,7 @@ TWINS = {
 
 
 def training_step(record):
-    """From a run's `config.json`: the function that trains on one batch, and the number of parameters that it trains."""
+    """From a run's `config.json`: the function that trains on one batch, and how many parameters it trains."""
     settings, model = record["settings"], TWINS[record["task"]](**record["model"]).to(memory_format=torch.channels_last)
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     outer = {parameter for layer in model.outer for parameter in layer.parameters()}

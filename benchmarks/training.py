@@ -112,6 +112,9 @@ def pytorch(connection, task, flags, folder):
     import torch
     from torch_twins import training_step
 
+    from reprise.tasks.startup import keep_freed_memory
+
+    keep_freed_memory()  # it helps PyTorch too
     torch.set_num_threads(len(os.sched_getaffinity(0)))
     torch.set_flush_denormal(True)
     step, parameters = training_step(json.loads((folder / "reprise/config.json").read_text()))
@@ -169,7 +172,8 @@ def main():
         with tempfile.TemporaryDirectory() as folder:
             results[task] = compare(task, Path(folder))
         print(
-            f"{task}: {results[task]['reprise']['parameters']:,} parameters, first step after {results[task]['reprise']['first_step_s']:.0f} s"
+            task,
+            "({parameters:,} parameters; first step after {first_step_s:.0f} s)".format(**results[task]["reprise"]),
         )
         for name, result in results[task].items():
             print(

@@ -36,7 +36,7 @@ class Progress(Scaffold):
         self.fit = fit
         self.callbacks = [self, *(other for other in fit.callback_list.callbacks if not isinstance(other, Scaffold))]
         self.is_chief = is_chief(model.distribute_strategy)
-        self.step = int(model.optimizer.iterations) if isinstance(model.optimizer, keras.Optimizer) else 0
+        self.step = int(model.optimizer.iterations.numpy()) if isinstance(model.optimizer, keras.Optimizer) else 0
         self.epoch, self.batch, self.epoch_ended = fit.initial_epoch, 0, False
         self.last_step: int | None = None  # where `Resume` will end the run, if before its last epoch does
         self.judge: Callable[[int, Logs], bool] | None = None  # `BestCheckpoint`'s answer to whether an epoch is best

@@ -1,8 +1,9 @@
 """From absl flags to a config."""
 
 import difflib
+import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from absl import flags
@@ -74,9 +75,7 @@ def _read_flags(arguments: Sequence[str]) -> tuple[Values, list[str]]:
             flags.ArgumentParser(), flags.ArgumentSerializer(), name, None, name, boolean=name in switches
         )
     try:
-        # Notepad starts a flag file with a byte order mark.
-        expanded = [line.removeprefix("\ufeff") for line in known.read_flags_from_files(list(arguments))]
-        _, *others = known(["reprise", *(line for line in expanded if line and not _is_comment(line, arguments))])
+        _, *others = known(["reprise", *_expand_flag_files(arguments, known)])
     except flags.UnrecognizedFlagError as error:
         near = ["summary_dir"] if error.flagname == "log_dir" else difflib.get_close_matches(error.flagname, names, 1)
         hint = f"Did you mean --{near[0]}?" if near else "--help lists the flags."
@@ -92,8 +91,16 @@ def _read_flags(arguments: Sequence[str]) -> tuple[Values, list[str]]:
     return values, others
 
 
-def _is_comment(line: str, arguments: Sequence[str]) -> bool:
-    return line.startswith(("#", "//")) and line not in arguments
+def _expand_flag_files(arguments: Sequence[str], known: flags.FlagValues) -> Iterator[str]:
+    """absl takes a file's line as it stands. People also write `--name value`, and quote a value as for a shell."""
+    for line in known.read_flags_from_files(list(arguments)):
+        if line in arguments:
+            yield line
+        elif (line := line.removeprefix("\ufeff").strip()) and not line.startswith(("#", "//")):
+            match = re.fullmatch(r"""(--?\w+)(?:\s*=\s*|\s+)(["']?)(.*)\2""", line)
+            if match and not match[2] and re.search(r"(^|\s)(--\w|#)", match[3]):
+                raise UserError(f"The --flagfile has the line {line!r}. Give each flag or comment a line of its own.")
+            yield f"{match[1]}={match[3]}" if match else line
 
 
 def _help(task: str | None) -> str:

@@ -1,11 +1,14 @@
 """Loads TensorFlow with the settings that it reads only at import."""
 
+import ctypes
 import logging
 import os
 import platform
 import sys
 
 from ..core.errors import UserError
+
+M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD = -1, -2, -3  # as in glibc's malloc.h
 
 
 def load_tensorflow(verbosity: int) -> None:
@@ -17,6 +20,7 @@ def load_tensorflow(verbosity: int) -> None:
     if platform.machine().lower() in ("x86_64", "amd64"):
         # TensorFlow turns oneDNN on only for AVX-512, though its convolutions are the faster with AVX2 as well.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    keep_freed_memory()
     if verbosity > 0:
         return
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -30,3 +34,10 @@ def load_tensorflow(verbosity: int) -> None:
         os.close(standard_error)
     for name in ("tensorflow", "absl", "matplotlib", "tf2onnx"):
         logging.getLogger(name).setLevel(logging.ERROR)
+
+
+def keep_freed_memory() -> None:
+    """By default glibc hands large tensors back to the kernel, which must then zero their pages anew at every step."""
+    if platform.libc_ver()[0] == "glibc":
+        for setting, size in ((M_MMAP_THRESHOLD, 2**25), (M_TRIM_THRESHOLD, 2**30), (M_TOP_PAD, 2**26)):
+            ctypes.CDLL(None).mallopt(setting, size)

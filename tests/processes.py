@@ -67,8 +67,8 @@ def train(flags, killed_at=None, logical_devices=1):
         tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * logical_devices)
     count_step = Progress.on_train_batch_end
 
-    def count_and_die(progress, *arguments):
-        count_step(progress, *arguments)
+    def count_and_die(progress, batch, logs):
+        count_step(progress, batch, logs)
         if progress.step == killed_at:
             os.kill(os.getpid(), 9)
 

@@ -12,10 +12,16 @@ from reprise.data.demo_motion import FPS, GAITS, perform, stick_figure
 
 TINY = {
     "cifar_crnn": "--image_size=12 --widths=8 --rnn_size=4 --batch_size=8 --dropout=0.1",
-    "ocr_ctc": "--line_height=16 --widths=6,8,12 --rnn_size=16 --batch_size=4 --learning_rate=0.015",
+    "ocr_ctc": "--line_height=16 --widths=8,12,16 --rnn_size=16 --batch_size=8 --learning_rate=0.01",
     "motion_rnn": "--rnn_size=8 --num_layers=1 --seq_length=6 --free_steps=2 --batch_size=8 --fps=15",
     "video_pixel": "--frame_size=12 --channels=4 --dilations=2 --conv_lstm_filters=4 --decoder_blocks=1 "
     "--context_frames=2 --truncated_steps=1",
+}
+PREDICTION = {
+    "cifar_crnn": ["--input=data/red/0.png"],
+    "ocr_ctc": ["--input=data/0.png"],
+    "motion_rnn": ["--motion=walk", "--frames=3"],
+    "video_pixel": ["--input=data/clips.npy", "--frames=1"],
 }
 COLOURS = {"blue": (30, 30, 200), "green": (30, 200, 30), "red": (200, 30, 30)}
 
@@ -50,7 +56,7 @@ def write_photos(root, count=8, seed=0):
             write(Path(root, name, f"{number}.png"), (colour + rng.randint(-30, 30, (6, 7, 3))).astype(np.uint8))
 
 
-def write_lines(root, count=30):
+def write_lines(root, count=60):
     rng = np.random.RandomState(0)
     rows = [(f"{number}.png", "".join(rng.choice(list("017x"), rng.randint(2, 5)))) for number in range(count)]
     for number, (name, text) in enumerate(rows):
@@ -75,3 +81,8 @@ def write_clips(root):
     np.save(
         root / "clips.npy", [bouncing_clip(shapes(5), 20, (12, 12), np.random.RandomState(seed)) for seed in range(6)]
     )
+
+
+def write_digits(root):
+    digits = np.tile(shapes(5), (2, 1, 1))
+    write(root / "train-images-idx3-ubyte", np.array([0x803, *digits.shape], ">u4").tobytes() + digits.tobytes())

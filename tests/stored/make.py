@@ -15,7 +15,7 @@ from reprise.configs.run_record import FORMAT_VERSION
 from reprise.tasks import run
 from reprise.tasks.startup import load_tensorflow
 
-STEPS = {"cifar_crnn": 40, "ocr_ctc": 500, "motion_rnn": 150, "video_pixel": 400}
+STEPS = {"cifar_crnn": 40, "ocr_ctc": 800, "motion_rnn": 150, "video_pixel": 400}
 
 
 def store(task):

@@ -7,18 +7,12 @@ from pathlib import Path
 import keras
 import processes
 import pytest
-from samples import tiny
+from samples import PREDICTION, tiny
 from user_models import assert_same
 
 from reprise.configs import CONFIGS
 
 pytestmark = pytest.mark.parametrize("task", CONFIGS)
-PREDICTION = {
-    "cifar_crnn": ["--input=data/red/0.png"],
-    "ocr_ctc": ["--input=data/0.png"],
-    "motion_rnn": ["--motion=walk", "--frames=3"],
-    "video_pixel": ["--input=data/clips.npy", "--frames=1"],
-}
 
 
 def weights(path):
