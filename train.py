@@ -16,6 +16,7 @@ def main() -> None:
     from reprise.core.errors import NonFiniteLoss, UserError
     from reprise.tasks import run
 
+    sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     try:
         run(parse(sys.argv[1:]))
     except HelpWanted as text:

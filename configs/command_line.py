@@ -83,7 +83,7 @@ def _read_flags(arguments: Sequence[str]) -> tuple[Values, list[str]]:
     except flags.Error as error:
         raise UserError(f"{error}. Write flags as --name=value; --help lists them.") from None
     except UnicodeDecodeError:
-        raise UserError("The --flagfile is not UTF-8 text. Save it as UTF-8.") from None
+        raise UserError("The --flagfile is not text in this locale. Save it as UTF-8, and set PYTHONUTF8=1.") from None
     values: Values = {}
     for name, setting in names.items():
         if known[name].present and values.setdefault(setting, known[name].value) != known[name].value:

@@ -81,6 +81,8 @@ def _is_quoted(lines: Sequence[str], separator: str) -> bool:
     with_quotes = [cell for cell in cells if '"' in cell]
     if separator in ",;" or any(_has_suffix(cell.strip('"')) for cell in with_quotes):
         return True
+    if any(re.search(r'\t"[^"]*\t[^"]*"$', line) for line in lines):
+        return True
     bare_comma = any("," in cell and '"' not in cell for cell in cells)
     return all(
         re.fullmatch(r'"([^"]|"")*"', cell) and ('""' in cell or ("," in cell and not bare_comma))
@@ -88,9 +90,24 @@ def _is_quoted(lines: Sequence[str], separator: str) -> bool:
     )
 
 
+def _join_broken_cells(lines: dict[int, str], separator: str, names_image: Callable[[str], bool]) -> dict[int, str]:
+    """A quoted cell may hold line breaks. A line that names an image is a new row, even after an unclosed quote."""
+    rows: dict[int, list[str]] = {}
+    in_quotes, row = False, list[str]()
+    for number, line in lines.items():
+        named = any(names_image(cell.strip(' "')) for cell in line.split(separator))
+        if named or not in_quotes:
+            row = rows[number] = []
+            in_quotes = False
+        row.append(line)
+        in_quotes ^= line.count('"') % 2 == 1 and (named or in_quotes)
+    return {number: "\n".join(row) for number, row in rows.items()}
+
+
 def _table_labels(
     path: Path, lines: dict[int, str], separator: str, image_column: int, names_image: Callable[[str], bool]
 ) -> Iterator[Label]:
+    lines = _join_broken_cells(lines, separator, names_image)
     quoted = _is_quoted(list(lines.values()), separator)
     rows = {number: _cells(line, separator, quoted) for number, line in lines.items()}
     listed = [

@@ -231,7 +231,8 @@ def _look_like_texts(names: Sequence[str]) -> bool:
 
 
 def clean(text: str) -> str:
-    return unicodedata.normalize("NFC", text).strip()
+    """A tab or a no-break space looks like any other space."""
+    return re.sub("[\t\u00a0\u202f]", " ", unicodedata.normalize("NFC", text)).strip()
 
 
 def _check_agreement(pairs: Sequence[Pair]) -> None:

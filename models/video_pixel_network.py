@@ -188,7 +188,7 @@ class VideoPixelNetwork(BaseModel):
 
     @tf.function
     def state_after(self, clips: tf.Tensor) -> State:
-        _, state = self.encode(clips[:, :1])
+        _, state = self.encode(clips[:, 0, None])
         for time in tf.range(1, tf.shape(clips)[1]):
             _, state = self.encode(clips[:, time, None], state)
         return state

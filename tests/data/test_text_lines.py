@@ -188,3 +188,11 @@ def test_bad_labels_are_named(name, content, message):
     write(f"data/{name}", content)
     with pytest.raises(UserError, match=message):
         read()
+
+
+def test_odd_spaces_are_spaces_and_a_line_break_in_a_cell_is_reported():
+    images("0.png", "1.png", "2.png")
+    write("data/gt.tsv", '0.png\t"a\tb"\n1.png\t"two\nlines"\n2.png\tc\u00a0d\n')
+    with pytest.raises(UserError, match=r"1 problem:\ndata/gt.tsv, line 2: the text has several lines"):
+        read()
+    assert texts(read(skip_bad_files=True)) == ["a b", "c d"]

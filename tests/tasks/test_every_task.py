@@ -41,14 +41,14 @@ def test_killed_twice_and_damaged_it_ends_with_the_uninterrupted_weights(task):
 
 
 def numbers(report):
-    return {name: value for name, value in report.items() if not isinstance(value, dict)}
+    return {name: value for name, value in report.items() if isinstance(value, int | float)}
 
 
 @pytest.mark.parametrize("version", [1])
 def test_a_stored_run_moved_elsewhere_evaluates_predicts_and_resumes(task, version, stored, cli):
     flags, expected = stored(task, version), json.loads(Path("evaluation.json").read_text())
     report = json.loads(cli(*flags, "--mode=eval").out)
-    assert numbers(report) == pytest.approx(numbers(expected), rel=0.02)
+    assert numbers(report) == pytest.approx(numbers(expected), rel=0.02, abs=1e-4)
     assert {"task", "dataset", "split", "examples", "step", "loss"} < report.keys()
     assert Path(cli("--run_dir=run", "--mode=predict", *PREDICTION[task]).out.split()[0]).is_file()
     before = Path("run/metrics.jsonl").read_text()

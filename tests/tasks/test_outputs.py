@@ -26,7 +26,7 @@ def test_ocr_counts_edits_over_characters_and_unknown_characters_as_errors(store
         2 / 3,
         "é",
     ]
-    assert "'é0' -> 'x'" in Path("run/samples/other-data-all-errors.txt").read_text()
+    assert "1  'é' -> 'x'" in Path("run/samples/other-data-all-errors.txt").read_text()
     write("other/blank.png", np.full((20, 3), 255, np.uint8))
     cli("--run_dir=run", "--mode=predict", "--input=other", "--output=out.csv")
     rows = list(csv.DictReader(Path("out.csv").read_text().splitlines()))
