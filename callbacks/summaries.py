@@ -107,9 +107,8 @@ class Summaries(keras.callbacks.Callback):
         self._described = True
         optimizer = self.model.optimizer
         settings = self._settings or {"optimizer": type(optimizer).__name__, **optimizer.get_config(), **self.params}
-        self._write(
-            "train", summary=_verbatim("settings", json.dumps(settings, indent=2, default=str, ensure_ascii=False))
-        )
+        shown = json.dumps(settings, indent=2, default=str, ensure_ascii=False)
+        self._write("train", summary=_verbatim("settings", shown))
         if (graph := traced_graph(self.model)) is not None:
             self._write("train", graph_def=graph.SerializeToString())
 

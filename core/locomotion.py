@@ -22,9 +22,8 @@ def to_frames(poses: np.ndarray, up: int, size: float) -> np.ndarray:
 
 def from_frames(frames: np.ndarray, up: int, size: float, before: np.ndarray | None = None) -> np.ndarray:
     """The poses that follow the pose `before`, or that start from the origin."""
-    headings = np.cumsum(frames[..., 2], axis=-1, dtype=float) + (
-        0 if before is None else heading(before, up)[..., None]
-    )
+    headings = np.cumsum(frames[..., 2], axis=-1, dtype=float)
+    headings += 0 if before is None else heading(before, up)[..., None]
     steps = np.zeros((*frames.shape[:-1], 3))
     steps[..., _ground(up)] = frames[..., :2] * size
     places = np.cumsum(_turned(steps, headings, up), axis=-2) + (0 if before is None else before[..., None, :3])

@@ -10,9 +10,8 @@ def is_chief(strategy: tf.distribute.Strategy) -> bool:
 
 
 def has_peers(strategy: tf.distribute.Strategy) -> bool:
-    return isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy) and strategy.num_replicas_in_sync > len(
-        strategy.extended.worker_devices
-    )
+    over_workers = isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy)
+    return over_workers and strategy.num_replicas_in_sync > len(strategy.extended.worker_devices)
 
 
 def local_replicas(strategy: tf.distribute.Strategy) -> range:

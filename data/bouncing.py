@@ -15,11 +15,8 @@ from .corpus import SPLITS, Corpus
 from .files import ReadOptions, walk
 from .public_sets import prepared_builder
 
-COUNTS = {
-    "train": 1000,
-    "validation": 100,
-    "test": 256,
-}  # training clips are new on every visit; this many make an epoch
+# Training clips are new on every visit; this many make an epoch.
+COUNTS = {"train": 1000, "validation": 100, "test": 256}
 
 
 @dataclass(frozen=True, eq=False)

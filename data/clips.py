@@ -49,18 +49,11 @@ def read_clips(root: Path, size: Sequence[int], least: int, array_order: str, op
         end = 0
         for number, (name, length) in enumerate(entry.facts.get("clips", [])):
             end += length
-            if length < least:
-                problems.append(
-                    f"{name}: it has {length} frames, and --context_frames plus --truncated_steps is {least}."
-                )
+            clip = Clip(entry.array[end - length : end], name)
+            if length >= least:
+                rows.append((clip, part_of(paths[0], root), f"{entry.facts['digest']} {number}"))
             else:
-                rows.append(
-                    (
-                        Clip(entry.array[end - length : end], name),
-                        part_of(paths[0], root),
-                        f"{entry.facts['digest']} {number}",
-                    )
-                )
+                problems.append(f"{name}: it has {length} frames; --context_frames plus --truncated_steps is {least}.")
     settle(problems, len(rows), "clips", options.skip_bad_files)
     if coloured := sum(entry.facts.get("colour", False) for entry in entries):
         log.info(f"Colour is converted to grey, in {coloured} of {len(entries)} files and folders of frames")
@@ -74,10 +67,8 @@ def _find_sources(root: Path) -> list[list[Path]]:
     folders = collections.defaultdict(list)
     for path in with_suffix(files, IMAGE_SUFFIXES - CLIP_SUFFIXES):
         folders[path.parent].append(path)
-    # A lone image is a thumbnail or the like.
-    sources = [[path] for path in with_suffix(files, CLIP_SUFFIXES)] + [
-        paths for paths in folders.values() if len(paths) > 1
-    ]
+    sources = [[path] for path in with_suffix(files, CLIP_SUFFIXES)]
+    sources += [paths for paths in folders.values() if len(paths) > 1]  # a lone image is a thumbnail or the like
     if not sources:
         raise UserError(f"{root} holds no clips: no folder of frames, and no {listing(sorted(CLIP_SUFFIXES))} file.")
     note_unused(files, itertools.chain(*sources), "clips")
@@ -106,9 +97,8 @@ def scale_frames(frames: Iterator[np.ndarray], size: Sequence[int]) -> Iterator[
     """Some at a time, so that memory does not grow with a video's length."""
     for shape, alike in itertools.groupby(frames, np.shape):
         while piece := list(itertools.islice(alike, PIXELS_AT_A_TIME // (shape[0] * shape[1]) + 1)):
-            yield (
-                np.stack(piece) if shape == tuple(size) else _scaler(*size)(np.stack(piece)[..., None]).numpy()[..., 0]
-            )
+            stacked = np.stack(piece)
+            yield stacked if shape == tuple(size) else _scaler(*size)(stacked[..., None]).numpy()[..., 0]
 
 
 @functools.cache

@@ -203,9 +203,8 @@ def _folded(path: str) -> tuple[str, ...]:
 def _pair_with_file_names(root: Path, images: Sequence[Path], insisted: bool, pairing: Pairing) -> None:
     texts = [re.sub(r" \(\d+\)$", "", line_name(path)) for path in images]  # a browser's mark on a second download
     numbered = [re.fullmatch(r"(.+)_(\d+)", text) for text in texts]
-    serial = all(numbered) and len(
-        {(path.parent, match and match[2]) for path, match in zip(images, numbered, strict=True)}
-    ) == len(images)
+    serials = {(path.parent, match[2]) for path, match in zip(images, numbered, strict=True) if match}
+    serial = len(serials) == len(images)
     texts = [match[1] for match in numbered if match] if serial else texts
     if not insisted and not _look_like_texts(texts):
         raise UserError(

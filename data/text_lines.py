@@ -52,10 +52,8 @@ def read_text_lines(
         TextLine(tuple(entries[path].array for path in group), text, str(group[0]))
         for (_, _, text, _), group in lines.items()
     ]
-    parts, digests = (
-        [part for *_, part in lines],
-        [[entries[path].facts["digest"] for path in group] for group in lines.values()],
-    )
+    parts = [part for *_, part in lines]
+    digests = [[entries[path].facts["digest"] for path in group] for group in lines.values()]
     identity = fingerprint(digests, parts, [line.text for line in items])
     return Corpus(f"{' and '.join(pairing.layouts)}, at height {height}", identity, items, parts, [*map(min, digests)])
 

@@ -17,9 +17,8 @@ class Conv2D(keras.layers.Conv2D):
             return never_alone(plain, inputs)
         # A dilated convolution is a plain one over each of the interleaved grids.
         overhang = [[0, -side % rate] for side, rate in zip(inputs.shape[1:3], self.dilation_rate, strict=True)]
-        return tf.batch_to_space(
-            plain(tf.space_to_batch(inputs, self.dilation_rate, overhang)), self.dilation_rate, overhang
-        )
+        grids = tf.space_to_batch(inputs, self.dilation_rate, overhang)
+        return tf.batch_to_space(plain(grids), self.dilation_rate, overhang)
 
 
 def never_alone(convolve: Callable[[tf.Tensor], tf.Tensor], maps: tf.Tensor) -> tf.Tensor:

@@ -108,9 +108,8 @@ class ImageClassifier(BaseModel):
                 )
             rgb = np.broadcast_to(np.atleast_3d(image), (*image.shape[:2], 3))
             results.append(to_square(tf.constant(rgb), self.image_size))
-        chances = [
-            row for i in range(0, len(results), 256) for row in tf.nn.softmax(self(tf.stack(results[i : i + 256])))
-        ]
+        batches = (tf.stack(results[start : start + 256]) for start in range(0, len(results), 256))
+        chances = [row for batch in batches for row in tf.nn.softmax(self(batch)).numpy()]
         return [(self.class_names[int(np.argmax(row))], float(np.max(row))) for row in chances]
 
 

@@ -8,9 +8,8 @@ import tensorflow as tf
 def orthonormal(rotations: tf.Tensor) -> tf.Tensor:
     """Mends (batch, 6 * joints) pairs of columns that adding changes has bent."""
     columns = tf.reshape(rotations, [-1, rotations.shape[1] // 6, 6])
-    return tf.reshape(
-        tf.concat(_gram_schmidt(columns[..., :3], columns[..., 3:], axis=2), axis=2), [-1, rotations.shape[1]]
-    )
+    mended = tf.concat(_gram_schmidt(columns[..., :3], columns[..., 3:], axis=2), axis=2)
+    return tf.reshape(mended, [-1, rotations.shape[1]])
 
 
 def joint_positions(
@@ -21,9 +20,8 @@ def joint_positions(
     Returns (batch, time, joints, 3), relative to the root.
     """
     count, (batch, time) = len(parents), headings.shape
-    columns = tf.reshape(
-        tf.transpose(tf.reshape(rotations, [batch * time, -1])), [count, 2, 3, -1]
-    )  # the long axis last
+    long_axis_last = tf.transpose(tf.reshape(rotations, [batch * time, -1]))
+    columns = tf.reshape(long_axis_last, [count, 2, 3, -1])
     first, second = _gram_schmidt(columns[:, 0], columns[:, 1], axis=1)
     (a, b, c), (d, e, f) = tf.unstack(first, axis=1), tf.unstack(second, axis=1)
     entries = tf.stack([a, b, c, d, e, f, b * f - c * e, c * d - a * f, a * e - b * d], axis=2)

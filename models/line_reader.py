@@ -142,12 +142,10 @@ class LineReader(BaseModel):
         lines = tf.ensure_shape(to_line(lines, self.line_height), [None, self.line_height, None])
         scores = tf.nn.log_softmax(self(lines, tf.fill(tf.shape(lines)[:1], tf.shape(lines)[2])))
         best, frames = tf.argmax(scores, axis=-1, output_type=tf.int32), tf.shape(scores)[1]
-        kept = tf.cast(
-            (best != len(self.alphabet)) & (best != tf.pad(best + 1, [[0, 0], [1, 0]])[:, :-1] - 1), tf.int32
-        )
-        order = tf.math.top_k(
-            tf.cast(kept * (frames - tf.range(frames)), tf.float32), frames
-        ).indices  # kept ones first
+        before = tf.pad(best + 1, [[0, 0], [1, 0]])[:, :-1] - 1
+        kept = tf.cast((best != len(self.alphabet)) & (best != before), tf.int32)
+        earliness = tf.cast(kept * (frames - tf.range(frames)), tf.float32)
+        order = tf.math.top_k(earliness, frames).indices  # the kept frames first
         places = order + frames * tf.range(tf.shape(best)[0])[:, None]
         indexes = tf.gather(tf.reshape(kept * (best + 1) - 1, [-1]), places)[
             :, : tf.reduce_max(tf.reduce_sum(kept, axis=1))
@@ -192,9 +190,8 @@ def ctc_loss(logits: tf.Tensor, frames: tf.Tensor, labels: tf.Tensor, lengths: t
     """Each line's negative log likelihood. Sparse labels select TensorFlow's native kernel, ten times the faster."""
     some = sparse(tf.pad(tf.maximum(labels, 0), [[0, 0], [0, 1]]), tf.maximum(lengths, 1))  # it refuses an empty label
     losses = tf.nn.ctc_loss(some, logits, None, frames, logits_time_major=False, blank_index=-1)
-    blanks = tf.nn.log_softmax(tf.stop_gradient(logits))[..., -1] * tf.sequence_mask(
-        frames, tf.shape(logits)[1], tf.float32
-    )
+    blanks = tf.nn.log_softmax(tf.stop_gradient(logits))[..., -1]
+    blanks *= tf.sequence_mask(frames, tf.shape(logits)[1], tf.float32)
     return tf.where(lengths > 0, losses, -tf.reduce_sum(blanks, axis=1))
 
 

@@ -53,10 +53,8 @@ class MotionGenerator(BaseModel):
         def statistic(name: str, *shape: int) -> keras.Variable:
             return self.add_weight(shape=(*shape, width), initializer="ones", trainable=False, name=name)
 
-        self.class_means, self.starts = (
-            statistic("class_means", len(class_names)),
-            statistic("starts", len(class_names), START_FRAMES),
-        )
+        self.class_means = statistic("class_means", len(class_names))
+        self.starts = statistic("starts", len(class_names), START_FRAMES)
         self.spread, self.pace, self.limits = statistic("spread"), statistic("pace"), statistic("limits", 2)
         self.noise_mixing = statistic("noise_mixing", width)
         self.inertia = self.add_weight(shape=(width,), initializer=keras.initializers.Constant(0.5), name="inertia")
@@ -160,17 +158,14 @@ class MotionGenerator(BaseModel):
         predicted = tf.concat([forced[:, :-1], tf.stack(free[1:], axis=1)], axis=1)
         weights = tf.sequence_mask(batch["length"] - 1, truth.shape[1], tf.float32) * batch["weight"][:, None]
         misses = (predicted - truth) / self.spread
-        errors = (
-            self.joint_errors(predicted, truth, batch["offsets"])
-            if self.skeleton
-            else tf.reduce_mean(tf.abs(misses), -1)
-        )
+        distances = tf.reduce_mean(tf.abs(misses), -1)
+        errors = self.joint_errors(predicted, truth, batch["offsets"]) if self.skeleton else distances
         if not self.stochastic:
             return tf.reduce_mean(tf.square(misses), -1), weights, errors
         # The mean is trained on distances, which glitches sway less, and the scale on the likelihood of what is left.
         surprises = tf.stop_gradient(tf.minimum(tf.square(self.in_paces(forced - truth[:, : seen.shape[1]])), 36.0))
         unlikeliness = tf.reduce_mean(log_scales + 0.5 * surprises * tf.exp(-2 * log_scales), -1) + 3.5
-        losses = tf.reduce_mean(tf.abs(misses), -1) + 0.02 * tf.pad(unlikeliness, [[0, 0], [0, self.free_steps - 1]])
+        losses = distances + 0.02 * tf.pad(unlikeliness, [[0, 0], [0, self.free_steps - 1]])
         if self.skeleton:
             losses += 20 * errors + 0.3 * tf.reduce_mean(tf.abs(misses[..., :ROOT_FEATURES]), -1)
         return losses, weights, errors
@@ -199,9 +194,8 @@ class MotionGenerator(BaseModel):
         if self.stochastic:
             following += self.pace * tf.exp(log_scale) * (noise @ self.noise_mixing.value)
         # A take stays near the range of the data, unless it was handed a frame beyond it.
-        following = tf.minimum(
-            tf.maximum(following, tf.minimum(self.limits[0], frame)), tf.maximum(self.limits[1], frame)
-        )
+        low, high = tf.minimum(self.limits[0], frame), tf.maximum(self.limits[1], frame)
+        following = tf.minimum(tf.maximum(following, low), high)
         if self.skeleton:
             following = tf.concat([following[:, :ROOT_FEATURES], orthonormal(following[:, ROOT_FEATURES:])], axis=1)
         return {
@@ -248,11 +242,9 @@ class MotionGenerator(BaseModel):
             context, before = to_frames(poses, self.up_axis, self.skeleton.size), poses[-1]
         noise = temperature * np.random.RandomState(seed).standard_normal((1, frames, self.width))
         take = self.run_on(*(np.asarray(one, np.float32) for one in ([context], [classes], noise))).numpy()[0]
-        return (
-            self.skeleton.to_rows(from_frames(take, self.up_axis, self.skeleton.size, before))
-            if self.skeleton
-            else take
-        )
+        if self.skeleton is None:
+            return take
+        return self.skeleton.to_rows(from_frames(take, self.up_axis, self.skeleton.size, before))
 
     def blend(self, shares: Mapping[str, float]) -> np.ndarray:
         if unknown := [name for name in shares if name not in self.class_names]:

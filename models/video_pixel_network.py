@@ -86,11 +86,8 @@ class VideoPixelNetwork(BaseModel):
         **kwargs: Any,
     ) -> None:
         super().__init__(["nats_over_floor"], **kwargs)
-        self.frame_size, self.context_frames, self.pixel_output = (
-            tuple(frame_size),
-            context_frames,
-            OUTPUTS[pixel_output],
-        )
+        self.frame_size, self.context_frames = tuple(frame_size), context_frames
+        self.pixel_output = OUTPUTS[pixel_output]
         self.encoder_stem = Conv2D(2 * channels, 7, padding="same")
         self.encoder = [MultiplicativeBlock(channels, dilation) for dilation in dilations]
         self.lstm_gates = Conv2D(4 * conv_lstm_filters, 3, padding="same")

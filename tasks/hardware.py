@@ -1,12 +1,15 @@
 """Chooses devices, a distribution strategy, a precision and whether to compile."""
 
+import contextlib
 import json
 import os
 import re
+from collections.abc import Iterator
 
 import tensorflow as tf
 
 from ..configs.base import Config
+from ..core import replicas
 from ..core.devices import configure_devices
 from ..core.errors import UserError
 from ..core.log import log
@@ -51,9 +54,8 @@ def choose_strategy(config: Config) -> tf.distribute.Strategy:
     if choice == "single":
         return tf.distribute.get_strategy()
     if choice == "mirrored":
-        strategy = tf.distribute.MirroredStrategy(
-            tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
-        )
+        devices = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
+        strategy = tf.distribute.MirroredStrategy(devices)
     else:
         log.info(f"Waiting for all of {_workers()}")
         strategy = tf.distribute.MultiWorkerMirroredStrategy()
@@ -81,6 +83,20 @@ def _workers() -> str:
             "TF_CONFIG does not describe a cluster and this worker's place in it. Set it as in "
             '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}'
         ) from None
+
+
+@contextlib.contextmanager
+def failures_explained(strategy: tf.distribute.Strategy) -> Iterator[None]:
+    errors = tf.errors
+    try:
+        yield
+    except errors.ResourceExhaustedError as error:
+        cause = error.message.splitlines()[0]
+        raise UserError(f"Out of memory or disk ({cause}). Lower --batch_size, or free some.") from None
+    except (errors.UnavailableError, errors.AbortedError, errors.CancelledError, errors.DeadlineExceededError):
+        if not replicas.has_peers(strategy):
+            raise
+        raise UserError("Another worker has stopped. Start them all again, to go on from the last save.") from None
 
 
 def choose_precision(config: Config, model: type[BaseModel]) -> str:

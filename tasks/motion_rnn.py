@@ -154,11 +154,9 @@ class MotionGeneration(Task[MotionConfig, MotionGenerator, MotionClip]):
 
     def _mirror(self, model: MotionGenerator) -> Mirror | None:
         sided = any(re.search("left|right|clockwise", name, re.IGNORECASE) for name in model.class_names)
-        return (
-            find_mirror(model.skeleton, model.up_axis)
-            if model.skeleton and self.config.augment_data and not sided
-            else None
-        )
+        if sided or model.skeleton is None or not self.config.augment_data:
+            return None
+        return find_mirror(model.skeleton, model.up_axis)
 
     def _context(self, model: MotionGenerator) -> np.ndarray | None:
         """The end of the `--input` clip, on the model's skeleton and at its rate."""

@@ -5,6 +5,8 @@ import itertools
 from dataclasses import dataclass
 from pathlib import Path
 
+import filelock
+
 from ..configs.run_record import RunRecord
 from ..core.errors import UserError
 from ..core.lock import lock_folder
@@ -38,7 +40,16 @@ class RunFolder:
     def samples(self) -> Path:
         return self.path / "samples"
 
-    def make_room(self, fresh: bool) -> None:
+    def claim(self, record: RunRecord, fresh: bool) -> filelock.BaseFileLock:
+        """Locks the folder for training, and begins it with `record` if the run is new."""
+        if self.record is None:
+            self._make_room(fresh)
+        lock = lock_folder(self.path)
+        if self.record is None:
+            record.write(self.path)
+        return lock
+
+    def _make_room(self, fresh: bool) -> None:
         """Makes sure that a new run overwrites nothing. With `fresh`, an old run is renamed."""
         taken = [path for path in (self.path / "config.json", self.checkpoints, self.best, self.final) if path.exists()]
         if not taken:

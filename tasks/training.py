@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import math
 import platform
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +19,9 @@ from ..callbacks.checkpoint_store import Checkpoint, CheckpointStore
 from ..configs.base import Config
 from ..configs.run_record import RunRecord
 from ..core import replicas
-from ..core.errors import UserError
-from ..core.lock import lock_folder
 from ..core.log import log
 from ..data.corpus import Splits
-from ..data.stream import ALONE, Share, evaluation_stream, training_stream
+from ..data.stream import Share, evaluation_stream, training_stream
 from ..models.base import BaseModel
 from ..models.muon import Muon, WarmUpAndDecay
 from . import hardware, weights
@@ -37,58 +36,46 @@ class Length:
     steps_per_epoch: int
     epochs: int
     total_steps: int
+    done: int  # steps, before this launch
 
 
 def train(config: Config, folder: RunFolder) -> tuple[BaseModel, keras.callbacks.History]:
     hardware.set_up_devices(config)
     strategy, task = hardware.choose_strategy(config), task_of(config)
-    with _peers_watched(strategy), contextlib.ExitStack() as held:
-        corpus, splits, data = read_data(task)
-        if folder.record is not None:
-            folder.record.check_data(data, folder.path)
-        record = folder.record or RunRecord(config.task, {}, data, task.model_arguments(corpus, splits))
-        record = dataclasses.replace(
-            record,
-            settings=config.stored(),
-            versions=_versions(),
-            started_from=weights.starting_point(config, folder),
-        )
+    chief = replicas.is_chief(strategy)
+    with hardware.failures_explained(strategy), contextlib.ExitStack() as held:
+        record, splits = _describe_run(task, folder)
         model = _build(task, record, splits, strategy)
-        seed = weights.take_start(model, record.started_from, folder)
+        start = weights.take_start(model, record.started_from, folder)
         compiled = hardware.choose_compilation(config, model)
-        if chief := replicas.is_chief(strategy):
-            if folder.record is None:
-                folder.make_room(config.fresh)
-            held.callback(lock_folder(folder.path).release)
-            if folder.record is None:
-                record.write(folder.path)
-            if seed is not None:
-                CheckpointStore(folder.checkpoints).save(seed.state)
+        if chief:  # only now, so that no mistake above has touched the folder
+            held.callback(folder.claim(record, config.fresh).release)
+            if start is not None:
+                CheckpointStore(folder.checkpoints).save(start.state)
         replicas.of_each_replica(strategy, 0)  # the other workers wait here until the folder is ready
 
-        checkpoint = CheckpointStore(folder.checkpoints).newest()
-        step = 0 if checkpoint is None else checkpoint.step
         examples = task.examples(model, splits["train"], training=True)
-        length = plan_length(config, examples.count, checkpoint)
-        if record.finished_at == step >= length.total_steps and folder.final.exists():
-            log.info(f"The run in {folder.path} finished at step {step}, so there is nothing to train. To go on, raise "
-                     "--epochs or --max_steps; to start over, add --fresh.")  # fmt: skip
+        length = plan_length(config, examples.count, CheckpointStore(folder.checkpoints).newest())
+        if record.finished_at == length.done >= length.total_steps and folder.final.exists():
+            log.info(
+                f"The run in {folder.path} finished at step {length.done}, so there is nothing to train. "
+                "To go on, raise --epochs or --max_steps; to start over, add --fresh."
+            )
             return weights.load_model(task.model_class, folder.final), read_history(folder.metrics)
-        if step and record.total_steps not in (0, length.total_steps):
-            log.info(f"The run's length goes from {record.total_steps} steps to {length.total_steps}; "
-                     "the learning rate's schedule is recomputed.")  # fmt: skip
-        log.info(f"Training to step {length.total_steps} (epoch {length.epochs}, at {length.steps_per_epoch} steps "
-                 f"an epoch) in {folder.path}")  # fmt: skip
+        _log_length(length, record, folder)
         record = dataclasses.replace(record, total_steps=length.total_steps, finished_at=None)
         if chief:
             record.write(folder.path)
 
         compile_model(model, config, length.total_steps, compiled)
-        validation = task.examples(model, splits["validation"], training=False) if splits["validation"] else None
+        batches = _spread(strategy, training_stream, examples, config.batch_size, config.seed, length.done)
+        validation = None
+        if splits["validation"]:
+            held_out = task.examples(model, splits["validation"], training=False)
+            validation = _spread(strategy, evaluation_stream, held_out, config.batch_size)
         history = model.fit(
-            _spread(strategy, lambda share: training_stream(examples, config.batch_size, config.seed, step, share)),
-            validation_data=validation
-            and _spread(strategy, lambda share: evaluation_stream(validation, config.batch_size, share)),
+            batches,
+            validation_data=validation,
             epochs=length.epochs,
             steps_per_epoch=length.steps_per_epoch,
             callbacks=_callbacks(task, folder, splits, chief),
@@ -97,9 +84,20 @@ def train(config: Config, folder: RunFolder) -> tuple[BaseModel, keras.callbacks
         )
         save_model(model, folder.final)
         if chief:
-            dataclasses.replace(record, finished_at=max(step, length.total_steps)).write(folder.path)
+            dataclasses.replace(record, finished_at=max(length.done, length.total_steps)).write(folder.path)
             log.info(f"Finished. The model is {folder.final}; test it with --mode=eval --run_dir={folder.path}")
         return model, history
+
+
+def _describe_run(task: Task, folder: RunFolder) -> tuple[RunRecord, Splits]:
+    corpus, splits, data = read_data(task)
+    if folder.record is not None:
+        folder.record.check_data(data, folder.path)
+    record = folder.record or RunRecord(task.config.task, {}, data, task.model_arguments(corpus, splits))
+    versions = {"reprise": __version__, "python": platform.python_version()}
+    versions |= {module.__name__: module.__version__ for module in (keras, np, tf)}
+    start = weights.starting_point(task.config, folder)
+    return dataclasses.replace(record, settings=task.config.stored(), versions=versions, started_from=start), splits
 
 
 def plan_length(config: Config, examples: int, checkpoint: Checkpoint | None) -> Length:
@@ -109,17 +107,22 @@ def plan_length(config: Config, examples: int, checkpoint: Checkpoint | None) ->
     epochs_begun = at["epoch"] + 1
     their_end = at["step"] + (0 if at["epoch_ended"] else max(steps - at["batch"], 0))
     if config.max_steps:
-        return Length(steps, epochs_begun + math.ceil(max(config.max_steps - their_end, 0) / steps), config.max_steps)
+        epochs = epochs_begun + math.ceil(max(config.max_steps - their_end, 0) / steps)
+        return Length(steps, epochs, config.max_steps, at["step"])
     epochs = config.epochs_for(steps)
-    return Length(steps, epochs, their_end + (epochs - epochs_begun) * steps)
+    return Length(steps, epochs, their_end + (epochs - epochs_begun) * steps, at["step"])
+
+
+def _log_length(length: Length, record: RunRecord, folder: RunFolder) -> None:
+    before, now = record.total_steps, length.total_steps
+    if length.done and before not in (0, now):
+        log.info(f"The run's length goes from {before} steps to {now}; the learning rate's schedule is recomputed.")
+    epochs = f"epoch {length.epochs}, at {length.steps_per_epoch} steps an epoch"
+    log.info(f"Training to step {now} ({epochs}) in {folder.path}")
 
 
 def compile_model(model: BaseModel, config: Config, total_steps: int, jit_compile: bool) -> None:
-    with (
-        model.distribute_strategy.scope()
-        if model.distribute_strategy.num_replicas_in_sync > 1
-        else contextlib.nullcontext()
-    ):
+    with _scope(model.distribute_strategy):
         optimizer = Muon(
             WarmUpAndDecay(config.learning_rate, total_steps, config.warmup),
             adam_for=[weight for layer in model.outer_layers() for weight in layer.weights],
@@ -135,24 +138,27 @@ def _build(task: Task, record: RunRecord, splits: Splits, strategy: tf.distribut
     precision, usual = hardware.choose_precision(task.config, task.model_class), keras.config.dtype_policy()
     keras.config.set_dtype_policy(precision)
     try:
-        with strategy.scope() if strategy.num_replicas_in_sync > 1 else contextlib.nullcontext():
+        with _scope(strategy):
             model = task.model_class(**record.model)
     finally:
         keras.config.set_dtype_policy(usual)
     task.adapt(model, splits["train"])
     log.info(task.describe(model, splits))
-    log.info(
-        f"Model: {sum(math.prod(weight.shape) for weight in model.trainable_weights):,} parameters, in {precision}"
-    )
+    parameters = sum(math.prod(weight.shape) for weight in model.trainable_weights)
+    log.info(f"Model: {parameters:,} parameters, in {precision}")
     return model
 
 
-def _spread(strategy: tf.distribute.Strategy, stream: Any) -> Any:
+def _scope(strategy: tf.distribute.Strategy) -> contextlib.AbstractContextManager[Any]:
+    return strategy.scope() if strategy.num_replicas_in_sync > 1 else contextlib.nullcontext()
+
+
+def _spread(strategy: tf.distribute.Strategy, stream: Callable[..., tf.data.Dataset], *arguments: Any) -> Any:
     """Each worker reads only its own replicas' share of each batch."""
     if strategy.num_replicas_in_sync == 1:
-        return stream(ALONE)
+        return stream(*arguments)
     share = Share(replicas.local_replicas(strategy), strategy.num_replicas_in_sync)
-    return strategy.distribute_datasets_from_function(lambda _: stream(share))
+    return strategy.distribute_datasets_from_function(lambda _: stream(*arguments, share=share))
 
 
 def _callbacks(task: Task, folder: RunFolder, splits: Splits, chief: bool) -> list[keras.callbacks.Callback]:
@@ -175,29 +181,3 @@ def _callbacks(task: Task, folder: RunFolder, splits: Splits, chief: bool) -> li
         max_steps=config.max_steps,
     )
     return [*callbacks, resume]
-
-
-@contextlib.contextmanager
-def _peers_watched(strategy: tf.distribute.Strategy) -> Any:
-    try:
-        yield
-    except tf.errors.ResourceExhaustedError as error:
-        raise UserError(
-            f"Out of memory or disk ({error.message.splitlines()[0]}). Lower --batch_size, or free some."
-        ) from None
-    except (
-        tf.errors.UnavailableError,
-        tf.errors.AbortedError,
-        tf.errors.CancelledError,
-        tf.errors.DeadlineExceededError,
-    ):
-        if not replicas.has_peers(strategy):
-            raise
-        raise UserError(
-            "Another worker has stopped. Start them all again, and they go on from the last checkpoint."
-        ) from None
-
-
-def _versions() -> dict[str, str]:
-    libraries = {module.__name__: module.__version__ for module in (keras, np, tf)}
-    return {"reprise": __version__, "python": platform.python_version()} | libraries

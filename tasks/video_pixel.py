@@ -1,5 +1,6 @@
 """Predicting video."""
 
+import functools
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,12 +16,13 @@ from ..core.pictures import save_png
 from ..data.bouncing import bouncing_shapes, moving_mnist, papers_test_set
 from ..data.clips import Clip, read_clips
 from ..data.corpus import SPLITS, Corpus, Splits, split_recordings
-from ..data.stream import Draw, Example, Examples, evaluation_stream
+from ..data.stream import Draw, Example, Examples
 from ..data.video_files import WRITTEN_SUFFIXES, write_clips
-from ..models.pixel_outputs import Softmax, binary_cross_entropy
-from ..models.video_pixel_network import VideoPixelNetwork, per_frame
+from ..models.pixel_outputs import Softmax
+from ..models.video_pixel_network import VideoPixelNetwork
 from .exporting import Export
 from .task import Task
+from .video_scores import score_clips
 
 CONTEXT, PREDICTED = 10, 10  # frames, as the paper evaluates
 SHOWN = 4
@@ -63,15 +65,8 @@ class VideoPrediction(Task[VideoConfig, VideoPixelNetwork, Any]):
         return dict.fromkeys(SPLITS, [Clip(clip.window(self.length), "the one batch") for clip in clips])  # noqa: RUF024
 
     def model_arguments(self, corpus: Corpus[Any], splits: Splits[Any]) -> dict[str, Any]:
-        return self.settings(
-            "frame_size",
-            "channels",
-            "dilations",
-            "conv_lstm_filters",
-            "decoder_blocks",
-            "pixel_output",
-            "context_frames",
-        )
+        sizes = self.settings("frame_size", "channels", "dilations", "conv_lstm_filters", "decoder_blocks")
+        return sizes | self.settings("pixel_output", "context_frames")
 
     def describe(self, model: VideoPixelNetwork, splits: Splits[Any]) -> str:
         return (
@@ -111,13 +106,11 @@ class VideoPrediction(Task[VideoConfig, VideoPixelNetwork, Any]):
                 raise UserError("--test_set=tfds is the test split of --dataset=moving_mnist. Leave it out.")
             items, source = papers_test_set(config.frame_size, self.read_options), "TFDS moving_mnist"
         short = _cut([item for item in items if not item.cut(CONTEXT + PREDICTED, False)], self.length)
-        scores = _judge(model, _cut(items, CONTEXT + PREDICTED), CONTEXT, PREDICTED, config.batch_size)
-        scores += _judge(model, short, config.context_frames, config.truncated_steps, config.batch_size)
+        scores = score_clips(model, _cut(items, CONTEXT + PREDICTED), CONTEXT, PREDICTED, config.batch_size)
+        scores += score_clips(model, short, config.context_frames, config.truncated_steps, config.batch_size)
         means = {name: float(np.mean([clip[name] for clip in scores])) for name in scores[0]}
         bits = means["loss"] / math.prod(config.frame_size) / math.log(2) if model.pixel_output is Softmax else None
-        return (
-            {"examples": len(scores)} | means | {"bits_per_pixel": bits, "short_examples": len(short), "clips": source}
-        )
+        return {"examples": len(scores), "short_examples": len(short), "clips": source, **means, "bits_per_pixel": bits}
 
     def predict(self, model: VideoPixelNetwork, samples: Path) -> None:
         config = self.config
@@ -126,72 +119,31 @@ class VideoPrediction(Task[VideoConfig, VideoPixelNetwork, Any]):
             raise UserError(f"--output={output} must end in one of: {listing(WRITTEN_SUFFIXES)}.")
         if not config.input:
             raise UserError("--mode=predict needs --input=<a video, a GIF, an array or a folder of frames>.")
-        found = [
-            read_clips(Path(name).expanduser(), model.frame_size, 1, config.array_order, self.read_options)
-            for name in config.input
-        ]
-        contexts = [
-            clip.frames[None, -max(CONTEXT, config.context_frames) :] for corpus in found for clip in corpus.items
-        ]
-        write_clips(
-            output,
-            np.concatenate([model.sample(clip, config.frames, config.temperature, config.seed) for clip in contexts]),
-        )
+        takes, seen = [], max(CONTEXT, config.context_frames)
+        for name in config.input:
+            corpus = read_clips(Path(name).expanduser(), model.frame_size, 1, config.array_order, self.read_options)
+            for clip in corpus.items:
+                takes.append(model.sample(clip.frames[None, -seen:], config.frames, config.temperature, config.seed))
+        write_clips(output, np.concatenate(takes))
         print(output)
 
     def export(self, model: VideoPixelNetwork) -> Export:
-        def sample(
-            clips: tf.Tensor, frames: tf.Tensor, temperature: tf.Tensor, seed: tf.Tensor
-        ) -> dict[str, tf.Tensor]:
+        def sample(clips: tf.Tensor, frames: tf.Tensor, temperature: tf.Tensor, seed: tf.Tensor) -> dict[str, Any]:
             state = model.state_after(tf.ensure_shape(model.fit_frames(clips), [None, None, *model.frame_size]))
-            drawn, likeliest = (
-                lambda heat=heat: model.frames_after(state, frames, heat, seed) for heat in (temperature, None)
-            )
-            return {"frames": tf.cond(temperature > 0, drawn, likeliest)}
+            after = functools.partial(model.frames_after, state, frames, seed=seed)
+            return {"frames": tf.cond(temperature > 0, lambda: after(temperature), lambda: after(None))}
 
-        scalars = {"frames": tf.int32, "temperature": tf.float32, "seed": tf.int64}
         inputs = [
             tf.TensorSpec([None] * 4, tf.uint8, "clips"),
-            *(tf.TensorSpec([], kind, name) for name, kind in scalars.items()),
+            tf.TensorSpec([], tf.int32, "frames"),
+            tf.TensorSpec([], tf.float32, "temperature"),
+            tf.TensorSpec([], tf.int64, "seed"),
         ]
         return Export(sample, inputs, {"frame_size": model.frame_size})
 
 
 def _cut(videos: Sequence[Any], length: int, overlapping: bool = False) -> list[Any]:
     return [clip for video in videos for clip in video.cut(length, overlapping)]
-
-
-def _judge(
-    model: VideoPixelNetwork, clips: Sequence[Any], context: int, predicted: int, batch_size: int
-) -> list[dict[str, float]]:
-    """Each clip's scores."""
-    if not clips:
-        return []
-    examples = Examples(len(clips), lambda index, _: {"clip": clips[index].window(context + predicted)})
-
-    @tf.function
-    def judge(frames: tf.Tensor) -> dict[str, tf.Tensor]:
-        state, future = model.state_after(frames[:, :context]), frames[:, context:]
-        generated = model.frames_after(state, tf.constant(predicted), None, tf.constant(0, tf.int64))
-        true = tf.cast(future, tf.float32) / 255
-        scores = {"nats_floor": per_frame(binary_cross_entropy(future, true))}
-        for prefix, guess in (("", generated), ("last_frame_", frames[:, context - 1, None])):
-            guess = tf.broadcast_to(tf.cast(guess, tf.float32) / 255, true.shape)
-            scores[f"{prefix}mse"] = tf.reduce_mean(tf.square(guess - true), [1, 2, 3])
-            similarity = tf.image.ssim(guess[..., None], true[..., None], 1.0, filter_size=min(11, *model.frame_size))
-            scores[f"{prefix}ssim"] = tf.reduce_mean(similarity, 1)
-        totals = tf.zeros([2, frames.shape[0]])
-        for time in tf.range(predicted):  # a frame at a time: the softmax's logits are large
-            frame = future[:, time, None]
-            losses = model.pixel_output.losses(model.decode(state[0][:, None], frame), frame)
-            totals += tf.stack([per_frame(pixels) for pixels in losses]) / predicted
-            _, state = model.encode(frame, state)
-        return {"loss": totals[0], "nats_per_frame": totals[1]} | scores
-
-    batches = (judge(batch["clip"]) for batch in evaluation_stream(examples, batch_size))
-    return [
-        {name: float(values[row]) for name, values in batch.items()} for batch in batches for row in range(batch_size)
-    ][: len(clips)]
 
 
 def _framed(clips: np.ndarray) -> np.ndarray:
