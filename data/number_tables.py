@@ -29,17 +29,21 @@ class Table:
 
 def read_table(path: Path) -> Table:
     table = _read_array(path) if path.suffix.lower() == ".npy" else _read_text(path)
-    if table.rows.shape[1] > MAX_COLUMNS:
-        raise UserError(f"{path}: it is over the limit of {MAX_COLUMNS:,} columns. Each row must be one frame.")
     if not (usable := (np.abs(table.rows) < 1e30).all(axis=1)).all():
         raise UserError(f"{path}, frame {usable.argmin() + 1}: it holds NaN, or a number over 1e30.")
     return table
+
+
+def _check_width(path: Path, columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise UserError(f"{path}: it is over the limit of {MAX_COLUMNS:,} columns. Each row must be one frame.")
 
 
 def _read_array(path: Path) -> Table:
     array = next(iter(read_arrays(path).values()))
     if array.ndim not in (1, 2) or not array.size:
         raise UserError(f"{path}: its shape is {array.shape}. Expected (frames, columns).")
+    _check_width(path, array[0].size)
     return Table(array.reshape(len(array), -1).astype(float), None)
 
 
@@ -79,6 +83,7 @@ def _cells(path: Path, number: int, line: str, separator: str) -> list[str]:
         raise UserError(f"{path}, line {number}: {error}.") from None
     while cells and not cells[-1].strip():
         cells.pop()
+    _check_width(path, len(cells))
     return [cell.strip() for cell in cells]
 
 
