@@ -15,8 +15,8 @@ class MotionConfig(Config):
     formats = ("saved_model", "onnx")
     task_defaults: ClassVar[Values] = {
         "batch_size": 32,
-        "learning_rate": 0.003,
-        "weight_decay": 0.3,  # motion capture is scarce, and the network would soon know it by heart
+        "learning_rate": 0.005,
+        "weight_decay": 0.6,  # motion capture is scarce, and the network would soon know it by heart
         "grad_clip": 5.0,  # a glitch in a recording is a huge error
         "example_budget": 130_000,
         "val_fraction": 0.1,  # a class has few clips
@@ -45,7 +45,7 @@ class MotionConfig(Config):
     )
     rnn_size: int = setting(192, "Units of each LSTM.", least=1)
     num_layers: int = setting(2, "LSTMs, one on another.", least=1)
-    dropout: float = setting(0.1, "Share of the first layer's outputs dropped in training.", least=0, most=0.9)
+    dropout: float = setting(0.2, "Share of the first layer's outputs dropped in training.", least=0, most=0.9)
     loss: str = setting(
         "gaussian",
         "gaussian learns how far takes differ; squared_error does not.",

@@ -12,7 +12,8 @@ from .mirroring import Mirror
 from .motion_clips import MotionClip
 from .stream import Draw, Example, Examples
 
-SPEED_CHANGE = 0.15
+SPEED_CHANGE = 0.2
+FADED_SHARE = 0.35
 STRIDE = 5  # frames between an epoch's sequences
 LEAST_EXAMPLES = 640  # in an epoch: a hundred passes over a small set would teach too little
 
@@ -63,6 +64,8 @@ def motion_examples(
                 rows, offsets = mirror.of_poses(rows), mirror.of_offsets(offsets)
             example["offsets"] = offsets
         frames = frames_of(clip, rows, up)
+        if draw is not None and noise is not None and draw.rng.random() < FADED_SHARE:
+            frames = _recovering(frames, count - extra, seen, draw.rng)
         shown = frames[:seen]
         if draw is not None and noise is not None:  # a slow error, such as the model's own outputs gather
             shown = shown + noise * draw.rng.random() * draw.rng.standard_normal(shown.shape, np.float32).cumsum(axis=0)
@@ -70,3 +73,15 @@ def motion_examples(
         return example | {"frames": frames, "seen": shown.astype(np.float32)} | sizes
 
     return Examples(int(ends[-1]), load)
+
+
+def _recovering(frames: np.ndarray, count: int, seen: int, rng: np.random.Generator) -> np.ndarray:
+    """The motion faded towards a still pose, and coming back to life in the frames that the model runs freely on.
+
+    Unsure of the timing, a model shrinks every swing a little, and within seconds a run has become a glide. Real
+    clips never show it such a state, nor the way back.
+    """
+    still = frames[:count].mean(axis=0)
+    still += rng.uniform(0, 0.5) * (frames[rng.integers(count)] - still)
+    fading = rng.uniform(0, 0.95) * np.interp(np.arange(len(frames)), [seen - 1, len(frames) - 1], [1, 0])
+    return frames + fading[:, None].astype(np.float32) * (still - frames)
