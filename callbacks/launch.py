@@ -102,6 +102,9 @@ class Launch(Scaffold):
 
         If that was before its first save, and this is the same model, the run goes on from its first step.
         """
+        for launch in self.unreleased.values():
+            if not launch.progress.fit.is_running():
+                launch.signals.release()
         earlier = self.unreleased.get(self.folder)
         if earlier is None:
             return None
