@@ -19,7 +19,7 @@ SMALL = {
     "ocr_ctc": "--widths=4,4,4 --rnn_size=8 --batch_size=2",
     "motion_rnn": "--rnn_size=8 --num_layers=1 --seq_length=8 --batch_size=4",
     "video_pixel": "--channels=2 --dilations=1 --conv_lstm_filters=2 --decoder_blocks=1 "
-    "--context_frames=1 --truncated_steps=1",
+    "--context_frames=1 --truncated_steps=1 --motion_range=1",
 }
 
 

@@ -144,10 +144,11 @@ class MotionGenerator(nn.Module):
             truth, 0 * drift.detach(), batch["offsets"]
         )
         errors, misses = (gaps.square().sum(-1) + 1e-10).sqrt().mean(-1), ((predicted - truth) / self.spread).abs()
-        surprises = ((forced.detach() - truth[:, : seen.shape[1]]) / self.pace).square().clamp(max=36)
-        log_scales = 2 * torch.tanh(log_scales / 2) - 1.5
-        unlikeliness = (log_scales + 0.5 * surprises * torch.exp(-2 * log_scales)).mean(-1) + 3.5
-        losses = misses.mean(-1) + 0.02 * F.pad(unlikeliness, (0, free - 1)) + 20 * errors
+        strayed = (predicted.detach() - truth)[:, -free:] / self.pace / 2
+        squares = (strayed.square() / torch.arange(1, free + 1)[:, None]).clamp(max=9)
+        log_scale = 2 * torch.tanh(log_scales[:, -1:] / 2) - 1.5
+        unlikeliness = (log_scale + 0.5 * squares * torch.exp(-2 * log_scale)).mean(-1) + 3.5
+        losses = misses.mean(-1) + 0.02 * F.pad(unlikeliness, (truth.shape[1] - free, 0)) + 20 * errors
         losses = losses + 0.3 * misses[..., : self.root].mean(-1)
         weights = torch.arange(truth.shape[1]) < batch["length"][:, None] - 1
         return (losses * weights).sum() / weights.sum(), (errors.detach() * weights).sum()
@@ -183,14 +184,22 @@ class MultiplicativeBlock(nn.Module):
         return x + self.widen(h)
 
 
+def extrapolate(frames, before, reach):
+    side, frames, before = 2 * reach + 1, frames[:, None], before[:, None]
+    sources = F.unfold(before, side, padding=reach).unflatten(2, frames.shape[2:])
+    misfit = F.avg_pool2d(F.avg_pool2d(sources.sub_(frames).square_(), 4), 3, 1, 1, count_include_pad=False)
+    shares = F.interpolate((-4 * misfit / (misfit.amin(1, keepdim=True) + 1)).softmax(1).flip(1), scale_factor=4)
+    return F.fold(shares.mul_(frames).flatten(2), frames.shape[2:], side, padding=reach)[:, 0].clamp(max=255)
+
+
 class VideoPixelNetwork(nn.Module):
     """With the sigmoid output, which is Moving MNIST's."""
 
-    def __init__(self, channels, dilations, conv_lstm_filters, decoder_blocks, context_frames, **_):
+    def __init__(self, channels, dilations, conv_lstm_filters, decoder_blocks, context_frames, motion_range, **_):
         super().__init__()
-        self.context_frames, self.filters = context_frames, conv_lstm_filters
+        self.context_frames, self.motion_range, self.filters = context_frames, motion_range, conv_lstm_filters
         self.encoder = nn.Sequential(
-            nn.Conv2d(2, 2 * channels, 7, padding=3), *(MultiplicativeBlock(channels, d) for d in dilations)
+            nn.Conv2d(3, 2 * channels, 7, padding=3), *(MultiplicativeBlock(channels, d) for d in dilations)
         )
         self.gates = nn.Conv2d(2 * channels + conv_lstm_filters, 4 * conv_lstm_filters, 3, padding=1)
         self.conditioning, self.stem = (
@@ -202,8 +211,8 @@ class VideoPixelNetwork(nn.Module):
         )
         self.outer = [self.encoder[0], self.stem, self.decoder[-1]]
 
-    def encode(self, pairs, output, cell):
-        x, outputs = self.encoder(pairs.flatten(0, 1).permute(0, 3, 1, 2)), []
+    def encode(self, views, output, cell):
+        x, outputs = self.encoder(views.flatten(0, 1).permute(0, 3, 1, 2)), []
         for features in x.split(len(output)):
             write, keep, news, show = self.gates(torch.cat([features, output], 1)).chunk(4, 1)
             cell = torch.sigmoid(keep + 1) * cell + write.sigmoid() * news.tanh()
@@ -212,11 +221,13 @@ class VideoPixelNetwork(nn.Module):
 
     def forward(self, batch):
         clips, context = batch["clip"].transpose(0, 1).float(), self.context_frames  # time first
-        pairs = torch.stack([clips, torch.cat([clips[:1], clips[:-1]])], -1) / 64
+        now, before = clips[:-1], torch.cat([clips[:1], clips[:-2]])
+        guesses = extrapolate(now.flatten(0, 1), before.flatten(0, 1), self.motion_range).view_as(now)
+        views = torch.stack([now, before, guesses], -1) / 64
         blank = torch.zeros(*clips.shape[1:], self.filters).permute(0, 3, 1, 2)
         with torch.no_grad():
-            outputs, cell = self.encode(pairs[: context - 1], blank, blank)
-        outputs, _ = self.encode(pairs[context - 1 : -1], outputs[-1], cell)
+            outputs, cell = self.encode(views[: context - 1], blank, blank)
+        outputs, _ = self.encode(views[context - 1 :], outputs[-1], cell)
         frames = clips[context:].flatten(0, 1)[:, None]
         logits = self.decoder(self.conditioning(torch.cat(outputs)) + self.stem(frames / 64))
         nats = F.binary_cross_entropy_with_logits(logits, frames / 255, reduction="sum") / len(frames)

@@ -80,6 +80,7 @@ def stock_keras(connection, task, flags, folder):
     block = video_pixel_network.MultiplicativeBlock
     block.multiply = staticmethod(block.multiply.python_function)
     video_pixel_network.remember = video_pixel_network.remember.python_function
+    video_pixel_network.extrapolate = video_pixel_network.extrapolate.python_function
     reprise(connection, task, flags, folder, "stock")
 
 

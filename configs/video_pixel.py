@@ -18,7 +18,7 @@ class VideoConfig(Config):
         "batch_size": 2,  # a clip holds tens of thousands of pixels, and more steps beat larger ones
         "learning_rate": 0.01,
         "grad_clip": 1000.0,  # the loss is a sum over a frame, so its gradients are large
-        "example_budget": 10_000,
+        "example_budget": 14_000,  # about 35 minutes on two cores
         "test_every": 1,
     }
     dataset_defaults: ClassVar[dict[str, Values]] = {
@@ -42,6 +42,7 @@ class VideoConfig(Config):
             "dilations": (1, 2, 4, 8, 1, 2, 4, 8),
             "conv_lstm_filters": 256,
             "decoder_blocks": 12,
+            "motion_range": 0,
             "context_frames": 10,
             "truncated_steps": 10,
             "batch_size": 4,
@@ -59,6 +60,9 @@ class VideoConfig(Config):
     dilations: tuple[int, ...] = setting((1, 2), "One encoder block for each, with that dilation.", least=1, most=64)
     conv_lstm_filters: int = setting(16, "Channels of the convolutional LSTM.", least=1)
     decoder_blocks: int = setting(3, "Masked blocks in the decoder.", least=1)
+    motion_range: int = setting(
+        4, "Pixels a frame that block matching searches, to guess the next frame; 0 for no guess.", least=0, most=16
+    )
     pixel_output: str = setting(
         "softmax", "256 values or one grey level; for moving_mnist, sigmoid.", choices=("softmax", "sigmoid")
     )

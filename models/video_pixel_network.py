@@ -10,6 +10,7 @@ import tensorflow as tf
 from ..core.scaling import to_frame
 from .base import BaseModel, Batch, Logs
 from .convolution import Conv2D, never_alone
+from .extrapolation import extrapolate
 from .pixel_outputs import OUTPUTS, binary_cross_entropy, brightness
 from .wavefront import sample_frame
 
@@ -83,10 +84,11 @@ class VideoPixelNetwork(BaseModel):
         decoder_blocks: int,
         pixel_output: str,
         context_frames: int,
+        motion_range: int,
         **kwargs: Any,
     ) -> None:
         super().__init__(["nats_over_floor"], **kwargs)
-        self.frame_size, self.context_frames = tuple(frame_size), context_frames
+        self.frame_size, self.context_frames, self.motion_range = tuple(frame_size), context_frames, motion_range
         self.pixel_output = OUTPUTS[pixel_output]
         self.encoder_stem = Conv2D(2 * channels, 7, padding="same")
         self.encoder = [MultiplicativeBlock(channels, dilation) for dilation in dilations]
@@ -108,10 +110,14 @@ class VideoPixelNetwork(BaseModel):
     def encode(self, frames: tf.Tensor, state: State | None = None) -> tuple[tf.Tensor, State]:
         """Returns the LSTM's output after each frame, (batch, time, height, width, filters), and its last state.
 
-        Unlike the paper's, the encoder sees each frame with the one before: a small network then learns motion sooner.
+        Unlike the paper's, the encoder sees each frame with the one before, and with a guess at the next from their
+        motion. A small network has no room to learn how to copy a shape by each of dozens of shifts.
         """
         before = tf.concat([(frames[:, 0] if state is None else state[2])[:, None], frames[:, :-1]], axis=1)
-        x = self.encoder_stem(brightness(fold_time(tf.stack([frames, before], axis=-1))))
+        views = [fold_time(frames), fold_time(before)]
+        if self.motion_range:
+            views.append(extrapolate(views[0], views[1], self.motion_range))
+        x = self.encoder_stem(tf.stack([brightness(view) for view in views], axis=-1))
         for block in self.encoder:
             x = block(x)
         x = unfold_time(x, frames)

@@ -66,7 +66,7 @@ class VideoPrediction(Task[VideoConfig, VideoPixelNetwork, Any]):
 
     def model_arguments(self, corpus: Corpus[Any], splits: Splits[Any]) -> dict[str, Any]:
         sizes = self.settings("frame_size", "channels", "dilations", "conv_lstm_filters", "decoder_blocks")
-        return sizes | self.settings("pixel_output", "context_frames")
+        return sizes | self.settings("pixel_output", "context_frames", "motion_range")
 
     def describe(self, model: VideoPixelNetwork, splits: Splits[Any]) -> str:
         return (

@@ -4,6 +4,7 @@ import pytest
 import tensorflow as tf
 
 from reprise.configs.video_pixel import VideoConfig
+from reprise.models.extrapolation import extrapolate
 from reprise.models.pixel_outputs import Softmax
 from reprise.models.video_pixel_network import VideoPixelNetwork
 from reprise.tasks.video_pixel import VideoPrediction
@@ -11,7 +12,7 @@ from reprise.tasks.video_pixel import VideoPrediction
 
 def network(output="softmax"):
     keras.utils.set_random_seed(0)
-    return VideoPixelNetwork((4, 5), 4, (2,), 3, 2, output, 2)
+    return VideoPixelNetwork((4, 5), 4, (2,), 3, 2, output, 2, 1)
 
 
 def clips(*shape):
@@ -84,3 +85,11 @@ def test_training_from_the_warm_state_scores_the_frames_after_the_context():
     np.testing.assert_allclose(
         model.score(clip, model.warm_up(clip))[0], tf.reduce_sum(expected, [1, 2, 3]) / 2, rtol=1e-5
     )
+
+
+def test_block_matching_carries_each_shape_on_its_own_way():
+    video, shape = np.zeros((3, 1, 23, 50), np.uint8), clips(6, 5)
+    for time, frame in enumerate(video):
+        frame[0, 2 + 3 * time :, 9 - 2 * time :][:6, :5] = shape
+        frame[0, 12 - time :, 36 + time :][:5, :6] = shape.T
+    np.testing.assert_allclose(extrapolate(video[1], video[0], 3), video[2], atol=0.5)
