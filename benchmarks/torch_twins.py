@@ -185,11 +185,13 @@ class MultiplicativeBlock(nn.Module):
 
 
 def extrapolate(frames, before, reach):
-    side, frames, before = 2 * reach + 1, frames[:, None], before[:, None]
-    sources = F.unfold(before, side, padding=reach).unflatten(2, frames.shape[2:])
-    misfit = F.avg_pool2d(F.avg_pool2d(sources.sub_(frames).square_(), 4), 3, 1, 1, count_include_pad=False)
-    shares = F.interpolate((-4 * misfit / (misfit.amin(1, keepdim=True) + 1)).softmax(1).flip(1), scale_factor=4)
-    return F.fold(shares.mul_(frames).flatten(2), frames.shape[2:], side, padding=reach)[:, 0].clamp(max=255)
+    side, size = 2 * reach + 1, frames.shape[1:]
+    sources = F.pad(before, [reach] * 4).unfold(1, side, 1).unfold(2, side, 1).flatten(3)
+    misfit = sources.sub_(frames[..., None]).square_().permute(0, 3, 1, 2)  # channels last pools faster
+    misfit = F.avg_pool2d(F.avg_pool2d(misfit, 4), 3, 1, 1, count_include_pad=False)
+    shares = (-4 * misfit / (misfit.amin(1, keepdim=True) + 1)).softmax(1).flip(1).contiguous()
+    moving = shares.repeat_interleave(4, 3)[:, :, :, None] * frames.unflatten(1, (-1, 4))[:, None]
+    return F.fold(moving.flatten(2), size, side, padding=reach)[:, 0].clamp(max=255)
 
 
 class VideoPixelNetwork(nn.Module):
@@ -229,7 +231,7 @@ class VideoPixelNetwork(nn.Module):
             outputs, cell = self.encode(views[: context - 1], blank, blank)
         outputs, _ = self.encode(views[context - 1 :], outputs[-1], cell)
         frames = clips[context:].flatten(0, 1)[:, None]
-        logits = self.decoder(self.conditioning(torch.cat(outputs)) + self.stem(frames / 64))
+        logits = self.decoder(self.conditioning(torch.cat(outputs)) + self.stem(frames / 64 * (frames >= 7)))
         nats = F.binary_cross_entropy_with_logits(logits, frames / 255, reduction="sum") / len(frames)
         return nats, nats.detach() - F.binary_cross_entropy(frames / 255, frames / 255, reduction="sum") / len(frames)
 

@@ -3,10 +3,15 @@
 import tensorflow as tf
 
 SIDE = 16  # the 256 values as 16 groups of 16
+FAINT = 7  # on Moving MNIST, generated digits then neither swell nor fade
 
 
 class Softmax:
     units = SIDE * SIDE
+
+    @staticmethod
+    def as_input(pixels: tf.Tensor) -> tf.Tensor:
+        return brightness(pixels)
 
     @staticmethod
     @tf.function(jit_compile=True)
@@ -36,6 +41,15 @@ class Softmax:
 
 class Sigmoid:
     units = 1
+
+    @staticmethod
+    def as_input(pixels: tf.Tensor) -> tf.Tensor:
+        """The decoder takes the faintest pixels for black.
+
+        In a generated frame they stand for a slight chance of ink, and in a true one only ever at a stroke's edge. It
+        would go on to draw each of those strokes, until the frame is full.
+        """
+        return brightness(pixels) * tf.cast(pixels >= FAINT, tf.float32)
 
     @staticmethod
     def losses(logits: tf.Tensor, pixels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

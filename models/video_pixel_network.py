@@ -131,7 +131,8 @@ class VideoPixelNetwork(BaseModel):
 
     def decode(self, contexts: tf.Tensor, frames: tf.Tensor) -> tf.Tensor:
         """Each pixel's logits, (batch, time, height, width, units), from its frame's context and earlier pixels."""
-        x = self.decoder_stem(brightness(fold_time(frames))[..., None]) + self.conditioning(fold_time(contexts))
+        x = self.decoder_stem(self.pixel_output.as_input(fold_time(frames))[..., None])
+        x += self.conditioning(fold_time(contexts))
         for block in self.decoder:
             x = block(x)
         return unfold_time(self.head(x), frames)

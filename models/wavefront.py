@@ -11,8 +11,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from .pixel_outputs import brightness
-
 Recent = tuple[tf.Tensor, tf.Tensor, tf.Tensor]  # a convolution's inputs one, two and three fronts ago
 
 
@@ -68,7 +66,7 @@ def _sweep(
         logits = _rows(apply(network.head, x))
         chosen = network.pixel_output.choose(logits, temperature, None if noise is None else _rows(noise[front]))
         chosen = tf.reshape(chosen, [slots, batch, 1])
-        present.insert(0, brightness(chosen) * live[front])
+        present.insert(0, network.pixel_output.as_input(chosen) * live[front])
         past = [(new, _row_above(last), before) for new, (last, before, _) in zip(present, past, strict=True)]
         return front + 1, past, pixels.write(front, chosen)
 

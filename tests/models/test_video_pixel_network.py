@@ -93,3 +93,12 @@ def test_block_matching_carries_each_shape_on_its_own_way():
         frame[0, 2 + 3 * time :, 9 - 2 * time :][:6, :5] = shape
         frame[0, 12 - time :, 36 + time :][:5, :6] = shape.T
     np.testing.assert_allclose(extrapolate(video[1], video[0], 3), video[2], atol=0.5)
+
+
+def test_only_the_softmax_tells_a_faint_pixel_from_black():
+    clip = np.zeros((3, 2, 4, 5), np.uint8)
+    clip[:, 1, 0, 0] = 0, 3, 30
+    for output, sees_faint in (("softmax", True), ("sigmoid", False)):
+        black, faint, grey = network(output)(clip).numpy()
+        assert (not np.allclose(black, faint, atol=1e-5)) == sees_faint
+        assert not np.allclose(black, grey, atol=1e-5)
