@@ -32,11 +32,11 @@ class Softmax:
     def choose(logits: tf.Tensor, temperature: tf.Tensor | None, noise: tf.Tensor | None) -> tf.Tensor:
         """Draws a group and then a value in it, each by Gumbel's trick: 32 random numbers a pixel, not 256."""
         if temperature is None or noise is None:
-            return tf.cast(tf.argmax(logits, axis=-1, output_type=tf.int32), tf.float32)
+            return _argmax(logits)
         groups = tf.reshape(logits / tf.maximum(temperature, 1e-9), [-1, SIDE, SIDE])
-        group = tf.argmax(tf.reduce_logsumexp(groups, axis=-1) + noise[:, :SIDE], axis=-1, output_type=tf.int32)
-        members = tf.reduce_sum(groups * tf.one_hot(group, SIDE)[..., None], axis=1)
-        return tf.cast(group * SIDE + tf.argmax(members + noise[:, SIDE:], axis=-1, output_type=tf.int32), tf.float32)
+        group = _argmax(tf.reduce_logsumexp(groups, axis=-1) + noise[:, :SIDE])
+        members = tf.reduce_sum(groups * tf.one_hot(tf.cast(group, tf.int32), SIDE)[..., None], axis=1)
+        return group * SIDE + _argmax(members + noise[:, SIDE:])
 
 
 class Sigmoid:
@@ -81,6 +81,12 @@ def binary_cross_entropy(pixels: tf.Tensor, predicted: tf.Tensor) -> tf.Tensor:
 def brightness(pixels: tf.Tensor) -> tf.Tensor:
     """Bytes as the network takes them in."""
     return tf.cast(pixels, tf.float32) / 64
+
+
+def _argmax(scores: tf.Tensor) -> tf.Tensor:
+    """As a float. XLA vectorises these two reductions, and not `tf.argmax`, which would be a fifth of sampling."""
+    places = tf.range(scores.shape[-1], dtype=tf.float32)
+    return tf.reduce_min(tf.where(scores == tf.reduce_max(scores, -1, keepdims=True), places, places[-1]), -1)
 
 
 def _uniform(shape: tf.Tensor, per_pixel: int, key: tf.Tensor) -> tf.Tensor:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-Recent = tuple[tf.Tensor, tf.Tensor, tf.Tensor]  # a convolution's inputs one, two and three fronts ago
+Taps = tuple[tf.Tensor, ...]  # what lies up-left, up, up-right and left of each pixel of a front
 
 
 def sample_frame(
@@ -53,36 +53,35 @@ def _sweep(
         kernel = tf.reshape(layer.kernel.value, [-1, layer.filters])
         return tf.reshape(_rows(x) @ kernel + layer.bias.value, [slots, batch, layer.filters])
 
-    def step(front: tf.Tensor, past: list[Recent], pixels: tf.TensorArray) -> Any:
-        recents = iter(past)
-        present = []
-        x = apply(network.decoder_stem, tf.concat(_neighbours(next(recents)), -1)) + conditioning[front]
+    def step(front: tf.Tensor, pixel_taps: Taps, unit_taps: Taps, pixels: tf.TensorArray) -> Any:
+        stem, inputs = network.decoder_stem, []
+        x = sum(
+            (tap * stem.kernel.value[place] for place, tap in enumerate(pixel_taps)),
+            conditioning[front] + stem.bias.value,
+        )
         for block in network.decoder:
             h = apply(block.narrow, x)
             for unit in block.units:
-                present.append(h * live[front])
-                h = block.multiply(h, apply(unit, tf.concat([*_neighbours(next(recents)), h], -1)))
+                taps = tf.concat([*(tap[len(inputs)] for tap in unit_taps), h], -1)
+                inputs.append(h)
+                h = block.multiply(h, apply(unit, taps))
             x += apply(block.widen, h)
         logits = _rows(apply(network.head, x))
         chosen = network.pixel_output.choose(logits, temperature, None if noise is None else _rows(noise[front]))
         chosen = tf.reshape(chosen, [slots, batch, 1])
-        present.insert(0, network.pixel_output.as_input(chosen) * live[front])
-        past = [(new, _row_above(last), before) for new, (last, before, _) in zip(present, past, strict=True)]
-        return front + 1, past, pixels.write(front, chosen)
+        pixel_taps = _move_on(pixel_taps, network.pixel_output.as_input(chosen) * live[front])
+        return front + 1, pixel_taps, _move_on(unit_taps, tf.stack(inputs) * live[front]), pixels.write(front, chosen)
 
-    past = [(tf.zeros([slots, batch, layer.kernel.shape[1]]),) * 3 for layer in (network.decoder_stem, *units)]
-    *_, pixels = tf.while_loop(lambda front, *_: front < count, step, (0, past, tf.TensorArray(tf.float32, count)))
-    return pixels.stack()
-
-
-def _neighbours(recent: Recent) -> list[tf.Tensor]:
-    """Up-left, up, up-right and left. The two older fronts are stored already moved down a row."""
-    left, up, up_left = recent
-    return [up_left, up, _row_above(left), left]
+    # All units' taps are stacked: a step's time goes with its number of operations more than with their size.
+    shapes = [slots, batch, 1], [len(units), slots, batch, units[0].kernel.shape[1]]
+    start = 0, *((tf.zeros(shape),) * 4 for shape in shapes), tf.TensorArray(tf.float32, count)
+    return tf.while_loop(lambda front, *_: front < count, step, start)[-1].stack()
 
 
-def _row_above(front: tf.Tensor) -> tf.Tensor:
-    return tf.concat([front[-1:], front[:-1]], axis=0)
+def _move_on(taps: Taps, values: tf.Tensor) -> Taps:
+    """The next front's taps, given this one's (..., slot, batch, channels) values."""
+    _, up, up_right, _ = taps
+    return up, up_right, tf.concat([values[..., -1:, :, :], values[..., :-1, :, :]], axis=-3), values
 
 
 def _rows(x: tf.Tensor) -> tf.Tensor:

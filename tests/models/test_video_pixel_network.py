@@ -72,6 +72,11 @@ def test_the_sampler_works_at_the_papers_size():
     np.testing.assert_allclose(frame, expected, atol=0.51)
 
 
+def test_at_temperature_zero_a_pixel_takes_the_first_of_its_likeliest_values():
+    logits = np.float32(clips(50, 256))
+    np.testing.assert_array_equal(Softmax.choose(logits, None, None), logits.argmax(axis=-1))
+
+
 def test_random_pixels_follow_the_softmax():
     logits = np.full(256, -30, np.float32)
     logits[[3, 4, 200]] = np.log([0.2, 0.3, 0.5]) / 2
