@@ -33,7 +33,8 @@ RUNS, KILLS_A_RUN = 10, 10
 EPOCHS, STEPS_AN_EPOCH, SAVE_EVERY = 8, 30, 7
 PHASES = OTHER, STEP, SAVE, VALIDATION, RESTORE = range(5)
 NAMES = {OTHER: "between", STEP: "mid-step", SAVE: "mid-save", VALIDATION: "mid-validation", RESTORE: "mid-restore"}
-SERVER = multiprocessing.get_context("forkserver")  # which has imported TensorFlow, so that a launch starts at once
+SERVER = multiprocessing.get_context("forkserver")
+SERVER.set_forkserver_preload(["reprise.callbacks"])  # with TensorFlow imported, a launch starts at once
 
 
 def train(folder, stock, phase, step):

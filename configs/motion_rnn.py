@@ -18,7 +18,7 @@ class MotionConfig(Config):
         "learning_rate": 0.005,
         "weight_decay": 0.6,  # motion capture is scarce, and the network would soon know it by heart
         "grad_clip": 5.0,  # a glitch in a recording is a huge error
-        "example_budget": 130_000,
+        "example_budget": 170_000,
         "val_fraction": 0.1,  # a class has few clips
         "test_fraction": 0.15,
     }

@@ -17,6 +17,7 @@ from .kinematics import joint_positions, orthonormal
 from .lstm import LSTM
 
 START_FRAMES = 12  # of each class's own data, from which a take sets out
+CARRY = 2  # inertia carries a push about this many times as far
 States = list[list[tf.Tensor]]  # each LSTM's output and cell
 
 
@@ -163,12 +164,21 @@ class MotionGenerator(BaseModel):
         if not self.stochastic:
             return tf.reduce_mean(tf.square(misses), -1), weights, errors
         # The mean is trained on distances, which glitches sway less, and the scale on the likelihood of what is left.
-        surprises = tf.stop_gradient(tf.minimum(tf.square(self.in_paces(forced - truth[:, : seen.shape[1]])), 36.0))
-        unlikeliness = tf.reduce_mean(log_scales + 0.5 * surprises * tf.exp(-2 * log_scales), -1) + 3.5
-        losses = distances + 0.02 * tf.pad(unlikeliness, [[0, 0], [0, self.free_steps - 1]])
+        losses = distances + 0.02 * self.unlikeliness(predicted - truth, log_scales[:, -1:])
         if self.skeleton:
             losses += 20 * errors + 0.3 * tf.reduce_mean(tf.abs(misses[..., :ROOT_FEATURES]), -1)
         return losses, weights, errors
+
+    def unlikeliness(self, misses: tf.Tensor, log_scale: tf.Tensor) -> tf.Tensor:
+        """Each frame's negative log likelihood, if the free run strays as a random walk with steps of this scale.
+
+        One-frame misses would be mostly sensor jitter, as large in a steady walk as in a dance. Noise of that size
+        wrecks the walk, and less of it stills the dance.
+        """
+        strayed = self.in_paces(tf.stop_gradient(misses[:, -self.free_steps :])) / CARRY
+        squares = tf.minimum(tf.square(strayed) / tf.range(1.0, self.free_steps + 1)[:, None], 9.0)
+        nats = tf.reduce_mean(log_scale + 0.5 * squares * tf.exp(-2 * log_scale), -1) + 3.5
+        return tf.pad(nats, [[0, 0], [misses.shape[1] - self.free_steps, 0]])
 
     def joint_errors(self, predicted: tf.Tensor, truth: tf.Tensor, offsets: tf.Tensor) -> tf.Tensor:
         """The joints' mean distance from where they should be, relative to the root, in skeleton sizes."""
