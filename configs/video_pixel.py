@@ -18,7 +18,7 @@ class VideoConfig(Config):
         "batch_size": 2,  # a clip holds tens of thousands of pixels, and more steps beat larger ones
         "learning_rate": 0.01,
         "grad_clip": 1000.0,  # the loss is a sum over a frame, so its gradients are large
-        "example_budget": 14_000,  # about 35 minutes on two cores
+        "example_budget": 14_000,  # 30 to 40 minutes on two cores
         "test_every": 1,
     }
     dataset_defaults: ClassVar[dict[str, Values]] = {
