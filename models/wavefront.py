@@ -54,7 +54,8 @@ def _sweep(
         return tf.reshape(_rows(x) @ kernel + layer.bias.value, [slots, batch, layer.filters])
 
     def step(front: tf.Tensor, pixel_taps: Taps, unit_taps: Taps, pixels: tf.TensorArray) -> Any:
-        stem, inputs = network.decoder_stem, []
+        stem = network.decoder_stem
+        inputs: list[tf.Tensor] = []  # each unit's, on this front
         x = sum(
             (tap * stem.kernel.value[place] for place, tap in enumerate(pixel_taps)),
             conditioning[front] + stem.bias.value,
