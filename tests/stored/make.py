@@ -8,7 +8,10 @@ import io
 import json
 import shutil
 import sys
+import tempfile
 from pathlib import Path
+
+import numpy as np
 
 from reprise.configs.command_line import parse
 from reprise.configs.run_record import FORMAT_VERSION
@@ -32,12 +35,39 @@ def store(task):
     Path("run/curves.png").unlink()
 
 
+def store_results(task, folder):
+    from stored import results
+
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        shutil.copytree(folder, ".", dirs_exist_ok=True)
+        for name in ("best", "model"):
+            np.savez_compressed(folder / f"{name}_predictions.npz", **results.predictions(task, f"run/{name}.keras"))
+        np.savez_compressed(folder / "continuation.npz", **results.continuation(task))
+
+
+def store_own_model(folder):
+    from stored import own_model
+
+    with tempfile.TemporaryDirectory() as scratch:
+        weights, history = own_model.train(scratch)
+    with contextlib.suppress(own_model.Stopped):
+        own_model.train(folder / "run", stop=True)
+    shutil.rmtree(folder / "run/logs")
+    np.savez(folder / "weights.npz", *weights)
+    (folder / "history.json").write_text(json.dumps(history) + "\n")
+
+
 if __name__ == "__main__":
     here = Path(__file__).resolve().parent
     sys.path.append(str(here.parent))
     load_tensorflow(verbosity=0)
+    root = here / f"format_{FORMAT_VERSION}"
     for task in STEPS:
-        if not (folder := here / f"format_{FORMAT_VERSION}" / task).exists():
+        if not (folder := root / task).exists():
             folder.mkdir(parents=True)
             with contextlib.chdir(folder):
                 store(task)
+        if not (folder / "continuation.npz").exists():
+            store_results(task, folder)
+    if not (root / "own_model").exists():
+        store_own_model(root / "own_model")
