@@ -16,7 +16,7 @@ def configure_devices() -> None:
 
     Call it before anything makes a tensor. Called later, it warns and leaves the memory as it is.
     """
-    from .core import devices
+    from .runner import devices
 
     devices.configure_devices()
 
@@ -29,6 +29,6 @@ def fit(config: "Config") -> "tuple[keras.Model, keras.callbacks.History]":
     Example:
         model, history = reprise.fit(CifarConfig(dataset="demo", epochs=3))
     """
-    from . import tasks
+    from . import runner
 
-    return tasks.fit(config)
+    return runner.fit(config)

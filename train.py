@@ -14,7 +14,7 @@ def main() -> None:
 
     from reprise.configs.command_line import HelpWanted, parse
     from reprise.core.errors import NonFiniteLoss, UserError
-    from reprise.tasks import run
+    from reprise.runner import run
 
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     try:

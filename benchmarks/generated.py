@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from reprise.core.skeleton import Skeleton
-from reprise.data.bvh import write_bvh
-from reprise.data.demo_lines import render
-from reprise.data.demo_motion import GAITS, perform, stick_figure
+from reprise.data.motion.bvh import write_bvh
+from reprise.data.motion.demo import GAITS, perform, stick_figure
+from reprise.data.text.demo import render
+from reprise.kinematics.skeleton import Skeleton
 
 CIFAR_IMAGES, FRAKTUR_LINES, MNIST_DIGITS = 60_000, 4_342, 70_000
 CMU_CLIPS, CMU_FRAMES_A_CLIP, CMU_JOINTS = 78, 1_000, 31

@@ -17,7 +17,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from reprise.tasks.startup import load_tensorflow
+from reprise.runner.startup import load_tensorflow
 
 load_tensorflow(verbosity=0)
 
@@ -27,7 +27,8 @@ import tensorflow as tf
 import watched
 from generated import write_data
 
-from reprise.callbacks import BestCheckpoint, Diagnostics, Resume, Summaries, launch, model_state, progress
+from reprise.callbacks import BestCheckpoint, Diagnostics, Resume, Summaries, launch, progress
+from reprise.checkpoint import model_state
 
 RUNS, KILLS_A_RUN = 10, 10
 EPOCHS, STEPS_AN_EPOCH, SAVE_EVERY = 8, 30, 7

@@ -10,7 +10,7 @@ import time
 
 import numpy as np
 
-from reprise.tasks.startup import load_tensorflow
+from reprise.runner.startup import load_tensorflow
 
 load_tensorflow(verbosity=0)
 
@@ -18,7 +18,7 @@ import keras
 import tensorflow as tf
 
 from reprise.configs import VideoConfig
-from reprise.data.bouncing import bouncing_clip, shapes
+from reprise.data.video.bouncing import bouncing_clip, shapes
 from reprise.tasks.video_pixel import VideoPrediction
 
 

@@ -71,7 +71,8 @@ def stock_keras(connection, task, flags, folder):
     """Reprise with Keras's own layers and CTC loss in the place of ours, and TensorFlow's own choice of kernels."""
     import keras
 
-    from reprise.models import batch_norm, convolution, line_reader, lstm, video_pixel_network
+    from reprise.models import line_reader, video_pixel_network
+    from reprise.models.layers import batch_norm, convolution, lstm
 
     del lstm.LSTM.inner_loop, batch_norm.BatchNorm.call, convolution.Conv2D.convolution_op
     line_reader.ctc_loss = lambda logits, frames, labels, lengths: keras.ops.ctc_loss(
@@ -97,7 +98,7 @@ class SameBatches:
         if self.batch_at is None:
             from reprise.configs.command_line import parse
             from reprise.data.stream import training_batches
-            from reprise.tasks.modes import read_data
+            from reprise.runner.modes import read_data
             from reprise.tasks.task import task_of
 
             task = task_of(config := parse(self.flags))
@@ -113,7 +114,7 @@ def pytorch(connection, task, flags, folder):
     import torch
     from torch_twins import training_step
 
-    from reprise.tasks.startup import keep_freed_memory
+    from reprise.runner.startup import keep_freed_memory
 
     keep_freed_memory()  # it helps PyTorch too
     torch.set_num_threads(len(os.sched_getaffinity(0)))

@@ -32,7 +32,7 @@ def _enter(log: Path, function: Callable[..., None], *arguments: Any) -> None:
 
 def train(flags: list[str], **hooks: Callable[..., None]) -> None:
     """`hooks` are those of a Keras callback, and run last but for `Resume`'s saving."""
-    from reprise.tasks.startup import load_tensorflow
+    from reprise.runner.startup import load_tensorflow
     from reprise.train import main
 
     load_tensorflow(verbosity=0)

@@ -12,11 +12,11 @@ from pathlib import Path
 import h5py
 import keras
 
+from ..checkpoint.backends.replicas import is_chief
+from ..checkpoint.keras_internals import each_metric, metric_direction
 from ..core.atomic import replacing
 from ..core.errors import UserError, listing
-from ..core.keras_internals import metric_direction
-from ..core.replicas import is_chief
-from .progress import Logs, Progress, each_metric
+from .progress import Logs, Progress
 
 RECORD = "reprise_best.json"
 BY_NAME = {

@@ -7,10 +7,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from ..core import keras_internals
+from ..checkpoint import keras_internals
+from ..checkpoint.input_trail import Batches, Step, generator_states, intercept, set_generator_states
+from ..checkpoint.store import Checkpoint
 from ..core.log import log
-from .checkpoint_store import Checkpoint
-from .input_trail import Batches, Step, generator_states, intercept, set_generator_states
 from .progress import Logs, Progress, Scaffold
 
 STATEFUL_RANDOM_OPS = {"RandomUniform", "RandomUniformInt", "RandomStandardNormal", "TruncatedNormal", "Multinomial"}

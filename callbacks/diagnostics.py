@@ -10,7 +10,7 @@ from typing import Any
 import keras
 from tqdm import tqdm
 
-from ..core.devices import describe_devices
+from ..checkpoint.backends.tensorflow import describe_devices
 from ..core.errors import NonFiniteLoss
 from ..core.log import log
 from .progress import Logs, Progress

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
-from ..core import keras_internals, replicas
+from ..checkpoint import callback_state, keras_internals, model_state
+from ..checkpoint.backends import replicas
+from ..checkpoint.input_trail import Batches, InputTrail, generator_states, intercept, set_generator_states
+from ..checkpoint.signals import StopSignals
+from ..checkpoint.store import Checkpoint, CheckpointStore, State
 from ..core.errors import UserError
 from ..core.lock import lock_folder
 from ..core.log import log
-from . import callback_state, model_state
 from .catch_up import CatchUp
-from .checkpoint_store import Checkpoint, CheckpointStore, State
-from .input_trail import Batches, InputTrail, generator_states, intercept, set_generator_states
 from .progress import Logs, Progress, Scaffold
-from .stop_signals import StopSignals
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,15 @@
 """Where a `fit` stands and what its last step measured. One object tells all of our callbacks."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import keras
 import numpy as np
 
+from ..checkpoint.backends.replicas import is_chief
+from ..checkpoint.keras_internals import RunningFit, each_metric
 from ..core.errors import UserError
-from ..core.keras_internals import RunningFit
-from ..core.replicas import is_chief
 
 Logs = dict[str, Any]
 
@@ -117,9 +117,3 @@ class Progress(Scaffold):
             self.examples = self.sums["loss"][1]
         else:
             self.examples = self.steps_taken * (self._batch_size or 0)
-
-
-def each_metric(owner: Any) -> Iterator[keras.Metric]:
-    """A model's metrics, with those given to `compile` unpacked."""
-    for metric in owner.metrics:
-        yield from each_metric(metric) if metric.name == "compile_metrics" else [metric]

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import keras
 
+from ..checkpoint.store import CheckpointStore
 from ..core.errors import UserError
-from .checkpoint_store import CheckpointStore
 from .launch import Launch, SavingPlan
 from .progress import Logs, Progress
 

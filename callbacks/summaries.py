@@ -17,7 +17,7 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.text.summary_v2 import text_pb
 
-from ..core.keras_internals import traced_graph
+from ..checkpoint.keras_internals import traced_graph
 from ..core.pictures import encode_gif
 from .progress import Logs, Progress
 from .window import Window

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import keras
 import tensorflow as tf
 
-from ..core.keras_internals import BuiltBeforehand
+from .keras_internals import BuiltBeforehand
 
 Batch = dict[str, tf.Tensor]  # "weight" is 1 for an example and 0 for one that only fills the batch
 Logs = dict[str, tf.Tensor]

@@ -8,11 +8,11 @@ import numpy as np
 import tensorflow as tf
 from keras import layers
 
-from ..core.scaling import to_square
 from .base import BaseModel, Batch, Logs
-from .batch_norm import BatchNorm
-from .convolution import Conv2D
-from .lstm import BidirectionalLSTM
+from .layers.batch_norm import BatchNorm
+from .layers.convolution import Conv2D
+from .layers.lstm import BidirectionalLSTM
+from .layers.scaling import to_square
 
 
 @keras.saving.register_keras_serializable("reprise")

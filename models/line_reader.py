@@ -9,11 +9,11 @@ import numpy as np
 import tensorflow as tf
 from keras import layers
 
-from ..core.scaling import to_line
 from .base import BaseModel, Batch, Logs, Weighted
-from .batch_norm import BatchNorm
-from .convolution import Conv2D
-from .lstm import BidirectionalLSTM
+from .layers.batch_norm import BatchNorm
+from .layers.convolution import Conv2D
+from .layers.lstm import BidirectionalLSTM
+from .layers.scaling import to_line
 
 PIXELS_PER_FRAME = 4
 

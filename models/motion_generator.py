@@ -10,11 +10,11 @@ import tensorflow as tf
 from keras import layers
 
 from ..core.errors import UserError, listing
-from ..core.locomotion import ROOT_FEATURES, from_frames, to_frames
-from ..core.skeleton import Skeleton
+from ..kinematics.locomotion import ROOT_FEATURES, from_frames, to_frames
+from ..kinematics.skeleton import Skeleton
 from .base import BaseModel, Batch, Logs
-from .kinematics import joint_positions, orthonormal
-from .lstm import LSTM
+from .layers.kinematics import joint_positions, orthonormal
+from .layers.lstm import LSTM
 
 START_FRAMES = 12  # of each class's own data, from which a take sets out
 CARRY = 2  # inertia carries a push about this many times as far

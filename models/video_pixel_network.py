@@ -7,12 +7,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from ..core.scaling import to_frame
 from .base import BaseModel, Batch, Logs
-from .convolution import Conv2D, never_alone
-from .extrapolation import extrapolate
-from .pixel_outputs import OUTPUTS, binary_cross_entropy, brightness
-from .wavefront import sample_frame
+from .layers.convolution import Conv2D, never_alone
+from .layers.extrapolation import extrapolate
+from .layers.pixel_outputs import OUTPUTS, binary_cross_entropy, brightness
+from .layers.scaling import to_frame
+from .layers.wavefront import sample_frame
 
 State = tuple[tf.Tensor, tf.Tensor, tf.Tensor]  # the LSTM's output and cell, and the last frame
 

@@ -12,18 +12,17 @@ from ..configs.cifar_crnn import CifarConfig
 from ..core.errors import UserError, listing
 from ..core.log import log
 from ..core.pictures import save_png
-from ..data.corpus import Splits
-from ..data.demo_images import demo_images
 from ..data.files import named_inputs
-from ..data.image_augmentation import augment_image
-from ..data.image_files import IMAGE_SUFFIXES, each_readable
-from ..data.labelled_images import Images, LabelledImage, read_labelled_images, read_photo, read_tfds_images
+from ..data.images.augmentation import augment_image
+from ..data.images.decoding import IMAGE_SUFFIXES, each_readable
+from ..data.images.demo import demo_images
+from ..data.images.labelled import Images, LabelledImage, read_labelled_images, read_photo, read_tfds_images
+from ..data.splits import Splits
 from ..data.stream import Draw, Example, Examples, evaluation_stream
 from ..models.image_classifier import ImageClassifier
-from .exporting import Export
-from .plots import draw_confusion, draw_sheet
-from .tables import write_csv, write_predictions
-from .task import Task
+from ..reports.plots import draw_confusion, draw_sheet
+from ..reports.tables import write_csv, write_predictions
+from .task import Export, Task
 
 SHOWN = 24
 

@@ -13,24 +13,23 @@ from ..callbacks import Summaries
 from ..configs.motion_rnn import MotionConfig
 from ..core.atomic import write_bytes
 from ..core.errors import UserError, listing
-from ..core.locomotion import from_frames
 from ..core.pictures import encode_gif, save_png
-from ..core.skeleton import resample
-from ..data.bvh import write_bvh
-from ..data.corpus import Corpus, Splits, split_recordings
-from ..data.demo_motion import demo_motion
 from ..data.files import named_inputs, natural_key
-from ..data.mirroring import Mirror, find_mirror
-from ..data.motion_clips import MOTION_SUFFIXES, MotionClip, conform, read_motion_clip, read_motion_clips
-from ..data.motion_windows import frames_of, motion_examples
+from ..data.motion.bvh import write_bvh
+from ..data.motion.clips import MOTION_SUFFIXES, MotionClip, conform, read_motion_clip, read_motion_clips
+from ..data.motion.demo import demo_motion
+from ..data.motion.mirroring import Mirror, find_mirror
+from ..data.motion.windows import frames_of, motion_examples
+from ..data.splits import Corpus, Splits, split_recordings
 from ..data.stream import Examples, evaluation_stream
+from ..kinematics.locomotion import from_frames
+from ..kinematics.skeleton import resample
 from ..models.motion_generator import MotionGenerator
-from .exporting import Export
-from .motion_errors import horizon_errors
-from .plots import draw_channels, draw_sheet
-from .stick_figures import draw_motion
-from .tables import write_csv
-from .task import Task
+from ..reports.motion_errors import horizon_errors
+from ..reports.plots import draw_channels, draw_sheet
+from ..reports.stick_figures import draw_motion
+from ..reports.tables import write_csv
+from .task import Export, Task
 
 NOISE = 0.15  # a frame's share of the noise on what the model sees, at most, in each channel's usual change
 PREVIEW_FRAMES, MOST_DRAWN_FRAMES = 90, 3000

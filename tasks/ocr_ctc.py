@@ -15,18 +15,17 @@ from ..core.atomic import write_text
 from ..core.errors import listing
 from ..core.log import log
 from ..core.pictures import save_png
-from ..data.corpus import Corpus, Splits
-from ..data.demo_lines import demo_lines
 from ..data.files import named_inputs
-from ..data.image_files import IMAGE_SUFFIXES, each_readable
-from ..data.line_augmentation import distort_line
+from ..data.images.decoding import IMAGE_SUFFIXES, each_readable
+from ..data.splits import Corpus, Splits
 from ..data.stream import Draw, Example, Examples, evaluation_stream
-from ..data.text_lines import TextLine, frames_needed, read_line, read_text_lines
+from ..data.text.augmentation import distort_line
+from ..data.text.demo import demo_lines
+from ..data.text.lines import TextLine, frames_needed, read_line, read_text_lines
 from ..models.line_reader import PIXELS_PER_FRAME, LineReader, frames_in
-from .exporting import Export
-from .plots import draw_sheet
-from .tables import write_predictions
-from .task import Task
+from ..reports.plots import draw_sheet
+from ..reports.tables import write_predictions
+from .task import Export, Task
 
 SHOWN = 12
 REPORTED = 30

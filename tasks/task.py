@@ -2,23 +2,37 @@
 
 import abc
 import importlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
+import tensorflow as tf
 
 from ..callbacks import Summaries
 from ..configs.base import Config
-from ..data.corpus import Corpus, Splits, split_corpus
 from ..data.files import ReadOptions
+from ..data.splits import Corpus, Splits, split_corpus
 from ..data.stream import Examples
 from ..models.base import BaseModel
-from .exporting import Export
 
 ConfigT = TypeVar("ConfigT", bound=Config)
 ModelT = TypeVar("ModelT", bound=BaseModel)
 ItemT = TypeVar("ItemT")
+
+
+@dataclass(frozen=True)
+class Export:
+    """
+    Attributes:
+        function: From the inputs to named outputs.
+        notes: What a user of the outputs needs, such as class names. Each is written as `<name>.json`.
+    """
+
+    function: Callable[..., dict[str, tf.Tensor]]
+    inputs: list[tf.TensorSpec]
+    notes: dict[str, Any]
 
 
 class Task(abc.ABC, Generic[ConfigT, ModelT, ItemT]):

@@ -13,16 +13,15 @@ from ..callbacks import Summaries
 from ..configs.video_pixel import VideoConfig
 from ..core.errors import UserError, listing
 from ..core.pictures import save_png
-from ..data.bouncing import bouncing_shapes, moving_mnist, papers_test_set
-from ..data.clips import Clip, read_clips
-from ..data.corpus import SPLITS, Corpus, Splits, split_recordings
+from ..data.splits import SPLITS, Corpus, Splits, split_recordings
 from ..data.stream import Draw, Example, Examples
-from ..data.video_files import WRITTEN_SUFFIXES, write_clips
-from ..models.pixel_outputs import Softmax
+from ..data.video.bouncing import bouncing_shapes, moving_mnist, papers_test_set
+from ..data.video.clips import Clip, read_clips
+from ..data.video.decoding import WRITTEN_SUFFIXES, write_clips
+from ..models.layers.pixel_outputs import Softmax
 from ..models.video_pixel_network import VideoPixelNetwork
-from .exporting import Export
-from .task import Task
-from .video_scores import score_clips
+from ..reports.video_scores import score_clips
+from .task import Export, Task
 
 CONTEXT, PREDICTED = 10, 10  # frames, as the paper evaluates
 SHOWN = 4

@@ -8,7 +8,7 @@ from pathlib import Path
 import hypothesis
 import pytest
 
-from reprise.tasks.startup import load_tensorflow
+from reprise.runner.startup import load_tensorflow
 
 SCRATCH = tempfile.mkdtemp(prefix="reprise-tests-")
 CLOSED_PORT = "http://127.0.0.1:9"  # as a proxy, it makes every download fail at once without leaving this machine

@@ -7,11 +7,11 @@ import sys
 import time
 from pathlib import Path
 
-from reprise.tasks.startup import load_tensorflow
+from reprise.runner.startup import load_tensorflow
 
 load_tensorflow(verbosity=0)
 SERVER = multiprocessing.get_context("forkserver")
-SERVER.set_forkserver_preload(["processes", "reprise.tasks.training"])
+SERVER.set_forkserver_preload(["processes", "reprise.runner.training"])
 PATIENCE = 300  # seconds
 
 

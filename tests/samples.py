@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from reprise.data.bouncing import bouncing_clip, shapes
-from reprise.data.bvh import write_bvh
-from reprise.data.demo_lines import render
-from reprise.data.demo_motion import FPS, GAITS, perform, stick_figure
+from reprise.data.motion.bvh import write_bvh
+from reprise.data.motion.demo import FPS, GAITS, perform, stick_figure
+from reprise.data.text.demo import render
+from reprise.data.video.bouncing import bouncing_clip, shapes
 
 TINY = {
     "cifar_crnn": "--image_size=12 --widths=8 --rnn_size=4 --batch_size=8 --dropout=0.1",

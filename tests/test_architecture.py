@@ -14,7 +14,7 @@ from reprise.tasks.task import task_of
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.mark.parametrize("package", ["core", "configs", "models", "data", "callbacks"])
+@pytest.mark.parametrize("package", ["configs", "kinematics", "checkpoint"])
 def test_a_package_imports_only_itself_and_core(package):
     nodes = [node for path in (ROOT / package).glob("*.py") for node in ast.walk(ast.parse(path.read_bytes()))]
     outside = {

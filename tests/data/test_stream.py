@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reprise.data.corpus import Corpus, split_corpus
+from reprise.data.splits import Corpus, split_corpus
 from reprise.data.stream import Examples, Share, evaluation_stream, training_stream
 
 

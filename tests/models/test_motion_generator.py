@@ -3,13 +3,13 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from reprise.core.locomotion import from_frames
-from reprise.data.demo_motion import stick_figure
-from reprise.data.motion_clips import MotionClip
-from reprise.data.motion_windows import motion_examples
-from reprise.models.kinematics import joint_positions
+from reprise.data.motion.clips import MotionClip
+from reprise.data.motion.demo import stick_figure
+from reprise.data.motion.windows import motion_examples
+from reprise.kinematics.locomotion import from_frames
+from reprise.models.layers.kinematics import joint_positions
 from reprise.models.motion_generator import MotionGenerator
-from reprise.tasks.motion_errors import horizon_errors
+from reprise.reports.motion_errors import horizon_errors
 
 RNG = np.random.RandomState(0)
 TABLE = np.hstack([RNG.randn(40, 2).cumsum(axis=0), np.full((40, 1), 7)]).astype(np.float32)  # the last never moves

@@ -4,8 +4,8 @@ import pytest
 import tensorflow as tf
 
 from reprise.configs.video_pixel import VideoConfig
-from reprise.models.extrapolation import extrapolate
-from reprise.models.pixel_outputs import Softmax
+from reprise.models.layers.extrapolation import extrapolate
+from reprise.models.layers.pixel_outputs import Softmax
 from reprise.models.video_pixel_network import VideoPixelNetwork
 from reprise.tasks.video_pixel import VideoPrediction
 

@@ -15,8 +15,8 @@ import numpy as np
 
 from reprise.configs.command_line import parse
 from reprise.configs.run_record import FORMAT_VERSION
-from reprise.tasks import run
-from reprise.tasks.startup import load_tensorflow
+from reprise.runner import run
+from reprise.runner.startup import load_tensorflow
 
 STEPS = {"cifar_crnn": 40, "ocr_ctc": 800, "motion_rnn": 150, "video_pixel": 400}
 

@@ -11,8 +11,8 @@ import pytest
 from PIL import Image
 from samples import TINY, tiny, write
 
-from reprise.data.demo_lines import render
-from reprise.data.number_tables import read_table
+from reprise.data.motion.number_tables import read_table
+from reprise.data.text.demo import render
 
 
 def test_ocr_counts_edits_over_characters_and_unknown_characters_as_errors(stored, cli):

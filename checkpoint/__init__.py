@@ -1,0 +1,1 @@
+"""What `Resume` is made of."""

@@ -1,0 +1,1 @@
+"""Images with classes: readers, augmentation and the demo set."""

@@ -1,0 +1,52 @@
+"""The demo set of `cifar_crnn`: shapes of any colour, size, place and angle, on cluttered backgrounds."""
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from .labelled import Images, from_packs
+
+COUNTS = {"train": 4000, "validation": 500, "test": 1000}
+CANVAS = 64
+
+
+def _polygon(*radii: float, repeat: int) -> np.ndarray:
+    angles = np.linspace(0, 2 * np.pi, len(radii) * repeat, endpoint=False)
+    return np.tile(radii, repeat) * np.exp(1j * angles)
+
+
+_ARC = np.exp(1j * np.linspace(0.9, 2 * np.pi - 0.9, 20))
+_ARM = np.array([0.28 - 0.28j, 1 - 0.28j, 1 + 0.28j])
+OUTLINES = {
+    "arrow": np.array([1, 0.1 + 0.8j, 0.1 + 0.28j, -1 + 0.28j, -1 - 0.28j, 0.1 - 0.28j, 0.1 - 0.8j]),
+    "bar": np.array([1 + 0.3j, -1 + 0.3j, -1 - 0.3j, 1 - 0.3j]),
+    "crescent": np.concatenate([_ARC, 0.25 + 0.6 * _ARC[::-1]]),
+    "cross": np.concatenate([_ARM * 1j**turn for turn in range(4)]),
+    "disc": _polygon(0.9, repeat=24),
+    "square": _polygon(1.05, repeat=4),
+    "star": _polygon(1.1, 0.45, repeat=5),
+    "triangle": _polygon(1.1, repeat=3),
+}
+
+
+def demo_images(size: int) -> Images:
+    parts = [part for part, count in COUNTS.items() for _ in range(count)]
+    labels = [index % len(OUTLINES) for index in range(len(parts))]
+    rng, outlines = np.random.RandomState(0), list(OUTLINES.values())  # NumPy never changes this generator's numbers
+    pixels = np.stack([_draw(outlines[label], size, rng) for label in labels])
+    facts = {"labels": labels, "parts": parts, "names": list(OUTLINES), "digest": "demo"}
+    return from_packs(f"generated shapes, at {size}x{size}", pixels, facts)
+
+
+def _draw(outline: np.ndarray, size: int, rng: np.random.RandomState) -> np.ndarray:
+    ground = rng.randint(0, 256, 3)
+    patches = (ground + rng.normal(0, 22, (4, 4, 3))).clip(0, 255).astype(np.uint8)
+    image = Image.fromarray(patches).resize((CANVAS, CANVAS), Image.Resampling.BILINEAR)
+    pen = ImageDraw.Draw(image)
+    for _ in range(3):
+        pen.line(rng.randint(0, CANVAS, 4).tolist(), tuple(rng.randint(0, 256, 3).tolist()), 1)
+    points = outline * rng.uniform(15, 24) * np.exp(1j * rng.uniform(0, 2 * np.pi)) + complex(*rng.uniform(24, 40, 2))
+    pen.polygon(
+        [(point.real, point.imag) for point in points], tuple(((ground + rng.randint(70, 186, 3)) % 256).tolist())
+    )
+    pixels = np.asarray(image.resize((size, size), Image.Resampling.BOX)) + rng.normal(0, 6, (size, size, 3))
+    return pixels.clip(0, 255).astype(np.uint8)

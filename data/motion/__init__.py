@@ -1,0 +1,1 @@
+"""Motion clips: readers, augmentation and the demo set."""

@@ -1,0 +1,52 @@
+"""Mirror images of poses, for skeletons whose left and right can be told apart."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...kinematics.skeleton import Skeleton
+
+SIDE = re.compile(r"[Ll]eft|LEFT|[Rr]ight|RIGHT|(?<![A-Za-z])[LlRr](?![a-z])")
+OTHER_SIDE = {"left": "right", "Left": "Right", "LEFT": "RIGHT", "l": "r", "L": "R"}
+OTHER_SIDE |= {right: left for left, right in OTHER_SIDE.items()}
+
+
+@dataclass(frozen=True)
+class Mirror:
+    partners: list[int]  # each joint's other side
+    flip: np.ndarray  # of the three axes, -1 for the one that runs from left to right
+
+    def of_poses(self, poses: np.ndarray) -> np.ndarray:
+        columns = poses[:, 3:].reshape(len(poses), -1, 2, 3)[:, self.partners] * (self.flip[:2, None] * self.flip)
+        return np.concatenate([poses[:, :3] * self.flip, columns.reshape(len(poses), -1)], axis=1)
+
+    def of_offsets(self, offsets: np.ndarray) -> np.ndarray:
+        return offsets[self.partners] * self.flip
+
+
+def find_mirror(skeleton: Skeleton, up: int) -> Mirror | None:
+    """None unless the joints' names pair up, and the bones of the two sides are mirror images at rest."""
+    by_name = {name: joint for joint, name in enumerate(skeleton.names)}
+    partners = [0]
+    for joint, name in enumerate(skeleton.names[1:], 1):
+        other = by_name.get(SIDE.sub(lambda match: OTHER_SIDE[match[0]], name), joint)
+        if other == joint or skeleton.parents[other] != partners[skeleton.parents[joint]]:
+            # A joint with no side in its name, such as a fingertip called Site, follows its parent.
+            children = [
+                child for child, parent in enumerate(skeleton.parents) if parent == partners[skeleton.parents[joint]]
+            ]
+            other = (
+                joint
+                if joint in children
+                else next((child for child in children if skeleton.names[child] == name), joint)
+            )
+        partners.append(other)
+    if partners == sorted(partners) or len(set(partners)) < len(partners):
+        return None
+    offsets = np.array(skeleton.offsets)
+    mirrors = [
+        Mirror(partners, np.where(np.arange(3) == axis, -1, 1).astype(np.float32)) for axis in range(3) if axis != up
+    ]
+    misfits = [np.linalg.norm(mirror.of_offsets(offsets) - offsets, axis=1)[1:].sum() for mirror in mirrors]
+    return mirrors[int(np.argmin(misfits))] if min(misfits) < 0.2 * np.linalg.norm(offsets[1:], axis=1).sum() else None

@@ -1,0 +1,1 @@
+"""Lines of text: readers, augmentation and the demo set."""

@@ -1,0 +1,33 @@
+"""The demo set of `ocr_ctc`: random text in Pillow's built-in font, distorted."""
+
+import functools
+import string
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from ..splits import Corpus
+from .augmentation import distort_line
+from .lines import TextLine, scale_line
+
+COUNTS = {"train": 800, "validation": 100, "test": 200}
+CHARACTERS = list(string.ascii_lowercase + string.digits)
+_font = functools.cache(ImageFont.load_default)
+
+
+def demo_lines(height: int) -> Corpus[TextLine]:
+    parts = [part for part, count in COUNTS.items() for _ in range(count)]
+    rng, items = np.random.RandomState(0), []  # NumPy never changes this generator's numbers
+    for number in range(len(parts)):
+        text = " ".join("".join(rng.choice(CHARACTERS, rng.randint(2, 8))) for _ in range(rng.randint(1, 4)))
+        image = distort_line(
+            render(text, rng.randint(24, 31), rng.randint(0, 90), rng.randint(170, 256)), np.random.default_rng(number)
+        )
+        items.append(TextLine((scale_line(image, height),), text, f"demo line {number}"))
+    return Corpus(f"generated text, at height {height}", "demo", items, parts, range(len(items)))
+
+
+def render(text: str, size: int = 28, ink: int = 0, paper: int = 255) -> np.ndarray:
+    image = Image.new("L", (round(_font(size).getlength(text)) + 12, 40), paper)
+    ImageDraw.Draw(image).text((6, 19), text, ink, _font(size), anchor="lm")
+    return np.asarray(image)

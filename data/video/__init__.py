@@ -1,0 +1,1 @@
+"""Video clips: readers and generated sets."""

@@ -1,0 +1,1 @@
+"""The layers and the tensor functions that the models are made of."""

@@ -1,0 +1,84 @@
+"""The optimizer of every task."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from ..keras_internals import TakesSummedGradients
+
+MOMENTUM, SECOND_MOMENTUM, EPSILON = 0.9, 0.99, 1e-8
+NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # Jordan's coefficients: the steepest start that still settles near 1
+NEWTON_SCHULZ_STEPS = 4
+
+
+class Muon(TakesSummedGradients):
+    """Muon (Jordan et al., 2024) for hidden kernels and Adam for the rest, with weight decay on kernels alone.
+
+    Muon orthogonalises each kernel's momentum, so that the weak directions of a gradient move as far as the strong.
+    `keras.optimizers.Muon` leaves convolutions to Adam, and they are most of these models.
+
+    Args:
+        adam_for: Kernels that Adam trains all the same.
+        decay_rate: Each step shrinks kernels by this times the learning rate.
+    """
+
+    def __init__(self, learning_rate: Any, adam_for: Iterable[keras.Variable], decay_rate: float, **kwargs: Any):
+        super().__init__(learning_rate=learning_rate, name="muon", **kwargs)
+        self.adam_for = frozenset(id(variable) for variable in adam_for)
+        self.decay_rate = decay_rate
+
+    def build(self, variables: list[keras.Variable]) -> None:
+        super().build(variables)
+        self.momenta = [self.add_variable_from_reference(variable, "momentum") for variable in variables]
+        self.squares: list[Any] = [
+            self.add_variable_from_reference(variable, "square")
+            if variable.ndim < 2 or id(variable) in self.adam_for
+            else None
+            for variable in variables
+        ]
+
+    def update_step(self, gradient: tf.Tensor, variable: tf.Variable, learning_rate: tf.Tensor) -> None:
+        index = self.index_of(variable)
+        momentum = MOMENTUM * self.momenta[index].value + (1 - MOMENTUM) * gradient
+        self.assign(self.momenta[index], momentum)
+        if self.squares[index] is None:
+            direction = orthogonalise(MOMENTUM * momentum + (1 - MOMENTUM) * gradient)  # Nesterov's look-ahead
+        else:
+            square = SECOND_MOMENTUM * self.squares[index].value + (1 - SECOND_MOMENTUM) * tf.square(gradient)
+            self.assign(self.squares[index], square)
+            steps = tf.cast(self.iterations + 1, tf.float32)
+            unbias = tf.sqrt(1 - SECOND_MOMENTUM**steps) / (1 - MOMENTUM**steps)
+            direction = unbias * momentum / (tf.sqrt(square) + EPSILON)
+        if len(variable.shape) > 1 and self.decay_rate:
+            direction += self.decay_rate * variable
+        self.assign_sub(variable, learning_rate * direction)
+
+
+def orthogonalise(kernel: tf.Tensor) -> tf.Tensor:
+    """Brings a kernel's singular values near one another, at the size of an Adam step (a root mean square of 0.2)."""
+    rows, columns = math.prod(kernel.shape[:-1]), kernel.shape[-1]
+    matrix = tf.reshape(kernel, [rows, columns])
+    matrix *= tf.math.rsqrt(2 * tf.nn.l2_loss(matrix) + 1e-30)
+    a, b, c = NEWTON_SCHULZ
+    tall = rows >= columns
+    for _ in range(NEWTON_SCHULZ_STEPS):
+        gram = tf.matmul(matrix, matrix, transpose_a=tall, transpose_b=not tall)  # the smaller of the two
+        factor = a * tf.eye(min(rows, columns)) + b * gram + c * (gram @ gram)
+        matrix = matrix @ factor if tall else factor @ matrix
+    return tf.reshape(matrix, kernel.shape) * (0.2 * math.sqrt(max(rows, columns)))
+
+
+class WarmUpAndDecay(keras.optimizers.schedules.LearningRateSchedule):
+    """Rises in a straight line over the first `warmup` share of the run, then falls in one to zero at its end."""
+
+    def __init__(self, peak: float, total_steps: int, warmup: float) -> None:
+        self.peak, self.total_steps, self.warmup = peak, total_steps, warmup
+
+    def __call__(self, step: tf.Tensor) -> tf.Tensor:
+        step = tf.cast(step, tf.float32)
+        rising_steps = max(self.warmup * self.total_steps, 1.0)
+        falling = (self.total_steps - step) / max(self.total_steps - rising_steps, 1.0)
+        return self.peak * tf.clip_by_value(tf.minimum((step + 1) / rising_steps, falling), 0.0, 1.0)

@@ -1,0 +1,1 @@
+"""Plots, sheets, tables, stick figures and scores."""

@@ -1,0 +1,165 @@
+import gzip
+import io
+import shutil
+import struct
+import tarfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from samples import COLOURS, write, write_photos
+
+from reprise.core.errors import UserError
+from reprise.data.files import ReadOptions
+from reprise.data.images.decoding import read_image
+from reprise.data.images.labelled import read_labelled_images
+from reprise.models.layers.scaling import to_square
+
+RAMP = np.tile(np.arange(0, 256, 51, dtype=np.uint8), (4, 1))
+PIXELS = np.random.RandomState(0).randint(0, 256, (4, 32, 32, 3), np.uint8)
+
+
+def read(root="data", size=32, **options):
+    return read_labelled_images(Path(root), size, ReadOptions(**options))
+
+
+def cifar_records(*labels):
+    return np.hstack([np.transpose(labels), PIXELS.transpose(0, 3, 1, 2).reshape(4, -1)]).astype(np.uint8).tobytes()
+
+
+def write_cifar(root="data"):
+    for name in ("data_batch_1.bin", "data_batch_2.bin", "test_batch.bin"):
+        write(f"{root}/{name}", cifar_records([1, 0, 1, 0]))
+    write(f"{root}/batches.meta.txt", "cat\r\ndog\r\n\r\n")
+
+
+@pytest.mark.parametrize(
+    "image",
+    [
+        Image.fromarray(RAMP).convert("RGB"),
+        Image.fromarray(RAMP).convert("P"),
+        Image.fromarray(RAMP.astype(np.uint16) * 257),
+        Image.fromarray(np.dstack([0 * RAMP, 255 - RAMP])),
+    ],
+    ids=["colour", "palette", "16-bit", "transparent"],
+)
+def test_every_colour_mode_gives_the_same_grey(image):
+    image.save("a.png")
+    np.testing.assert_array_equal(read_image(Path("a.png"), "L"), RAMP)
+
+
+def test_one_bit_images_and_exif_rotation():
+    Image.fromarray(RAMP > 127).save("bits.tif")
+    np.testing.assert_array_equal(read_image(Path("bits.tif"), "L"), (RAMP > 127) * 255)
+    (exif := Image.Exif())[0x0112] = 6
+    Image.fromarray(np.rot90(RAMP)).save("turned.png", exif=exif)
+    np.testing.assert_array_equal(read_image(Path("turned.png"), "L"), RAMP)
+
+
+def test_scaling_averages_the_central_square():
+    np.testing.assert_allclose(
+        to_square(PIXELS[:, 8:24], 4), PIXELS[:, 8:24, 8:24].reshape(4, 4, 4, 4, 4, 3).mean((2, 4)), atol=0.52
+    )
+
+
+def test_a_huge_image_is_refused_from_its_header():
+    def chunk(kind, content):
+        return struct.pack(">I", len(content)) + kind + content + struct.pack(">I", zlib.crc32(kind + content))
+
+    for side in (10_000, 60_000):
+        write(
+            "a.png",
+            b"\x89PNG\r\n\x1a\n"
+            + chunk(b"IHDR", struct.pack(">IIBBBBB", side, side, 8, 0, 0, 0, 0))
+            + chunk(b"IDAT", b""),
+        )
+        with pytest.raises(UserError, match="over the limit of 80,000,000 pixels"):
+            read_image(Path("a.png"), "L")
+
+
+def test_cifar_reads_the_same_unpacked_and_from_an_archive_that_cannot_write_anywhere(tmp_path):
+    write_cifar()
+    with tarfile.open("cifar-10-binary.tar.gz", "w:gz") as archive:
+        archive.add("data", "../outside")
+    corpus, packed = read(), read("cifar-10-binary.tar.gz")
+    assert [image.class_name for image in corpus.part("test")] == ["dog", "cat", "dog", "cat"]
+    np.testing.assert_array_equal([image.pixels for image in packed.part("train")], [*PIXELS, *PIXELS])
+    assert packed.fingerprint == corpus.fingerprint
+    assert not (tmp_path.parent / "outside").exists()
+
+
+def test_cifar_100_uses_the_fine_labels():
+    write("data/train.bin", cifar_records([1, 1, 2, 2], [99, 5, 6, 7]))
+    assert [image.class_name for image in read().items] == ["99", "5", "6", "7"]
+
+
+def test_idx_files():
+    grey = PIXELS[..., 0]
+    write("data/t10k-images-idx3-ubyte.gz", gzip.compress(struct.pack(">4I", 0x803, 4, 32, 32) + grey.tobytes()))
+    write("data/t10k-labels.idx1-ubyte", struct.pack(">2I", 0x801, 4) + bytes([7, 3, 3, 7]))
+    images = read().part("test")
+    assert [image.class_name for image in images] == list("7337")
+    np.testing.assert_array_equal([image.pixels[..., 2] for image in images], grey)
+
+
+def test_an_archive_past_the_limit_is_refused_before_it_is_read():
+    (member := tarfile.TarInfo("data_batch_1.bin")).size = 2**33 - 1
+    write("big.tar", member.tobuf())
+    with pytest.raises(UserError, match="over the limit of 2 GiB"):
+        read("big.tar")
+
+
+def test_litter_links_odd_names_and_moves_change_nothing():
+    write_photos("data")
+    clean = read(size=9)
+    moved = Path(shutil.move("data", "фото [1] (copy)"))
+    for name in (".DS_Store", "red/Thumbs.db", "red/._0.png", "__MACOSX/red/0.png", "red/.ipynb_checkpoints/0.png"):
+        write(moved / name, b"junk")
+    (moved / "red/0.png").rename(moved / "red/0.PNG")
+    (moved / "red/loop").symlink_to(moved.absolute())
+    (moved / "blue").symlink_to((moved / "blue").rename("elsewhere").absolute())
+    before = sorted(moved.iterdir())
+    assert read(moved, 9).fingerprint == clean.fingerprint
+    assert sorted(moved.iterdir()) == before
+    assert all(np.abs(pixels.mean((0, 1)) - COLOURS[name]).max() < 15 for pixels, name in clean.items)
+
+
+def test_all_bad_files_are_listed_and_can_be_skipped(capsys):
+    write_photos("data")
+    write("data/red/cut.png", Path("data/red/0.png").read_bytes()[:60])
+    write("data/blue/text.jpg", "words")
+    with pytest.raises(UserError, match=r"(?s)2 problems.*text.jpg.*cut.png.*--skip_bad_files.*other 24 images"):
+        read()
+    assert len(read(skip_bad_files=True).items) == 24
+    assert "cut.png" in capsys.readouterr().err
+
+
+def unlike_parts():
+    write_photos("data/train", 2), write_photos("data/Val", 1, seed=1)
+    shutil.rmtree("data/Val/red")
+
+
+def cut_archive():
+    write_cifar("whole")
+    with tarfile.open(fileobj=(content := io.BytesIO()), mode="w:gz") as archive:
+        archive.add("whole")
+    write("data/cifar-10-binary.tar.gz", content.getvalue()[:9000])
+
+
+@pytest.mark.parametrize(
+    ("prepare", "message"),
+    [
+        (lambda: None, "does not exist"),
+        (lambda: Path("data").mkdir(), "holds no folders of images"),
+        (unlike_parts, "validation lacks red"),
+        (lambda: write("data/data_batch_1", b"\x80\x04"), "Download the binary version"),
+        (lambda: write("data/test_batch.bin", cifar_records([1, 0, 1, 0])[:-9]), "test_batch.bin is cut off"),
+        (cut_archive, "cut off or damaged"),
+    ],
+)
+def test_bad_data_is_named(prepare, message):
+    prepare()
+    with pytest.raises(UserError, match=message):
+        read()

@@ -1,0 +1,134 @@
+import struct
+from pathlib import Path
+
+import av
+import numpy as np
+import pytest
+from samples import write
+
+from reprise.configs.video_pixel import VideoConfig
+from reprise.core.errors import UserError
+from reprise.data.files import ReadOptions
+from reprise.data.video.bouncing import bouncing_clip, moving_mnist, shapes
+from reprise.data.video.clips import read_clips
+from reprise.data.video.decoding import write_clips
+from reprise.tasks.video_pixel import VideoPrediction
+
+CLIPS = np.array([bouncing_clip(shapes(7), 12, (16, 16), np.random.RandomState(seed)) for seed in range(5)])
+CLIPS[:, :, 0, 0] = np.arange(12)  # no frame repeats the last, which a GIF would merge with it
+
+
+def read(root="data", order="auto", least=4):
+    return np.array([clip.frames for clip in read_clips(Path(root), (16, 16), least, order, ReadOptions()).items])
+
+
+def write_video(path, codec, **options):
+    with av.open(path, "w", options=options) as container:
+        stream = container.add_stream(codec, 10, width=16, height=16, bit_rate=10**6)
+        for frame in np.concatenate(CLIPS):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="gray")))
+        container.mux(stream.encode())
+    return Path(path)
+
+
+@pytest.mark.parametrize(
+    "array",
+    [CLIPS, CLIPS.swapaxes(0, 1), CLIPS / 255, CLIPS.astype(np.int64)[..., None], np.stack([CLIPS] * 3, axis=2)],
+    ids=["clip first", "time first", "floats", "one channel", "colours first"],
+)
+def test_arrays(array):
+    np.save("a.npy", array)
+    np.savez_compressed("a.npz", clips=array, labels=np.arange(5))
+    for path in ("a.npy", "a.npz"):
+        np.testing.assert_array_equal(read(path), CLIPS)
+
+
+def test_an_ambiguous_array_asks_for_its_order():
+    np.save("a.npy", noise := np.random.RandomState(0).randint(0, 255, (6, 5, 16, 16), np.uint8))
+    with pytest.raises(UserError, match=r"a.npy: it could be 6 clips of 5 frames.*--array_order"):
+        read("a.npy")
+    np.testing.assert_array_equal(read("a.npy", "time_first"), noise.swapaxes(0, 1))
+
+
+@pytest.mark.parametrize(("name", "tolerance"), [("a.GIF", 0), ("a.npy", 0), ("a.mp4", 4)])
+def test_a_written_clip_reads_back(name, tolerance):
+    write_clips(Path(name), CLIPS[:1])
+    assert np.abs(read(name).astype(int) - CLIPS[:1]).mean() <= tolerance
+
+
+def test_frames_come_in_natural_order_and_colour_is_noted(capsys):
+    for number, frame in enumerate(CLIPS[0], 1):
+        write(
+            f"data/film/{number}.png",
+            np.dstack([0 * frame, frame.repeat(1, 0), 0 * frame + 40]).repeat(2, 0).repeat(2, 1),
+        )
+    np.testing.assert_allclose(read()[0], 0.587 * CLIPS[0] + 0.114 * 40, atol=1)
+    assert "Colour is converted to grey" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: write_video("a.avi", "mpeg4"),
+        lambda: write_video("a.mp4", "h264"),
+        lambda: write_video("a.mp4", "mpeg4", movflags="faststart"),
+    ],
+    ids=["avi", "mp4", "streaming mp4"],
+)
+def test_a_video_is_read_whole_or_named_as_cut_off(make):
+    path = make()
+    assert read(path).shape == (1, 60, 16, 16)
+    write(path, path.read_bytes()[: path.stat().st_size * 2 // 3])
+    with pytest.raises(UserError, match=f"{path}: it is cut off"):
+        read(path)
+
+
+@pytest.mark.parametrize("name", ["a.gif", "a.npy"])
+def test_other_cut_off_files(name):
+    write_clips(Path(name), CLIPS[:1])
+    write(name, Path(name).read_bytes()[:-200])
+    with pytest.raises(UserError, match=f"{name}: .*cut off"):
+        read(name)
+
+
+@pytest.mark.parametrize(
+    ("array", "message"),
+    [
+        (CLIPS[0, 0], r"its shape is \(16, 16\)"),
+        (CLIPS / 128 - 1, "its values run from -1"),
+        (CLIPS * np.nan, "its values run from nan"),
+        (CLIPS[0, :3], "it has 3 frames"),
+        (np.array([{}]), "holds Python objects"),
+    ],
+)
+def test_bad_arrays_are_named(array, message):
+    np.save("a.npy", array)
+    with pytest.raises(UserError, match=f"a.npy: .*{message}"):
+        read("a.npy")
+
+
+def test_a_long_video_is_cut_by_time_with_no_frame_in_two_splits():
+    np.save("a.npy", np.arange(250, dtype=np.uint8)[:, None, None] + np.zeros((16, 16), np.uint8))
+    task = VideoPrediction(VideoConfig(data_dir="a.npy", frame_size=16))
+    splits = task.split(task.read())
+    frames = [
+        {int(frame[0, 0]) for video in videos for clip in video.cut(7, True) for frame in clip.frames}
+        for videos in splits.values()
+    ]
+    assert [len(numbers) for numbers in frames] == [205, 20, 25]
+    assert len(set().union(*frames)) == 250
+
+
+def test_moving_mnist_holds_out_digits_and_fixes_its_held_out_clips():
+    for name, shades in (("train", range(1, 25)), ("t10k", range(101, 105))):
+        digits = np.array(shades, np.uint8).repeat(28 * 28)
+        write(f"data/{name}-images-idx3-ubyte", struct.pack(">4I", 0x803, len(shades), 28, 28) + digits.tobytes())
+    corpus, rng = moving_mnist(Path("data"), (64, 64)), np.random.default_rng(0)
+    shades = {
+        part: set(np.unique([clip.window(1) for clip in corpus.part(part)])) - {0}
+        for part in ("train", "validation", "test")
+    }
+    assert shades == {"train": set(range(1, 23)), "validation": {23, 24}, "test": {101, 102, 103, 104}}
+    clip = corpus.items[0]
+    np.testing.assert_array_equal(clip.window(20)[:7], clip.window(7))
+    assert not np.array_equal(clip.window(7, rng), clip.window(7, rng))

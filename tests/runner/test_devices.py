@@ -1,0 +1,59 @@
+"""With stand-ins for GPUs."""
+
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import tensorflow as tf
+
+import reprise
+from reprise.configs import CifarConfig
+from reprise.models.image_classifier import ImageClassifier
+from reprise.models.motion_generator import MotionGenerator
+from reprise.runner import devices, hardware
+
+
+@pytest.fixture
+def gpus(monkeypatch):
+    both = [
+        SimpleNamespace(device_name=name, compute_capability=(age, 0), grows=False)
+        for name, age in (("New", 8), ("Old", 6))
+    ]
+    visible = list(both)
+    monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: both)
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: visible)
+    monkeypatch.setattr(tf.config, "set_visible_devices", lambda chosen, kind: visible.__setitem__(slice(None), chosen))
+    monkeypatch.setattr(tf.config.experimental, "get_device_details", vars)
+    monkeypatch.setattr(tf.config.experimental, "get_memory_growth", lambda gpu: gpu.grows)
+    monkeypatch.setattr(tf.config.experimental, "set_memory_growth", lambda gpu, grows: setattr(gpu, "grows", grows))
+    return both
+
+
+def test_every_gpu_grows_and_is_listed(gpus, capsys):
+    reprise.configure_devices()
+    assert all(gpu.grows for gpu in gpus)
+    assert capsys.readouterr().err == "Devices: CPU, GPU:0 (New), GPU:1 (Old)\n"
+
+
+def test_too_late_is_said_and_is_no_crash(gpus, monkeypatch, capsys):
+    def refuse(gpu, grows):
+        raise RuntimeError("Physical devices cannot be modified after being initialized")
+
+    monkeypatch.setattr(tf.config.experimental, "set_memory_growth", refuse)
+    reprise.configure_devices()
+    assert "too late for memory growth" in capsys.readouterr().err
+
+
+def test_a_card_that_tensorflow_cannot_see_is_explained(monkeypatch, capsys):
+    Path("cards/0000").mkdir(parents=True)
+    monkeypatch.setattr(devices, "NVIDIA_DRIVER_CARDS", Path("cards"))
+    reprise.configure_devices()
+    assert "pip install '.[gpu]'" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("device", "precision"), [("gpu:0", "mixed_float16"), ("auto", "float32"), ("cpu", "float32")])
+def test_half_precision_is_chosen_only_where_every_gpu_gains(device, precision, gpus, capsys):
+    hardware.set_up_devices(config := CifarConfig(device=device))
+    assert hardware.choose_precision(config, ImageClassifier) == precision
+    assert hardware.choose_precision(config, MotionGenerator) == "float32"
+    assert ("try --preset=large" in capsys.readouterr().err) == (device != "cpu")

@@ -1,0 +1,89 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+from samples import write
+
+from reprise.data.text.demo import render
+
+RNG = np.random.RandomState(0)
+
+
+def export_and_run(cli, cases):
+    """`cases` has, for each format, the inputs of each call."""
+    for format, calls in cases.items():
+        cli("--run_dir=run", "--mode=export", f"--format={format}", f"--output=export/{format}")
+        for number, inputs in enumerate(calls):
+            np.savez(f"export/{format}/{number}.npz", **inputs)
+    process = subprocess.run(
+        [sys.executable, Path(__file__).with_name("run_exports.py")], capture_output=True, text=True
+    )
+    assert process.returncode == 0, process.stderr
+    results = json.loads(process.stdout)
+    return {format: [results[f"{format}/{number}"] for number in range(len(calls))] for format, calls in cases.items()}
+
+
+@pytest.mark.process
+def test_classifier(stored, cli):
+    stored("cifar_crnn")
+    images, model = RNG.randint(0, 255, (3, 20, 17, 3), np.uint8), keras.saving.load_model("run/best.keras")
+    for format, (result,) in export_and_run(
+        cli, {format: [{"images": images}] for format in ("saved_model", "onnx", "graph")}
+    ).items():
+        np.testing.assert_allclose(result["probabilities"], model.probabilities(images), atol=1e-4)
+        assert json.loads(Path(f"export/{format}/classes.json").read_text()) == ["blue", "green", "red"]
+
+
+@pytest.mark.process
+def test_line_reader(stored, cli):
+    stored("ocr_ctc")
+    lines = [render(text) for text in ("0x", "710x7", "x01")]
+    files = [
+        write("in/0.png", lines[0]),
+        write("in/1.jpg", np.dstack([lines[1]] * 3)),
+        write("in/2.png", np.dstack([0 * lines[2], 255 - lines[2]])),
+    ]
+    texts = [row.split("\t")[1] for row in cli("--run_dir=run", "--mode=predict", "--input=in").out.splitlines()]
+    assert texts == ["0x", "710x7", "x01"]
+    calls = [{"lines": np.stack([line, np.full_like(line, 255)])} for line in lines]
+    results = export_and_run(
+        cli, {"saved_model": [{"images": [path.read_bytes() for path in files]}], "onnx": calls, "graph": calls}
+    )
+    assert results.pop("saved_model")[0]["text"] == texts
+    for format, outputs in results.items():
+        alphabet = json.loads(Path(f"export/{format}/alphabet.json").read_text())
+        assert ["".join(alphabet[i] for i in one["decoded_indexes"][0] if i >= 0) for one in outputs] == texts
+        assert all(-5 < one["decoded_log_prob"][0] < 0 for one in outputs)
+    assert 'name: "decoded_log_prob"' in Path("export/graph/minimal_graph.txt").read_text()
+
+
+@pytest.mark.process
+def test_motion_step(stored, cli):
+    stored("motion_rnn")
+    model = keras.saving.load_model("run/best.keras")
+    sizes = {"frame": model.width, "classes": 2, "noise": model.width, "state": model.state_size}
+    inputs = {name: RNG.rand(2, size).astype(np.float32) for name, size in sizes.items()}
+    for (result,) in export_and_run(cli, {"saved_model": [inputs], "onnx": [inputs]}).values():
+        for name, expected in model.step(**inputs).items():
+            np.testing.assert_allclose(result[name], expected, atol=1e-4)
+
+
+@pytest.mark.process
+def test_video_sampler(stored, cli):
+    stored("video_pixel")
+    clips, model = np.load("data/clips.npy")[:2, :3], keras.saving.load_model("run/best.keras")
+    calls = [
+        {"clips": clips, "frames": np.int32(2), "temperature": np.float32(heat), "seed": np.int64(5)} for heat in (0, 1)
+    ]
+    for heat, result in enumerate(export_and_run(cli, {"saved_model": calls})["saved_model"]):
+        np.testing.assert_array_equal(result["frames"], model.sample(clips, 2, heat, 5))
+
+
+def test_a_missing_extra_names_its_install_command(stored, cli, monkeypatch):
+    stored("cifar_crnn")
+    monkeypatch.setitem(sys.modules, "tf2onnx", None)
+    assert "pip install '.[onnx]'" in cli("--run_dir=run", "--mode=export", "--format=onnx", status=2).err
