@@ -14,7 +14,7 @@ import keras
 
 from ..checkpoint.backends.replicas import is_chief
 from ..checkpoint.keras_internals import each_metric, metric_direction
-from ..core.atomic import replacing
+from ..core.atomic import atomic_write
 from ..core.errors import UserError, listing
 from .progress import Logs, Progress
 
@@ -106,7 +106,7 @@ def save_model(model: keras.Model, path: Path, record: Record | None = None) -> 
         with tempfile.TemporaryDirectory() as scratch:
             save(Path(scratch, path.name))
         return
-    with replacing(path) as draft:
+    with atomic_write(path) as draft:
         save(draft)
         if record is not None and path.suffix == ".keras":
             with zipfile.ZipFile(draft, "a") as archive:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.atomic import replacing
+from ..core.atomic import atomic_write
 from ..core.errors import UserError, listing
 from ..core.log import log
 
@@ -96,7 +96,7 @@ def write_checkpoint(path: Path, state: State) -> None:
         for number, array in enumerate(arrays):
             with archive.open(f"{number}.npy", "w", force_zip64=True) as member:
                 np.save(member, array, allow_pickle=False)
-    with content.getbuffer() as view, replacing(path) as draft:
+    with content.getbuffer() as view, atomic_write(path) as draft:
         view[-DIGEST_SIZE:] = _digest(view)
         draft.write_bytes(view)
 

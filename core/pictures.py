@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from .atomic import replacing
+from .atomic import atomic_write
 
 
 def encode_gif(frames: np.ndarray, fps: float) -> bytes:
@@ -19,5 +19,5 @@ def encode_gif(frames: np.ndarray, fps: float) -> bytes:
 
 
 def save_png(path: Path, pixels: np.ndarray) -> None:
-    with replacing(path) as draft:
+    with atomic_write(path) as draft:
         Image.fromarray(pixels).save(draft, "PNG")

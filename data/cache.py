@@ -13,7 +13,7 @@ import numpy as np
 import platformdirs
 from tqdm import tqdm
 
-from ..core.atomic import replacing, write_text
+from ..core.atomic import atomic_write, write_text
 from ..core.errors import UserError
 from ..core.log import log
 from .splits import fingerprint
@@ -36,7 +36,7 @@ def cache_folder(cache_dir: str | None) -> Path:
     return Path(cache_dir) if cache_dir else platformdirs.user_cache_path("reprise")
 
 
-def stamps(paths: Iterable[Path]) -> list[Any]:
+def file_signatures(paths: Iterable[Path]) -> list[Any]:
     """What tells, without reading them, that files have changed."""
     stats = ((path, path.stat() if path.exists() else path.lstat()) for path in paths)
     return [(str(path.absolute()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path, stat in stats]
@@ -75,7 +75,7 @@ def _read_index(index: Path, content: Path) -> list[Any] | None:
 
 
 def _write_arrays(decodings: Iterable[Decoding], content: Path) -> Iterator[list[Any]]:
-    with replacing(content) as draft, draft.open("wb") as file:
+    with atomic_write(content) as draft, draft.open("wb") as file:
         for decoding in decodings:
             start, shape = file.tell(), [0]
             try:

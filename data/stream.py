@@ -13,7 +13,7 @@ SORTED_BATCHES = 32  # batches' worth of examples sorted by length at a time: li
 
 
 @dataclass(frozen=True)
-class Draw:
+class SampleContext:
     """One visit of the training stream to an example."""
 
     rng: np.random.Generator  # this visit's own, for augmentation
@@ -25,39 +25,41 @@ class Examples:
     """One split of the data, read on demand.
 
     Attributes:
-        load: Gives an example by its index, with a `Draw` in training and None in evaluation.
+        load: Gives an example by its index, with a `SampleContext` in training and None in evaluation.
         lengths: Where given, examples of like length share a batch.
         ragged: Fields whose last axis varies, each with the multiple to which zeros pad it.
     """
 
     count: int
-    load: Callable[[int, Draw | None], Example]
+    load: Callable[[int, SampleContext | None], Example]
     lengths: np.ndarray | None = None
     ragged: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
-class Share:
+class Shard:
     """The replicas that one process feeds, out of how many."""
 
     replicas: range = range(1)
-    of: int = 1
+    num_replicas: int = 1
 
 
-ALONE = Share()
+UNSHARDED = Shard()
 
 
 def training_stream(
-    examples: Examples, batch_size: int, seed: int, start: int = 0, share: Share = ALONE
+    examples: Examples, batch_size: int, seed: int, start: int = 0, shard: Shard = UNSHARDED
 ) -> tf.data.Dataset:
     """Batches `start`, `start + 1` and so on without end, in a new order on each pass over the examples."""
-    first = start * len(share.replicas)
+    first = start * len(shard.replicas)
     return _dataset(
-        training_batches(examples, batch_size, seed, share), examples, share, first, tf.data.Dataset.counter(first)
+        training_batches(examples, batch_size, seed, shard), examples, shard, first, tf.data.Dataset.counter(first)
     )
 
 
-def training_batches(examples: Examples, batch_size: int, seed: int, share: Share = ALONE) -> Callable[[int], Example]:
+def training_batches(
+    examples: Examples, batch_size: int, seed: int, shard: Shard = UNSHARDED
+) -> Callable[[int], Example]:
     """The function from a place in the training stream to its batch."""
     steps_per_pass = math.ceil(examples.count / batch_size)
 
@@ -72,13 +74,13 @@ def training_batches(examples: Examples, batch_size: int, seed: int, share: Shar
 
     def load(step: int, slot: int) -> Example:
         epoch, row = divmod(step, steps_per_pass)
-        draw = Draw(np.random.default_rng([seed, 1, step, slot]), epoch)
-        return examples.load(int(batches_of(epoch)[row, slot]), draw)
+        context = SampleContext(np.random.default_rng([seed, 1, step, slot]), epoch)
+        return examples.load(int(batches_of(epoch)[row, slot]), context)
 
-    return functools.partial(_assemble, examples, load, batch_size, math.inf, share)
+    return functools.partial(_assemble, examples, load, batch_size, math.inf, shard)
 
 
-def evaluation_stream(examples: Examples, batch_size: int, share: Share = ALONE) -> tf.data.Dataset:
+def evaluation_stream(examples: Examples, batch_size: int, shard: Shard = UNSHARDED) -> tf.data.Dataset:
     """Every example once. The field "index" says which, as they come shortest first where they have lengths."""
     order = np.arange(examples.count) if examples.lengths is None else np.argsort(examples.lengths, kind="stable")
 
@@ -86,18 +88,18 @@ def evaluation_stream(examples: Examples, batch_size: int, share: Share = ALONE)
         index = order[step * batch_size + slot]
         return examples.load(int(index), None) | {"index": np.asarray(index, np.int64)}
 
-    places = tf.data.Dataset.range(math.ceil(examples.count / batch_size) * len(share.replicas))
+    places = tf.data.Dataset.range(math.ceil(examples.count / batch_size) * len(shard.replicas))
     return _dataset(
-        functools.partial(_assemble, examples, load, batch_size, examples.count, share), examples, share, 0, places
+        functools.partial(_assemble, examples, load, batch_size, examples.count, shard), examples, shard, 0, places
     )
 
 
 def _assemble(
-    examples: Examples, load: Callable[[int, int], Example], batch_size: int, total: float, share: Share, place: int
+    examples: Examples, load: Callable[[int, int], Example], batch_size: int, total: float, shard: Shard, place: int
 ) -> Example:
     """Each step has one batch for each of this process's replicas. Copies of weight 0 fill a short one."""
-    size, (step, nth) = math.ceil(batch_size / share.of), divmod(place, len(share.replicas))
-    slots = np.arange(size) + share.replicas[nth] * size
+    size, (step, nth) = math.ceil(batch_size / shard.num_replicas), divmod(place, len(shard.replicas))
+    slots = np.arange(size) + shard.replicas[nth] * size
     real = slots < min(batch_size, total - step * batch_size)
     rows = [load(step, int(slot)) for slot in slots[real]] or [load(step, 0)]
     rows += rows[-1:] * (size - len(rows))
@@ -106,7 +108,7 @@ def _assemble(
 
 
 def _dataset(
-    batch_at: Callable[[int], Example], examples: Examples, share: Share, first: int, places: tf.data.Dataset
+    batch_at: Callable[[int], Example], examples: Examples, shard: Shard, first: int, places: tf.data.Dataset
 ) -> tf.data.Dataset:
     like = batch_at(first)
     shapes = {
@@ -118,7 +120,7 @@ def _dataset(
         fields = tf.numpy_function(lambda place: list(batch_at(int(place)).values()), [place], kinds, stateful=False)
         return {name: tf.ensure_shape(value, shapes[name]) for name, value in zip(shapes, fields, strict=True)}
 
-    return places.map(tf.autograph.experimental.do_not_convert(as_tensors)).prefetch(2 * len(share.replicas))
+    return places.map(tf.autograph.experimental.do_not_convert(as_tensors)).prefetch(2 * len(shard.replicas))
 
 
 def _stack(arrays: Sequence[np.ndarray], multiple: int | None) -> np.ndarray:

@@ -51,7 +51,9 @@ class BaseModel(BuiltBeforehand):
         """Starts from another model's weights, wherever it has the same ones."""
         self.set_weights(other.get_weights())
 
-    def descend(self, tape: tf.GradientTape, losses: tf.Tensor, weights: tf.Tensor, **metrics: Weighted) -> Logs:
+    def apply_gradients(
+        self, tape: tf.GradientTape, losses: tf.Tensor, weights: tf.Tensor, **metrics: Weighted
+    ) -> Logs:
         """Takes one step down the weighted mean of `losses` over the global batch, and reports as `report` does."""
         replicas = tf.distribute.get_replica_context()
         shares = weights / tf.maximum(replicas.all_reduce("sum", tf.reduce_sum(weights)), 1e-9)

@@ -81,7 +81,7 @@ class ImageClassifier(BaseModel):
     def train_step(self, batch: Batch) -> Logs:
         with tf.GradientTape() as tape:
             losses, hits = self.score(self(batch["image"], training=True), batch["label"])
-        return self.descend(tape, losses, batch["weight"], accuracy=(hits, batch["weight"]))
+        return self.apply_gradients(tape, losses, batch["weight"], accuracy=(hits, batch["weight"]))
 
     def test_step(self, batch: Batch) -> Logs:
         losses, hits = self.score(self(batch["image"]), batch["label"])

@@ -83,7 +83,7 @@ class LineReader(BaseModel):
         with tf.GradientTape() as tape:
             logits = self(batch["line"], batch["width"], training=True)
             losses = ctc_loss(logits, frames_in(batch["width"]), batch["label"], batch["length"])
-        return self.descend(tape, losses, batch["weight"], cer=self.error_rates(logits, batch))
+        return self.apply_gradients(tape, losses, batch["weight"], cer=self.error_rates(logits, batch))
 
     def test_step(self, batch: Batch) -> Logs:
         logits = self(batch["line"], batch["width"])

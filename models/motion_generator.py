@@ -142,7 +142,7 @@ class MotionGenerator(BaseModel):
     def train_step(self, batch: Batch) -> Logs:
         with tf.GradientTape() as tape:
             losses, weights, errors = self.score(batch, training=True)
-        return self.descend(tape, losses, weights, error=(errors, weights))
+        return self.apply_gradients(tape, losses, weights, error=(errors, weights))
 
     def test_step(self, batch: Batch) -> Logs:
         losses, weights, errors = self.score(batch, training=False)

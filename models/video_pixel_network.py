@@ -142,7 +142,7 @@ class VideoPixelNetwork(BaseModel):
         state = self.warm_up(clips)  # outside the tape: truncated backpropagation
         with tf.GradientTape() as tape:
             losses, excess = self.score(clips, state)
-        return self.descend(tape, losses, weights, nats_over_floor=(excess, weights))
+        return self.apply_gradients(tape, losses, weights, nats_over_floor=(excess, weights))
 
     def test_step(self, batch: Batch) -> Logs:
         losses, excess = self.score(batch["clip"], self.warm_up(batch["clip"]))

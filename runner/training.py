@@ -21,7 +21,7 @@ from ..configs.base import Config
 from ..configs.run_record import RunRecord
 from ..core.log import log
 from ..data.splits import Splits
-from ..data.stream import Share, evaluation_stream, training_stream
+from ..data.stream import Shard, evaluation_stream, training_stream
 from ..models.base import BaseModel
 from ..models.optimizers.muon import Muon, WarmUpAndDecay
 from ..tasks.task import Task, task_of
@@ -157,8 +157,8 @@ def _spread(strategy: tf.distribute.Strategy, stream: Callable[..., tf.data.Data
     """Each worker reads only its own replicas' share of each batch."""
     if strategy.num_replicas_in_sync == 1:
         return stream(*arguments)
-    share = Share(replicas.local_replicas(strategy), strategy.num_replicas_in_sync)
-    return strategy.distribute_datasets_from_function(lambda _: stream(*arguments, share=share))
+    shard = Shard(replicas.local_replicas(strategy), strategy.num_replicas_in_sync)
+    return strategy.distribute_datasets_from_function(lambda _: stream(*arguments, shard=shard))
 
 
 def _callbacks(task: Task, folder: RunFolder, splits: Splits, chief: bool) -> list[keras.callbacks.Callback]:

@@ -18,7 +18,7 @@ from ..data.images.decoding import IMAGE_SUFFIXES, each_readable
 from ..data.images.demo import demo_images
 from ..data.images.labelled import Images, LabelledImage, read_labelled_images, read_photo, read_tfds_images
 from ..data.splits import Splits
-from ..data.stream import Draw, Example, Examples, evaluation_stream
+from ..data.stream import Example, Examples, SampleContext, evaluation_stream
 from ..models.image_classifier import ImageClassifier
 from ..reports.plots import draw_confusion, draw_sheet
 from ..reports.tables import write_csv, write_predictions
@@ -66,10 +66,10 @@ class ImageClassification(Task[CifarConfig, ImageClassifier, LabelledImage]):
         if unknown := {image.class_name for image in items} - labels.keys():
             raise UserError(f"The model does not know {listing(sorted(unknown))}. Its classes: {listing(labels)}.")
 
-        def load(index: int, draw: Draw | None) -> Example:
+        def load(index: int, context: SampleContext | None) -> Example:
             pixels, name = items[index]
-            if draw is not None and config.augment_data:
-                pixels = augment_image(pixels, index, draw, config.shift, model.mirror, config.erase)
+            if context is not None and config.augment_data:
+                pixels = augment_image(pixels, index, context, config.shift, model.mirror, config.erase)
             return {"image": pixels, "label": np.array(labels[name], np.int32)}
 
         return Examples(len(items), load)

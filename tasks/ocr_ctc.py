@@ -18,7 +18,7 @@ from ..core.pictures import save_png
 from ..data.files import named_inputs
 from ..data.images.decoding import IMAGE_SUFFIXES, each_readable
 from ..data.splits import Corpus, Splits
-from ..data.stream import Draw, Example, Examples, evaluation_stream
+from ..data.stream import Example, Examples, SampleContext, evaluation_stream
 from ..data.text.augmentation import distort_line
 from ..data.text.demo import demo_lines
 from ..data.text.lines import TextLine, frames_needed, read_line, read_text_lines
@@ -57,11 +57,11 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
     def examples(self, model: LineReader, items: Sequence[TextLine], training: bool) -> Examples:
         classes = {character: index for index, character in enumerate(model.alphabet)}
 
-        def load(index: int, draw: Draw | None) -> Example:
+        def load(index: int, context: SampleContext | None) -> Example:
             images, text, _ = items[index]
-            line = images[0 if draw is None else draw.epoch % len(images)]
-            if draw is not None and self.config.augment_data:
-                line = distort_line(line, draw.rng, least_width=PIXELS_PER_FRAME * frames_needed(text))
+            line = images[0 if context is None else context.epoch % len(images)]
+            if context is not None and self.config.augment_data:
+                line = distort_line(line, context.rng, least_width=PIXELS_PER_FRAME * frames_needed(text))
             label = np.array([classes.get(character, -1) for character in text], np.int32)
             sizes = {"width": np.array(line.shape[1], np.int32), "length": np.array(len(label), np.int32)}
             return {"line": line, "label": label} | sizes

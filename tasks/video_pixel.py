@@ -14,7 +14,7 @@ from ..configs.video_pixel import VideoConfig
 from ..core.errors import UserError, listing
 from ..core.pictures import save_png
 from ..data.splits import SPLITS, Corpus, Splits, split_recordings
-from ..data.stream import Draw, Example, Examples
+from ..data.stream import Example, Examples, SampleContext
 from ..data.video.bouncing import bouncing_shapes, moving_mnist, papers_test_set
 from ..data.video.clips import Clip, read_clips
 from ..data.video.decoding import WRITTEN_SUFFIXES, write_clips
@@ -77,9 +77,9 @@ class VideoPrediction(Task[VideoConfig, VideoPixelNetwork, Any]):
         clips = _cut(items, self.length, overlapping=training)
         mirror = self.config.augment_data and self.config.dataset == "auto" and not self.config.overfitting
 
-        def load(index: int, draw: Draw | None) -> Example:
-            frames = clips[index].window(self.length, draw.rng if draw else None)
-            return {"clip": frames[..., ::-1] if draw and mirror and draw.rng.random() < 0.5 else frames}
+        def load(index: int, context: SampleContext | None) -> Example:
+            frames = clips[index].window(self.length, context.rng if context else None)
+            return {"clip": frames[..., ::-1] if context and mirror and context.rng.random() < 0.5 else frames}
 
         return Examples(len(clips), load)
 

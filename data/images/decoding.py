@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from ...core.errors import UserError
-from ..cache import Decoding, Entry, cached_arrays, stamps
+from ..cache import Decoding, Entry, cached_arrays, file_signatures
 from ..files import digest_file, settle
 
 FORMATS = ("PNG", "JPEG", "JPEG2000", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "TGA")  # not EPS, which is a program
@@ -78,7 +78,7 @@ def cached_images(
             while results := [pool.submit(work, path) for path in itertools.islice(waiting, 256)]:
                 yield from map(decoding, results)
 
-    return cached_arrays(cache_dir, [key, stamps(paths)], len(paths), decode)
+    return cached_arrays(cache_dir, [key, file_signatures(paths)], len(paths), decode)
 
 
 def each_readable(

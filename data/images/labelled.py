@@ -12,7 +12,7 @@ import tensorflow as tf
 from ...core.errors import UserError, listing
 from ...core.log import log
 from ...models.layers.scaling import to_square
-from ..cache import Decoding, cached_arrays, stamps
+from ..cache import Decoding, cached_arrays, file_signatures
 from ..files import ReadOptions, natural_key, note_unused, part_named, parts_and_classes, settle, walk, with_suffix
 from ..public_sets import prepared_builder
 from ..splits import Corpus, fingerprint
@@ -34,10 +34,10 @@ Images = Corpus[LabelledImage]
 def read_labelled_images(root: Path, size: int, options: ReadOptions) -> Images:
     files = walk(root)
     if cifar := packed.cifar_files(files):
-        return _packed("CIFAR's binary files", stamps(cifar), lambda: packed.read_cifar(cifar), size, options)
+        return _packed("CIFAR's binary files", file_signatures(cifar), lambda: packed.read_cifar(cifar), size, options)
     if idx := packed.idx_files(files):
         pairs = [(path, packed.idx_labels_of(path, files)) for path in idx]
-        return _packed("IDX files", stamps(itertools.chain(*pairs)), lambda: _read_idx(pairs), size, options)
+        return _packed("IDX files", file_signatures(itertools.chain(*pairs)), lambda: _read_idx(pairs), size, options)
     return _read_folders(root, files, size, options)
 
 
@@ -65,7 +65,11 @@ def read_tfds_images(name: str, size: int, options: ReadOptions) -> Images:
             )
             yield from (Pack(part, *batch) for batch in scaled.batch(256).as_numpy_iterator())
 
-    key = [builder.info.full_name, str(builder.data_dir), stamps([Path(builder.data_dir, "dataset_info.json")])]
+    key = [
+        builder.info.full_name,
+        str(builder.data_dir),
+        file_signatures([Path(builder.data_dir, "dataset_info.json")]),
+    ]
     return _packed(f"TFDS's {builder.info.full_name}", key, lambda: (packs(), names), size, options)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from ...core.errors import UserError, listing
 from ...core.log import log
 from ...kinematics.skeleton import Skeleton
-from ..cache import Decoding, Entry, cached_arrays, stamps
+from ..cache import Decoding, Entry, cached_arrays, file_signatures
 from ..files import ReadOptions, digest_file, note_unused, parts_and_classes, settle, walk, with_suffix
 from ..splits import Corpus, fingerprint
 from .bvh import read_bvh
@@ -52,7 +52,9 @@ def read_motion_clips(root: Path, fps: float, options: ReadOptions) -> Corpus[Mo
         raise UserError(f"{root} holds no clips. Expected <class>/*.bvh, <class>/*.csv, <class>/*.npy or <class>.csv.")
     note_unused(files, paths, "clips of the same kind")
     places = parts_and_classes(root, paths) if root.is_dir() else [(None, None)]
-    entries = cached_arrays(options.cache_dir, ["motion", stamps(paths)], len(paths), lambda: map(_decode, paths))
+    entries = cached_arrays(
+        options.cache_dir, ["motion", file_signatures(paths)], len(paths), lambda: map(_decode, paths)
+    )
     rows: list[tuple[MotionClip, str | None, str]] = []
     problems, in_folders = [], any(name for _, name in places)
     for path, (part, name), entry in zip(paths, places, entries, strict=True):
@@ -83,7 +85,7 @@ def read_motion_clips(root: Path, fps: float, options: ReadOptions) -> Corpus[Mo
 
 
 def read_motion_clip(path: Path, fps: float, options: ReadOptions) -> MotionClip:
-    (entry,) = cached_arrays(options.cache_dir, ["motion", stamps([path])], 1, lambda: [_decode(path)])
+    (entry,) = cached_arrays(options.cache_dir, ["motion", file_signatures([path])], 1, lambda: [_decode(path)])
     return _clip(path, entry, fps, ONLY_CLASS)
 
 

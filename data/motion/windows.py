@@ -8,7 +8,7 @@ import numpy as np
 
 from ...kinematics.locomotion import to_frames
 from ...kinematics.skeleton import interpolate
-from ..stream import Draw, Example, Examples
+from ..stream import Example, Examples, SampleContext
 from .clips import MotionClip
 from .mirroring import Mirror
 
@@ -47,28 +47,30 @@ def motion_examples(
         counts = np.ceil(counts * boosts * max(LEAST_EXAMPLES / counts.sum(), 1)).astype(int)
     ends = np.cumsum(counts)
 
-    def load(index: int, draw: Draw | None) -> Example:
+    def load(index: int, context: SampleContext | None) -> Example:
         which = int(np.searchsorted(ends, index, side="right"))
         clip, start = clips[which], float(index - ends[which] + counts[which]) * STRIDE
         step, extra = clip.step, int(clip.skeleton is not None)
-        if draw is not None:
-            step *= 1 if noise is None else np.exp(draw.rng.uniform(-SPEED_CHANGE, SPEED_CHANGE))
-            start = draw.rng.uniform(0, max((len(clip.frames) - 1) / step - (seen + length) / 2, 0))
+        if context is not None:
+            step *= 1 if noise is None else np.exp(context.rng.uniform(-SPEED_CHANGE, SPEED_CHANGE))
+            start = context.rng.uniform(0, max((len(clip.frames) - 1) / step - (seen + length) / 2, 0))
             start = start if clip.skeleton else round(start)
         places = (start + np.arange(length + extra)) * step
         count = max(int(np.count_nonzero(places <= len(clip.frames) - 1 + 1e-3)), 1 + extra)
         rows, example = interpolate(clip.frames, np.minimum(places, places[count - 1])), {}
         if clip.skeleton:
             offsets = np.array(clip.skeleton.offsets, np.float32) / clip.skeleton.size
-            if draw is not None and mirror is not None and draw.rng.random() < 0.5:
+            if context is not None and mirror is not None and context.rng.random() < 0.5:
                 rows, offsets = mirror.of_poses(rows), mirror.of_offsets(offsets)
             example["offsets"] = offsets
         frames = frames_of(clip, rows, up)
-        if draw is not None and noise is not None and draw.rng.random() < FADED_SHARE:
-            frames = _recovering(frames, count - extra, seen, draw.rng)
+        if context is not None and noise is not None and context.rng.random() < FADED_SHARE:
+            frames = _recovering(frames, count - extra, seen, context.rng)
         shown = frames[:seen]
-        if draw is not None and noise is not None:  # a slow error, such as the model's own outputs gather
-            shown = shown + noise * draw.rng.random() * draw.rng.standard_normal(shown.shape, np.float32).cumsum(axis=0)
+        if context is not None and noise is not None:  # a slow error, such as the model's own outputs gather
+            shown = shown + noise * context.rng.random() * context.rng.standard_normal(shown.shape, np.float32).cumsum(
+                axis=0
+            )
         sizes = {"length": np.array(count - extra, np.int32), "label": np.array(labels[which], np.int32)}
         return example | {"frames": frames, "seen": shown.astype(np.float32)} | sizes
 

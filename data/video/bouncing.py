@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ...core.errors import UserError
-from ..cache import Decoding, cached_arrays, stamps
+from ..cache import Decoding, cached_arrays, file_signatures
 from ..files import ReadOptions, walk
 from ..images import packed
 from ..public_sets import prepared_builder
@@ -64,7 +64,10 @@ def papers_test_set(size: Sequence[int], options: ReadOptions) -> list[Clip]:
         return {}
 
     (entry,) = cached_arrays(
-        options.cache_dir, [stamps([Path(builder.data_dir, "dataset_info.json")]), size], 1, lambda: [decoding()]
+        options.cache_dir,
+        [file_signatures([Path(builder.data_dir, "dataset_info.json")]), size],
+        1,
+        lambda: [decoding()],
     )
     return [Clip(frames, f"clip {number}") for number, frames in enumerate(entry.array, 1)]
 

@@ -14,7 +14,7 @@ from PIL import Image
 from ...core.errors import UserError, listing
 from ...core.log import log
 from ...models.layers.scaling import to_frame
-from ..cache import Decoding, cached_arrays, stamps
+from ..cache import Decoding, cached_arrays, file_signatures
 from ..files import ReadOptions, digest_file, note_unused, part_of, settle, walk, with_suffix
 from ..images.decoding import IMAGE_SUFFIXES
 from ..splits import Corpus, fingerprint
@@ -40,7 +40,7 @@ class Clip(NamedTuple):
 def read_clips(root: Path, size: Sequence[int], least: int, array_order: str, options: ReadOptions) -> Corpus[Clip]:
     """Each video, folder of frames or clip of an array is one item, of `least` frames or more."""
     sources = _find_sources(root)
-    key = ["clips", size, array_order, [stamps(paths) for paths in sources]]
+    key = ["clips", size, array_order, [file_signatures(paths) for paths in sources]]
     entries = cached_arrays(
         options.cache_dir, key, len(sources), lambda: (_decode(paths, size, array_order) for paths in sources)
     )

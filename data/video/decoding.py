@@ -8,7 +8,7 @@ import av
 import numpy as np
 from PIL import Image, ImageSequence
 
-from ...core.atomic import replacing, write_bytes
+from ...core.atomic import atomic_write, write_bytes
 from ...core.errors import UserError
 from ...core.pictures import encode_gif
 from ..array_files import read_arrays
@@ -125,7 +125,7 @@ def write_clips(path: Path, clips: np.ndarray) -> None:
     if path.suffix.lower() == ".gif":
         write_bytes(path, encode_gif(film, FPS))
         return
-    with replacing(path) as draft, draft.open("wb") as file:
+    with atomic_write(path) as draft, draft.open("wb") as file:
         if path.suffix.lower() == ".npy":
             np.save(file, clips[0] if len(clips) == 1 else clips)
             return

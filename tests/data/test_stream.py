@@ -3,13 +3,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from reprise.data.splits import Corpus, split_corpus
-from reprise.data.stream import Examples, Share, evaluation_stream, training_stream
+from reprise.data.stream import Examples, Shard, evaluation_stream, training_stream
 
 
 def numbered(count, lengths=None):
     return Examples(
         count,
-        lambda index, draw: {"number": np.array(index), "noise": np.array(draw.rng.random() if draw else 0.0)},
+        lambda index, context: {"number": np.array(index), "noise": np.array(context.rng.random() if context else 0.0)},
         lengths,
     )
 
@@ -53,10 +53,10 @@ def test_workers_share_out_each_batch_and_evaluation_counts_every_example_once(c
             value for batch in batches for value, weight in zip(batch[name], batch["weight"], strict=True) if weight
         ]
 
-    shares = [Share(range(worker, worker + 1), workers) for worker in range(workers)]
-    parts = [take(training_stream(numbered(count), batch_size, 0, 5, share), 1)[0] for share in shares]
+    shards = [Shard(range(worker, worker + 1), workers) for worker in range(workers)]
+    parts = [take(training_stream(numbered(count), batch_size, 0, 5, shard), 1)[0] for shard in shards]
     assert real(parts, "noise") == take(training_stream(numbered(count), batch_size, 0, 5), 1)[0]["noise"]
-    seen = [batch for share in shares for batch in take(evaluation_stream(numbered(count), batch_size, share))]
+    seen = [batch for shard in shards for batch in take(evaluation_stream(numbered(count), batch_size, shard))]
     assert sorted(real(seen, "number")) == list(range(count))
 
 
