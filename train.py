@@ -12,13 +12,13 @@ def main() -> None:
     if not all(map(importlib.util.find_spec, ("reprise", "absl", "tensorflow"))):
         _fail("Reprise is not installed for this Python. Run: make setup && . .venv/bin/activate")
 
-    from reprise.configs.command_line import HelpWanted, parse
+    from reprise.configs.command_line import HelpWanted, flag_files, parse
     from reprise.core.errors import NonFiniteLoss, UserError
     from reprise.runner import run
 
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        run(parse(sys.argv[1:]))
+        run(parse(sys.argv[1:]), flag_files(sys.argv[1:]))
     except HelpWanted as text:
         print(text)
     except NonFiniteLoss as error:

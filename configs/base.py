@@ -109,6 +109,10 @@ class Config:
     def settings(cls) -> dict[str, tuple[Any, Setting]]:
         return {field.name: (field.type, field.metadata["setting"]) for field in dataclasses.fields(cls)}
 
+    @property
+    def trains(self) -> bool:
+        return self.mode == "train" and not self.dry_run
+
     def given(self) -> Values:
         """The settings that were chosen, as opposed to filled in."""
         return {name: getattr(self, name) for name in vars(self)["_given"]}

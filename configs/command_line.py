@@ -42,6 +42,19 @@ def parse(arguments: Sequence[str]) -> Config:
     return config(**values)
 
 
+def flag_files(arguments: Sequence[str]) -> list[Path]:
+    """The files that `--flagfile` names, in arguments that `parse` has accepted and in those files themselves."""
+    paths: list[Path] = []
+    texts = ["\n".join(arguments)]
+    while texts:
+        for name in re.findall(r"^--?flagfile[=\n](.+)", texts.pop(), re.MULTILINE):
+            path = Path(name.strip()).expanduser()
+            if path.is_file() and path not in paths:
+                paths.append(path)
+                texts.append(path.read_text())
+    return paths
+
+
 def _as_launched_before(values: Values) -> tuple[str, Values]:
     """A command that names a run and no task goes on as the run's last launch did."""
     if "run_dir" not in values:

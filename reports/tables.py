@@ -3,12 +3,15 @@
 import csv
 import io
 import json
+import numbers
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from ..core.atomic import write_bytes
+from ..core.errors import escape
 from ..core.log import log
 
 Row = Sequence[Any]
@@ -42,8 +45,23 @@ def write_csv(path: Path, rows: Iterable[Row]) -> None:
     write_bytes(path, content.getvalue().encode(errors="backslashreplace"))
 
 
+def aligned(rows: Sequence[Row]) -> list[str]:
+    """The lines of a table for a terminal, with columns of numbers set right and all others left."""
+    columns = []
+    for cells in zip(*rows, strict=True):
+        texts = [f"{cell:,}" if isinstance(cell, numbers.Integral) else escape(str(cell)) for cell in cells]
+        width = max(map(_display_width, texts))
+        is_numeric = isinstance(cells[-1], numbers.Number)
+        gaps = [" " * (width - _display_width(text)) for text in texts]
+        columns.append([gap + text if is_numeric else text + gap for text, gap in zip(texts, gaps, strict=True)])
+    return ["  ".join(cells).rstrip() for cells in zip(*columns, strict=True)]
+
+
+def _display_width(text: str) -> int:
+    """A terminal gives East Asian characters two cells, and combining marks none."""
+    spacing = (character for character in text if not unicodedata.combining(character))
+    return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in spacing)
+
+
 def _line(row: Row) -> str:
-    """Tabs, line breaks and terminal codes in a cell are spelt out, as are a file name's bytes that are no text."""
-    return "\t".join(
-        re.sub("[\0-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], str(cell)) for cell in row
-    )
+    return "\t".join(escape(str(cell)) for cell in row)

@@ -14,6 +14,7 @@ from ..data.splits import Corpus, Splits
 from ..data.stream import training_batches
 from ..tasks.task import Task, task_of
 from . import hardware, weights
+from .data_summary import format_summary
 from .exporting import write_export
 from .locate import data_name
 from .run_folder import RunFolder
@@ -45,7 +46,9 @@ def dry_run(config: Config, folder: RunFolder) -> None:
     batch = training_batches(examples, SHEET_EXAMPLES, config.seed)(0)
     save_png(sheet := folder.samples / "dry_run.png", task.draw_batch(model, batch))
     print(f"Data: {data['name']}\nLayout: {data['layout']}\nSplits: {data['sizes']}")
-    print(f"{task.describe(model, splits)}\nExamples as training sees them: {sheet}")
+    print(task.describe(model, splits))
+    print(format_summary(task.summarize(splits)))
+    print(f"Examples as training sees them: {sheet}")
 
 
 def evaluate(config: Config, folder: RunFolder) -> None:

@@ -21,6 +21,10 @@ class RunFolder:
     record: RunRecord | None
 
     @property
+    def config(self) -> Path:
+        return self.path / "config.json"
+
+    @property
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
 

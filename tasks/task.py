@@ -2,8 +2,8 @@
 
 import abc
 import importlib
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -33,6 +33,21 @@ class Export:
     function: Callable[..., dict[str, tf.Tensor]]
     inputs: list[tf.TensorSpec]
     notes: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class DataSummary:
+    """What `--dry_run` prints of the data. Users' text goes in as it is; the runner escapes it.
+
+    Attributes:
+        class_counts: For each split, the number of items of each class. Empty for a task without classes.
+        ranges: The minimum and maximum of each named value or size, as in `{"width in pixels": (40, 1200)}`.
+        examples: Five inputs from all over the data: each one's file name, and the label that was read for it.
+    """
+
+    class_counts: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    examples: Sequence[tuple[str, str]] = ()
 
 
 class Task(abc.ABC, Generic[ConfigT, ModelT, ItemT]):
@@ -69,6 +84,10 @@ class Task(abc.ABC, Generic[ConfigT, ModelT, ItemT]):
     @abc.abstractmethod
     def describe(self, model: ModelT, splits: Splits[ItemT]) -> str:
         """The classes, alphabet or the like, for the log."""
+
+    def summarize(self, splits: Splits[ItemT]) -> DataSummary:
+        """What lets a user see at a glance whether the data was read as they meant."""
+        return DataSummary()
 
     @abc.abstractmethod
     def examples(self, model: ModelT, items: Sequence[ItemT], training: bool) -> Examples:

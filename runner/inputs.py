@@ -1,0 +1,43 @@
+"""Lists the files that a command reads, so that none of its outputs replaces one."""
+
+import contextlib
+import functools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from ..configs.base import Config
+from ..core.errors import UserError
+from ..core.output_guard import Input, guard_outputs
+from ..data.files import walk
+from .run_folder import RunFolder
+
+
+def protect_inputs(
+    config: Config, folder: RunFolder, flag_files: Sequence[Path] = ()
+) -> contextlib.AbstractContextManager[None]:
+    """Only training follows links out of the run: its owner may keep `checkpoints/` on another disk."""
+    list_inputs = functools.partial(_list_inputs, config, folder, flag_files)
+    return guard_outputs(list_inputs, None if config.trains else folder.path)
+
+
+def _list_inputs(config: Config, folder: RunFolder, flag_files: Sequence[Path]) -> Iterator[Input]:
+    """Where a file has several roles, messages give the last."""
+    if not config.trains:
+        for path in (folder.config, folder.best, folder.final, folder.metrics, *folder.checkpoints.glob("*")):
+            yield Input(path, "part of the run")
+    yield from _files_of("data_dir", config.data_dir)
+    yield from _files_of("labels", getattr(config, "labels", None))
+    if config.checkpoint not in ("best", "latest"):
+        yield from _files_of("checkpoint", config.checkpoint)
+    for names in config.input:
+        for name in {names, *names.split(",")}:
+            yield from _files_of("input", name)
+    for path in flag_files:
+        yield Input(path, "a --flagfile")
+
+
+def _files_of(flag: str, name: str | None) -> Iterator[Input]:
+    if name:
+        with contextlib.suppress(UserError, OSError):  # the reader reports these, if this mode reads it at all
+            for path in walk(Path(name).expanduser()):
+                yield Input(path, f"read through --{flag}")
