@@ -1,36 +1,27 @@
 """What every model's `train_step` and `test_step` share: gradients, loss scaling, replicas and metrics."""
 
-import inspect
-import json
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import keras
 import tensorflow as tf
 
-from .keras_internals import BuiltBeforehand
+from .keras_internals import PrebuiltModel
+from .stored_model import StoredModel, Weights
 
 Batch = dict[str, tf.Tensor]  # "weight" is 1 for an example and 0 for one that only fills the batch
 Logs = dict[str, tf.Tensor]
 Weighted = tuple[tf.Tensor, tf.Tensor]  # values, and how much each counts in their mean
 
 
-class BaseModel(BuiltBeforehand):
+class BaseModel(StoredModel, PrebuiltModel):
     """A model that builds itself when it is made, and reports the weighted means named in `metric_names`."""
 
     # The devices on which compiling the whole step with XLA pays. Elsewhere it can, but need not, be compiled.
     compiles_well_on: tuple[str, ...] = ()
     compilable: ClassVar[bool] = True
     suits_mixed_precision: ClassVar[bool] = True
-    optimizer: Any
-
-    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        """Notes the arguments for `get_config`, as text, which Keras does not track."""
-        model = super().__new__(cls)
-        names = list(inspect.signature(cls.__init__).parameters)[1:-1]
-        given = dict(zip(names, args, strict=False)) | kwargs
-        model._arguments = json.dumps({name: given[name] for name in names if name in given})
-        return model
+    allows_tf32: ClassVar[bool] = True  # whether a GPU may round the factors of float32 products to 10 bits
 
     def __init__(self, metric_names: Sequence[str], **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -42,6 +33,10 @@ class BaseModel(BuiltBeforehand):
     @property
     def metrics(self) -> list[keras.Metric]:
         return list(self.means)
+
+    def stored_weights(self) -> Weights:
+        """A model adds its own to these."""
+        return {"trained_steps": self.trained_steps}
 
     def outer_layers(self) -> list[keras.Layer]:
         """The layers that touch raw input or give the output. Their kernels are trained by Adam, not by Muon."""
@@ -93,21 +88,3 @@ class BaseModel(BuiltBeforehand):
             return traces[repr(spec)](next(batches))
 
         return run
-
-    def get_config(self) -> dict[str, Any]:
-        """Leaves out the precision, which belongs to the machine and not to the model."""
-        return json.loads(self._arguments)
-
-    def get_build_config(self) -> None:
-        return None
-
-    def get_compile_config(self) -> None:
-        return None
-
-    def save(self, *args: Any, **kwargs: Any) -> None:
-        """Leaves out the optimizer, whose state is in the checkpoints and would double the file."""
-        optimizer, self.optimizer = getattr(self, "optimizer", None), None
-        try:
-            super().save(*args, **kwargs)
-        finally:
-            self.optimizer = optimizer

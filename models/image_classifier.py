@@ -13,11 +13,13 @@ from .layers.batch_norm import BatchNorm
 from .layers.convolution import Conv2D
 from .layers.lstm import BidirectionalLSTM
 from .layers.scaling import to_square
+from .stored_model import Weights, numbered, weights_of
 
 
-@keras.saving.register_keras_serializable("reprise")
 class ImageClassifier(BaseModel):
     """Classifies RGB images. `classify` goes from pixels to class names."""
+
+    stored_name = "ImageClassifier"
 
     def __init__(
         self,
@@ -45,6 +47,12 @@ class ImageClassifier(BaseModel):
         logits = layers.Dense(len(class_names), dtype="float32", name="classes")(layers.Dropout(dropout)(features))
         self.network = keras.Model(pixels, logits, name=architecture)
         self.built = True
+
+    def stored_weights(self) -> Weights:
+        named = {"head": self.network.get_layer("classes")}
+        for prefix, kind in {"conv": Conv2D, "norm": BatchNorm, "lstm": BidirectionalLSTM}.items():
+            named |= numbered(prefix, [layer for layer in self.network.layers if isinstance(layer, kind)])
+        return super().stored_weights() | weights_of(named)
 
     def outer_layers(self) -> list[keras.Layer]:
         return [self.network.get_layer("classes")]

@@ -14,6 +14,7 @@ from .layers.batch_norm import BatchNorm
 from .layers.convolution import Conv2D
 from .layers.lstm import BidirectionalLSTM
 from .layers.scaling import to_line
+from .stored_model import Weights, numbered, weights_of
 
 PIXELS_PER_FRAME = 4
 
@@ -23,13 +24,13 @@ def frames_in(widths: Any) -> Any:
     return (widths + PIXELS_PER_FRAME - 1) // PIXELS_PER_FRAME
 
 
-@keras.saving.register_keras_serializable("reprise")
 class LineReader(BaseModel):
     """Reads a line of text from its image. `read` goes from pixels to text.
 
     Class i is `alphabet[i]`, and the last class is CTC's blank.
     """
 
+    stored_name = "LineReader"
     compilable = False  # XLA has no kernel for the fast CTC loss
 
     def __init__(
@@ -51,6 +52,11 @@ class LineReader(BaseModel):
         self.dropout = layers.Dropout(dropout)
         self.characters = layers.Dense(len(alphabet) + 1, dtype="float32")
         self(tf.zeros([1, line_height, PIXELS_PER_FRAME], tf.uint8), tf.constant([PIXELS_PER_FRAME]))
+
+    def stored_weights(self) -> Weights:
+        named = {"stem": self.stem, "head": self.characters}
+        named |= numbered("conv", self.convolutions) | numbered("norm", self.norms) | numbered("lstm", self.recurrences)
+        return super().stored_weights() | weights_of(named)
 
     def outer_layers(self) -> list[keras.Layer]:
         return [self.stem, self.characters]

@@ -15,13 +15,13 @@ from ..kinematics.skeleton import Skeleton
 from .base import BaseModel, Batch, Logs
 from .layers.kinematics import joint_positions, orthonormal
 from .layers.lstm import LSTM
+from .stored_model import Weights, numbered, weights_of
 
 START_FRAMES = 12  # of each class's own data, from which a take sets out
 CARRY = 2  # inertia carries a push about this many times as far
 States = list[list[tf.Tensor]]  # each LSTM's output and cell
 
 
-@keras.saving.register_keras_serializable("reprise")
 class MotionGenerator(BaseModel):
     """Predicts the change to the next frame from the frames so far and a class. `generate` makes a whole take.
 
@@ -29,7 +29,9 @@ class MotionGenerator(BaseModel):
     from its class's mean, so a blend of classes moves about the blend of their means: its speed lies between theirs.
     """
 
+    stored_name = "MotionGenerator"
     suits_mixed_precision = False  # it adds up hundreds of small changes
+    allows_tf32 = False  # its three digits are too coarse for chains of rotations
 
     def __init__(
         self,
@@ -63,6 +65,19 @@ class MotionGenerator(BaseModel):
         self.recurrences = [LSTM(rnn_size, return_state=True) for _ in range(num_layers)]
         self.head = layers.Dense(2 * width, kernel_initializer="zeros")
         self(tf.zeros([1, 2, width]), tf.zeros([1, len(class_names)]))
+
+    def stored_weights(self) -> Weights:
+        own = {
+            "class_means": self.class_means,
+            "seed_frames": self.starts,
+            "std": self.spread,
+            "velocity_std": self.pace,
+            "limits": self.limits,
+            "noise_mixing": self.noise_mixing,
+            "inertia": self.inertia,
+        }
+        named = {"embedding": self.embedding, "head": self.head} | numbered("lstm", self.recurrences)
+        return super().stored_weights() | own | weights_of(named)
 
     def outer_layers(self) -> list[keras.Layer]:
         return [self.head]

@@ -13,6 +13,7 @@ from .layers.extrapolation import extrapolate
 from .layers.pixel_outputs import OUTPUTS, binary_cross_entropy, brightness
 from .layers.scaling import to_frame
 from .layers.wavefront import sample_frame
+from .stored_model import Weights, numbered, weights_of
 
 State = tuple[tf.Tensor, tf.Tensor, tf.Tensor]  # the LSTM's output and cell, and the last frame
 
@@ -55,6 +56,9 @@ class MultiplicativeBlock(keras.Layer):
         for layer in (*self.units, self.widen):
             layer.build((*shape[:-1], self.narrow.filters))
 
+    def stored_weights(self) -> Weights:
+        return weights_of({"reduce": self.narrow, "expand": self.widen} | numbered("unit", self.units))
+
     def call(self, x: tf.Tensor) -> tf.Tensor:
         h = self.narrow(x)
         for unit in self.units:
@@ -69,10 +73,10 @@ class MultiplicativeBlock(keras.Layer):
         return tf.sigmoid(show) * tf.tanh(tf.sigmoid(keep) * h + tf.sigmoid(write) * tf.tanh(news))
 
 
-@keras.saving.register_keras_serializable("reprise")
 class VideoPixelNetwork(BaseModel):
     """Predicts each pixel of a grey video from the earlier frames and the earlier pixels. `sample` continues a clip."""
 
+    stored_name = "VideoPixelNetwork"
     compiles_well_on = ("GPU",)
 
     def __init__(
@@ -98,6 +102,18 @@ class VideoPixelNetwork(BaseModel):
         self.decoder = [MultiplicativeBlock(channels, causal=True) for _ in range(decoder_blocks)]
         self.head = Conv2D(self.pixel_output.units, 1, dtype="float32")
         self(tf.zeros([1, 2, 1, 1], tf.uint8))
+
+    def stored_weights(self) -> Weights:
+        named = {
+            "encoder_stem": self.encoder_stem,
+            **numbered("encoder", self.encoder),
+            "conv_lstm": self.lstm_gates,
+            "conditioning": self.conditioning,
+            "decoder_stem": self.decoder_stem,
+            **numbered("decoder", self.decoder),
+            "head": self.head,
+        }
+        return super().stored_weights() | weights_of(named)
 
     def outer_layers(self) -> list[keras.Layer]:
         return [self.encoder_stem, self.decoder_stem, self.head]

@@ -1,10 +1,11 @@
 """Finds and loads the weights that `--checkpoint` names."""
 
-import inspect
 import json
 import zipfile
 from pathlib import Path
 from typing import TypeVar
+
+import keras
 
 from ..checkpoint import model_state
 from ..checkpoint.store import Checkpoint, CheckpointStore, read_checkpoint
@@ -22,14 +23,16 @@ def load_model(model_class: type[ModelT], path: Path) -> ModelT:
     try:
         with zipfile.ZipFile(path) as archive:
             saved = json.loads(archive.read("config.json"))
-        if saved["class_name"] == model_class.__name__:
-            arguments = inspect.signature(model_class.__init__).parameters
-            model = model_class(**{name: value for name, value in saved["config"].items() if name in arguments})
+        if saved["registered_name"] == keras.saving.get_registered_name(model_class):
+            model = model_class.from_config(saved["config"])
             model.load_weights(path)
             return model
+        found = saved["class_name"]
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
     except (zipfile.BadZipFile, KeyError, TypeError, ValueError, OSError):
         raise UserError(f"{path} is damaged, or is no Keras model. Name another with --checkpoint.") from None
-    raise UserError(f"{path} holds a {saved['class_name']}, and this task needs a {model_class.__name__}.")
+    raise UserError(f"{path} holds a {found}, and this task needs a {model_class.stored_name}.")
 
 
 def trained_model(model_class: type[ModelT], config: Config, folder: RunFolder) -> ModelT:

@@ -6,6 +6,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from ..stored_model import Weights, weights_of
+
 Tensors = tuple[tf.Tensor, ...]
 
 
@@ -43,6 +45,9 @@ class BidirectionalLSTM(keras.Layer):
     def build(self, sequences_shape: tuple[int | None, ...]) -> None:
         self.forwards.build(sequences_shape)
         self.backwards.build(sequences_shape)
+
+    def stored_weights(self) -> Weights:
+        return weights_of({"forward": self.forwards, "backward": self.backwards})
 
     def call(self, sequences: tf.Tensor, lengths: tf.Tensor | None = None, training: bool = False) -> tf.Tensor:
         def reverse(values: tf.Tensor) -> tf.Tensor:

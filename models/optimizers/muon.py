@@ -7,14 +7,14 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from ..keras_internals import TakesSummedGradients
+from ..keras_internals import SummedGradientsOptimizer
 
 MOMENTUM, SECOND_MOMENTUM, EPSILON = 0.9, 0.99, 1e-8
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # Jordan's coefficients: the steepest start that still settles near 1
 NEWTON_SCHULZ_STEPS = 4
 
 
-class Muon(TakesSummedGradients):
+class Muon(SummedGradientsOptimizer):
     """Muon (Jordan et al., 2024) for hidden kernels and Adam for the rest, with weight decay on kernels alone.
 
     Muon orthogonalises each kernel's momentum, so that the weak directions of a gradient move as far as the strong.
