@@ -2,28 +2,37 @@
 
 import dataclasses
 import math
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import InitVar, dataclass
+from typing import Any, ClassVar, Self
 
 from ..core.errors import UserError, listing
-from .setting import UNSET, Scope, Setting, setting
+from .setting import Scope, Setting, setting
 
-DATA, LAUNCH, COMMAND = Scope.DATA, Scope.LAUNCH, Scope.COMMAND
-Values = dict[str, Any]
+DATA = Scope.DATA
+LAUNCH = Scope.LAUNCH
+COMMAND = Scope.COMMAND
+Values = dict[str, Any]  # by the settings' names
+MIN_EPOCHS = 3
+MAX_EPOCHS = 100
 
 
 @dataclass(frozen=True, kw_only=True)
 class Config:
-    """A setting takes the value given, or else its preset's, its data set's, its task's or its own default."""
+    """A setting takes the value given, or else its preset's, its data set's, its task's or its own default.
+
+    `dataclasses.replace` keeps the values that were given, and fills in the others anew.
+    """
 
     task: ClassVar[str]
-    summary: ClassVar[str]
-    public_dataset: ClassVar[str | None] = None
+    summary: ClassVar[str]  # one line, for --help
+    public_dataset: ClassVar[str | None] = None  # what it trains on when no data is named
     formats: ClassVar[tuple[str, ...]]  # what it exports
     task_defaults: ClassVar[Values] = {}
     dataset_defaults: ClassVar[dict[str, Values]] = {}
     presets: ClassVar[dict[str, Values]] = {}
-    gpu_preset: ClassVar[str] = "large"
+    gpu_preset: ClassVar[str] = "large"  # the one to suggest where there is a GPU
+
+    _given: InitVar[tuple[str, ...]] = ()  # the names of the given settings; it must come before them, see `__new__`
 
     mode: str = setting("train", "What to do.", COMMAND, choices=("train", "eval", "predict", "export"))
     run_dir: str | None = setting(
@@ -41,39 +50,41 @@ class Config:
     data_dir: str | None = setting(None, "Your data: a folder or a file.", DATA)
     dataset: str = setting("auto", "A named set, demo, or auto: your data, else the public set, else the demo.", DATA)
     skip_bad_files: bool = setting(False, "List the files that cannot be used, and go on without them.", DATA)
-    cache_dir: str | None = setting(None, "Where converted data goes; by default your cache folder.", LAUNCH)
+    cache_dir: str | None = setting(None, "Where converted data goes; by default your cache folder.", Scope.DESTINATION)
     val_fraction: float = setting(
-        0.05, "Share cut for validation, where the data has no such part.", least=0, most=0.45
+        0.05, "Share cut for validation, where the data has no such part.", minimum=0, maximum=0.45
     )
-    test_fraction: float = setting(0.1, "Share cut for testing, where the data has no such part.", least=0, most=0.45)
+    test_fraction: float = setting(
+        0.1, "Share cut for testing, where the data has no such part.", minimum=0, maximum=0.45
+    )
     augment_data: bool = setting(True, "Vary the training examples at random.")
 
     preset: str = setting("default", "Model size and recipe. Other flags override it.")
     epochs: int | None = setting(
-        None, "By default, chosen from the amount of data.", LAUNCH, least=1, aliases=("num_epochs", "epochs_num")
+        None, "By default, chosen from the amount of data.", LAUNCH, minimum=1, aliases=("num_epochs", "epochs_num")
     )
     steps_per_epoch: int | None = setting(
-        None, "By default, one pass over the data.", LAUNCH, least=1, aliases=("iters_per_epoch",)
+        None, "By default, one pass over the data.", LAUNCH, minimum=1, aliases=("iters_per_epoch",)
     )
-    max_steps: int | None = setting(None, "End at this step, whatever --epochs says.", LAUNCH, least=1)
+    max_steps: int | None = setting(None, "End at this step, whatever --epochs says.", LAUNCH, minimum=1)
     example_budget: int = setting(
-        100_000, "Without --epochs, show about this many examples, in 3 to 100 epochs.", LAUNCH, least=1
+        100_000, "Without --epochs, show about this many examples, in 3 to 100 epochs.", Scope.UNTIL_CHANGED, minimum=1
     )
-    batch_size: int = setting(32, "Examples a step, over all devices.", least=1, free_in=("eval", "predict"))
-    learning_rate: float = setting(0.005, "The rate's peak. It rises to this, then falls to zero.", least=0)
-    warmup: float = setting(0.05, "Share of the run over which the rate rises.", least=0, most=1)
-    weight_decay: float = setting(0.1, "Each step shrinks kernels by this times the learning rate.", least=0)
-    grad_clip: float = setting(0.0, "The largest norm of a step's gradient; 0 for no limit.", least=0)
-    seed: int = setting(0, "Fixes all that is random.", least=0, most=2**31 - 1, free_in=("predict",))
+    batch_size: int = setting(32, "Examples a step, over all devices.", minimum=1, free_in=("eval", "predict"))
+    learning_rate: float = setting(0.005, "The rate's peak. It rises to this, then falls to zero.", minimum=0)
+    warmup: float = setting(0.05, "Share of the run over which the rate rises.", minimum=0, maximum=1)
+    weight_decay: float = setting(0.1, "Each step shrinks kernels by this times the learning rate.", minimum=0)
+    grad_clip: float = setting(0.0, "The largest norm of a step's gradient; 0 for no limit.", minimum=0)
+    seed: int = setting(0, "Fixes all that is random.", minimum=0, maximum=2**31 - 1, free_in=("predict",))
 
-    save_every: int = setting(500, "Steps between checkpoints. Each epoch's end is saved too.", LAUNCH, least=0)
-    max_to_keep: int = setting(3, "How many of the newest checkpoints stay.", LAUNCH, least=1)
-    keep_every: int = setting(0, "Keep every Nth epoch's checkpoint for good; 0 for none.", LAUNCH, least=0)
-    best_from_epoch: int = setting(1, "The first epoch that may be best.", LAUNCH, least=0)
-    log_every: int = setting(100, "Steps between lines in the log.", LAUNCH, least=0)
-    summary_every: int = setting(50, "Steps between points in TensorBoard.", LAUNCH, least=0)
-    summary_dir: str | None = setting(None, "TensorBoard's folder; by default logs/ in the run.", LAUNCH)
-    test_every: int = setting(5, "Epochs between previews in samples/. The last always has one.", LAUNCH, least=1)
+    save_every: int = setting(500, "Steps between checkpoints. Each epoch's end is saved too.", LAUNCH, minimum=0)
+    max_to_keep: int = setting(3, "How many of the newest checkpoints stay.", LAUNCH, minimum=1)
+    keep_every: int = setting(0, "Keep every Nth epoch's checkpoint for good; 0 for none.", LAUNCH, minimum=0)
+    best_from_epoch: int = setting(1, "The first epoch that may be best.", LAUNCH, minimum=0)
+    log_every: int = setting(100, "Steps between lines in the log.", LAUNCH, minimum=0)
+    summary_every: int = setting(50, "Steps between points in TensorBoard.", LAUNCH, minimum=0)
+    summary_dir: str | None = setting(None, "TensorBoard's folder; by default logs/ in the run.", Scope.DESTINATION)
+    test_every: int = setting(5, "Epochs between previews in samples/. The last always has one.", LAUNCH, minimum=1)
 
     split: str = setting("test", "The part to evaluate.", COMMAND, choices=("train", "validation", "val", "test"))
     input: tuple[str, ...] = setting((), "Files or folders to predict from.", COMMAND)
@@ -92,34 +103,74 @@ class Config:
     log_device_placement: bool = setting(False, "Log the device of every operation.", COMMAND)
     verbosity: int = setting(0, "1 or more shows TensorFlow's own messages.", COMMAND, aliases=("v",))
 
-    def __post_init__(self) -> None:
-        given = {name: value for name, value in vars(self).items() if value is not UNSET}
+    def __new__(cls, **arguments: Any) -> Self:
+        """Notes which settings were given.
+
+        `dataclasses.replace` passes its changes first, and then copies every other field, starting with `_given`.
+        """
+        names = list(arguments)
+        if "_given" in names:
+            names = [*names[: names.index("_given")], *arguments["_given"]]
+        config = super().__new__(cls)
+        object.__setattr__(config, "_given", tuple(dict.fromkeys(names)))
+        return config
+
+    def __post_init__(self, _given: tuple[str, ...]) -> None:
+        given = self.read_values(self.given())
         preset = given.get("preset", "default")
         if preset != "default" and preset not in self.presets:
             raise UserError(f"--preset cannot be {preset!r}. {self.task} has: {listing(['default', *self.presets])}.")
-        for_dataset = self.dataset_defaults.get(given.get("dataset", ""), {})
-        values = self.task_defaults | for_dataset | self.presets.get(preset, {}) | given
-        for name, (kind, declared) in self.settings().items():
-            object.__setattr__(self, name, declared.read(name, kind, values.get(name, declared.default)))
-        object.__setattr__(self, "_given", tuple(given))
+        defaults = self.defaults(preset, given.get("dataset", "auto"))
+        for name, value in (defaults | given).items():
+            object.__setattr__(self, name, value)
         if self.format not in self.formats:
             raise UserError(f"{self.task} cannot export --format={self.format}. Choose from: {listing(self.formats)}.")
+        self._finalize()
+
+    def _finalize(self) -> None:
+        """Where a task checks its settings against each other, and fills in those that follow from others."""
 
     @classmethod
     def settings(cls) -> dict[str, tuple[Any, Setting]]:
+        """Each setting's type and declaration."""
         return {field.name: (field.type, field.metadata["setting"]) for field in dataclasses.fields(cls)}
+
+    @classmethod
+    def names_in(cls, *scopes: Scope) -> list[str]:
+        return [name for name, (_, declared) in cls.settings().items() if declared.scope in scopes]
+
+    @classmethod
+    def stored_names(cls) -> list[str]:
+        return cls.names_in(*(set(Scope) - {COMMAND}))
+
+    @classmethod
+    def defaults(cls, preset: str, dataset: str) -> Values:
+        declared = {name: one.default for name, (_, one) in cls.settings().items()}
+        overrides = cls.task_defaults | cls.dataset_defaults.get(dataset, {}) | cls.presets.get(preset, {})
+        return cls.read_values(declared | overrides)
+
+    @classmethod
+    def read_values(cls, values: Values) -> Values:
+        """Turns flags' text or Python values into the settings' types, and checks each by itself."""
+        return {
+            name: declared.read(name, annotation, values[name])
+            for name, (annotation, declared) in cls.settings().items()
+            if name in values
+        }
 
     @property
     def trains(self) -> bool:
         return self.mode == "train" and not self.dry_run
 
     def given(self) -> Values:
-        """The settings that were chosen, as opposed to filled in."""
+        """The settings that the user gave, as opposed to those filled in."""
         return {name: getattr(self, name) for name in vars(self)["_given"]}
 
     def stored(self) -> Values:
-        return {name: getattr(self, name) for name, (_, one) in self.settings().items() if one.scope is not COMMAND}
+        """The settings that `config.json` holds."""
+        return {name: getattr(self, name) for name in self.stored_names()}
 
     def epochs_for(self, steps_per_epoch: int) -> int:
-        """A fixed number of epochs would leave a small data set with too few steps to learn from."""
-        return self.epochs or min(max(math.ceil(self.example_budget / self.batch_size / steps_per_epoch), 3), 100)
+        """`--epochs`, or what the budget buys: a fixed number would leave a small data set too few steps to learn."""
+        within_budget = math.ceil(self.example_budget / self.batch_size / steps_per_epoch)
+        return self.epochs or min(max(within_budget, MIN_EPOCHS), MAX_EPOCHS)

@@ -46,20 +46,21 @@ class CifarConfig(Config):
         },
     }
 
-    image_size: int = setting(32, "The central square of each image is scaled to this side.", least=9, most=512)
+    image_size: int = setting(32, "The central square of each image is scaled to this side.", minimum=9, maximum=512)
     architecture: str = setting("crnn", "The kind of network.", choices=("crnn", "wide_resnet"))
-    widths: tuple[int, ...] = setting((64, 128, 256), "Channels of each stage. Each stage halves the map.", least=1)
-    blocks: int = setting(1, "Residual blocks in each stage.", least=1)
-    rnn_size: int = setting(96, "Units in each direction of the CRNN's LSTM.", least=1)
-    dropout: float = setting(0.0, "Share of the features dropped before the last layer.", least=0, most=0.9)
+    widths: tuple[int, ...] = setting((64, 128, 256), "Channels of each stage. Each stage halves the map.", minimum=1)
+    blocks: int = setting(1, "Residual blocks in each stage.", minimum=1)
+    rnn_size: int = setting(96, "Units in each direction of the CRNN's LSTM.", minimum=1)
+    dropout: float = setting(0.0, "Share of the features dropped before the last layer.", minimum=0, maximum=0.9)
     label_smoothing: float = setting(
-        0.2, "Share of each target spread over all classes, so that easy images stop pulling.", least=0, most=0.9
+        0.2, "Share of each target spread over all classes, so that easy images stop pulling.", minimum=0, maximum=0.9
     )
     mirror: bool | None = setting(None, "Use mirror images too; by default unless classes are numbers or letters.")
-    shift: float = setting(0.0625, "The largest random shift, as a share of the side.", least=0, most=0.5)
-    erase: float = setting(0.0, "Side of a square greyed out at random, as a share. For long runs.", least=0, most=1)
+    shift: float = setting(0.0625, "The largest random shift, as a share of the side.", minimum=0, maximum=0.5)
+    erase: float = setting(
+        0.0, "Side of a square greyed out at random, as a share. For long runs.", minimum=0, maximum=1
+    )
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def _finalize(self) -> None:
         if self.architecture == "crnn" and self.image_size <= 2 ** len(self.widths):
             raise UserError(f"--image_size={self.image_size} is too small to halve {len(self.widths)} times. Raise it.")

@@ -69,7 +69,11 @@ def _as_launched_before(values: Values) -> tuple[str, Values]:
     scopes = {name: declared.scope for name, (_, declared) in CONFIGS[record.task].settings().items()}
     replaced = LENGTH if LENGTH & values.keys() else set()
     earlier = record.settings if values.get("fresh") == "true" else {}
-    launch = {name: value for name, value in record.settings.items() if scopes.get(name) is Scope.LAUNCH}
+    launch = {
+        name: value
+        for name, value in record.settings.items()
+        if scopes.get(name) in (Scope.LAUNCH, Scope.UNTIL_CHANGED)
+    }
     return record.task, {name: value for name, value in (earlier | launch).items() if name not in replaced} | values
 
 

@@ -34,29 +34,28 @@ class MotionConfig(Config):
         },
     }
 
-    fps: float = setting(30.0, "Frames a second that BVH clips are resampled to.", least=2.5, most=1000)
+    fps: float = setting(30.0, "Frames a second that BVH clips are resampled to.", minimum=2.5, maximum=1000)
     up_axis: str = setting("auto", "The axis that points up in the BVH files.", choices=("auto", "y", "z"))
-    seq_length: int = setting(30, "Frames in a training sequence.", least=3, most=10_000)
+    seq_length: int = setting(30, "Frames in a training sequence.", minimum=3, maximum=10_000)
     free_steps: int | None = setting(
         None,
         "Its last frames that the model predicts from its own outputs; by default half, at most 30.",
-        least=1,
-        most=200,
+        minimum=1,
+        maximum=200,
     )
-    rnn_size: int = setting(192, "Units of each LSTM.", least=1)
-    num_layers: int = setting(2, "LSTMs, one on another.", least=1)
-    dropout: float = setting(0.2, "Share of the first layer's outputs dropped in training.", least=0, most=0.9)
+    rnn_size: int = setting(192, "Units of each LSTM.", minimum=1)
+    num_layers: int = setting(2, "LSTMs, one on another.", minimum=1)
+    dropout: float = setting(0.2, "Share of the first layer's outputs dropped in training.", minimum=0, maximum=0.9)
     loss: str = setting(
         "gaussian",
         "gaussian learns how far takes differ; squared_error does not.",
         choices=("gaussian", "squared_error"),
     )
     motion: str | None = setting(None, "The class to generate, or a blend such as walk:0.7,run:0.3.", COMMAND)
-    frames: int = setting(300, "How many frames to generate.", COMMAND, least=1, most=1_000_000)
-    temperature: float = setting(0.7, "0 gives the likeliest take; 1 varies as much as the data.", COMMAND, least=0)
+    frames: int = setting(300, "How many frames to generate.", COMMAND, minimum=1, maximum=1_000_000)
+    temperature: float = setting(0.7, "0 gives the likeliest take; 1 varies as much as the data.", COMMAND, minimum=0)
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def _finalize(self) -> None:
         if self.free_steps is None:
             object.__setattr__(self, "free_steps", min(self.seq_length // 2, 30))
         elif self.free_steps > self.seq_length - 2:

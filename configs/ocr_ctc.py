@@ -35,14 +35,13 @@ class OcrConfig(Config):
     }
 
     labels: str | None = setting(None, "The label file to use, or `filenames` for labels in the images' names.", DATA)
-    line_height: int = setting(32, "Lines are scaled to this height, in pixels.", least=8, most=256)
-    widths: tuple[int, ...] = setting((24, 48, 96), "Channels of each convolution; three or more.", least=1)
-    rnn_size: int = setting(128, "Units in each direction of an LSTM.", least=1)
-    num_layers: int = setting(1, "Bidirectional LSTMs, one on another.", least=1)
-    dropout: float = setting(0.2, "Share of each LSTM's output dropped in training.", least=0, most=0.9)
-    beam_width: int = setting(1, "Texts kept while decoding; 1 is greedy.", COMMAND, least=1, most=1000)
+    line_height: int = setting(32, "Lines are scaled to this height, in pixels.", minimum=8, maximum=256)
+    widths: tuple[int, ...] = setting((24, 48, 96), "Channels of each convolution; three or more.", minimum=1)
+    rnn_size: int = setting(128, "Units in each direction of an LSTM.", minimum=1)
+    num_layers: int = setting(1, "Bidirectional LSTMs, one on another.", minimum=1)
+    dropout: float = setting(0.2, "Share of each LSTM's output dropped in training.", minimum=0, maximum=0.9)
+    beam_width: int = setting(1, "Texts kept while decoding; 1 is greedy.", COMMAND, minimum=1, maximum=1000)
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def _finalize(self) -> None:
         if len(self.widths) < 3:
             raise UserError(f"--widths needs three or more numbers, as in 24,48,96; it has {len(self.widths)}.")

@@ -11,51 +11,63 @@ from typing import Any
 from ..core.errors import UserError, listing
 
 UNSET: Any = object()
-TRUTH = dict.fromkeys(("true", "t", "1", "yes"), True) | dict.fromkeys(("false", "f", "0", "no"), False)
+BOOLEAN_WORDS = dict.fromkeys(("true", "t", "1", "yes"), True) | dict.fromkeys(("false", "f", "0", "no"), False)
+TYPE_NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
 
 class Scope(enum.Enum):
-    """How long a setting's value holds."""
+    """How long a setting's value holds. A launch is one start of the program; a run may take many."""
 
-    RUN = "the whole run: a rerun may not change it"
+    RUN = "the whole run: a later launch may not change it"
     DATA = "as long as the data is where it was; the data's fingerprint is what may not change"
-    LAUNCH = "one launch: length, logging, retention and hardware"
+    UNTIL_CHANGED = "until a later launch gives another value"
+    LAUNCH = "one launch, and later ones that name only the run: length, logging, retention and hardware"
+    DESTINATION = "one launch; a run may be someone else's, so it never chooses a folder to write to"
     COMMAND = "one command; it is not stored"
 
 
 @dataclasses.dataclass(frozen=True)
 class Setting:
+    """What is declared about a setting, beside its name and type.
+
+    Attributes:
+        aliases: Other names of its flag.
+        free_in: The modes that may use another value than the run's.
+        in_old_runs: Its value in runs that were stored before it existed: the one that gives the old behaviour.
+            Every stored setting added since format 1 needs one.
+    """
+
     default: Any
     help: str
     scope: Scope = Scope.RUN
     choices: tuple[str, ...] = ()
-    least: float | None = None
-    most: float | None = None
+    minimum: float | None = None
+    maximum: float | None = None
     aliases: tuple[str, ...] = ()
-    free_in: tuple[str, ...] = ()  # modes that may use another value than the run's
+    free_in: tuple[str, ...] = ()
+    in_old_runs: Any = UNSET
 
-    def read(self, name: str, kind: Any, value: Any) -> Any:
+    def read(self, name: str, annotation: Any, value: Any) -> Any:
         """Turns a flag's text or a Python value into the declared type, and checks it."""
-        if isinstance(kind, types.UnionType):
-            if value is None or (kind != str | None and str(value).lower() == "auto"):
+        if isinstance(annotation, types.UnionType):  # `X | None`
+            annotation = typing.get_args(annotation)[0]
+            if value is None or (annotation is not str and str(value).lower() == "auto"):
                 return None
-            kind = typing.get_args(kind)[0]
-        if typing.get_origin(kind) is tuple:
-            item = typing.get_args(kind)[0]
+        if typing.get_origin(annotation) is tuple:
+            item_type = typing.get_args(annotation)[0]
             if not isinstance(value, list | tuple):
-                value = [value] if item is str else str(value).lower().replace("x", ",").split(",")
-            return tuple(self.read(name, item, one) for one in value)
+                value = [value] if item_type is str else str(value).lower().replace("x", ",").split(",")
+            return tuple(self.read(name, item_type, item) for item in value)
         try:
-            result = _convert(kind, value)
-        except (KeyError, TypeError, ValueError):
-            wanted = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}[kind]
-            raise UserError(f"--{name} must be {wanted}; it is {value!r}.") from None
+            result = _convert(annotation, value)
+        except (KeyError, TypeError, ValueError, OverflowError):
+            raise UserError(f"--{name} must be {TYPE_NAMES[annotation]}; it is {value!r}.") from None
         if self.choices and result not in self.choices:
             raise UserError(f"--{name} cannot be {value!r}. Choose from: {listing(self.choices)}.")
-        if self.least is not None and result < self.least:
-            raise UserError(f"--{name} must be at least {self.least}; it is {value}.")
-        if self.most is not None and result > self.most:
-            raise UserError(f"--{name} must be at most {self.most}; it is {value}.")
+        if self.minimum is not None and result < self.minimum:
+            raise UserError(f"--{name} must be at least {self.minimum}; it is {value}.")
+        if self.maximum is not None and result > self.maximum:
+            raise UserError(f"--{name} must be at most {self.maximum}; it is {value}.")
         return result
 
 
@@ -65,18 +77,22 @@ def setting(default: Any, help: str, scope: Scope = Scope.RUN, **rules: Any) -> 
 
 
 def show(value: Any) -> str:
-    """A value as it would be typed."""
+    """A value as it would be typed after its flag."""
     if isinstance(value, tuple | list):
         return ",".join(map(str, value))
-    return "auto" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "auto" if value is None else str(value)
 
 
-def _convert(kind: type, value: Any) -> Any:
-    if kind is bool:
-        return TRUTH[str(value).lower()]
-    if kind is str:
+def _convert(annotation: type, value: Any) -> Any:
+    if annotation is bool:
+        return BOOLEAN_WORDS[str(value).lower()]
+    if annotation is str:
+        if b"\0" in os.fsencode(value):  # neither a path nor a command line can hold it
+            raise ValueError(value)
         return os.fspath(value)
-    number = kind(str(value))
+    number = annotation(str(value))
     if not math.isfinite(number):
         raise ValueError(value)
     return number

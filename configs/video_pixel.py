@@ -52,31 +52,39 @@ class VideoConfig(Config):
     }
     gpu_preset = "medium"
 
-    frame_size: tuple[int, ...] = setting((64, 64), "Frames are scaled to fill this: 64, or 48x64.", least=2, most=512)
+    frame_size: tuple[int, ...] = setting(
+        (64, 64), "Frames are scaled to fill this: 64, or 48x64.", minimum=2, maximum=512
+    )
     array_order: str = setting(
         "auto", "Which axis comes first in an array of clips.", DATA, choices=("auto", "clip_first", "time_first")
     )
-    channels: int = setting(16, "Channels inside a multiplicative block; twice as many run between blocks.", least=1)
-    dilations: tuple[int, ...] = setting((1, 2), "One encoder block for each, with that dilation.", least=1, most=64)
-    conv_lstm_filters: int = setting(16, "Channels of the convolutional LSTM.", least=1)
-    decoder_blocks: int = setting(3, "Masked blocks in the decoder.", least=1)
+    channels: int = setting(16, "Channels inside a multiplicative block; twice as many run between blocks.", minimum=1)
+    dilations: tuple[int, ...] = setting(
+        (1, 2), "One encoder block for each, with that dilation.", minimum=1, maximum=64
+    )
+    conv_lstm_filters: int = setting(16, "Channels of the convolutional LSTM.", minimum=1)
+    decoder_blocks: int = setting(3, "Masked blocks in the decoder.", minimum=1)
     motion_range: int = setting(
-        4, "Pixels a frame that block matching searches, to guess the next frame; 0 for no guess.", least=0, most=16
+        4,
+        "Pixels a frame that block matching searches, to guess the next frame; 0 for no guess.",
+        minimum=0,
+        maximum=16,
     )
     pixel_output: str = setting(
         "softmax", "256 values or one grey level; for moving_mnist, sigmoid.", choices=("softmax", "sigmoid")
     )
-    context_frames: int = setting(4, "Frames that set the LSTM's state, without a gradient.", least=1)
-    truncated_steps: int = setting(3, "Frames trained on after those.", least=1)
+    context_frames: int = setting(4, "Frames that set the LSTM's state, without a gradient.", minimum=1)
+    truncated_steps: int = setting(3, "Frames trained on after those.", minimum=1)
     overfitting: bool = setting(False, "Train and test on one batch, as a check of the model.")
     test_set: str = setting(
         "generated", "The test clips of moving_mnist: ours, or the paper's.", COMMAND, choices=("generated", "tfds")
     )
-    frames: int = setting(10, "How many frames to generate.", COMMAND, least=1, most=100_000)
-    temperature: float = setting(0.0, "0 takes each likeliest pixel; 1 draws as the model predicts.", COMMAND, least=0)
+    frames: int = setting(10, "How many frames to generate.", COMMAND, minimum=1, maximum=100_000)
+    temperature: float = setting(
+        0.0, "0 takes each likeliest pixel; 1 draws as the model predicts.", COMMAND, minimum=0
+    )
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def _finalize(self) -> None:
         if len(self.frame_size) not in (1, 2):
             raise UserError(f"--frame_size must be one side, or height x width; it is {show(self.frame_size)}.")
         object.__setattr__(self, "frame_size", (self.frame_size[0], self.frame_size[-1]))

@@ -18,8 +18,8 @@ def escape(text: str, keep: str = "") -> str:
     return re.sub(unprintable, lambda match: match[0] if match[0] in keep else ascii(match[0])[1:-1], text)
 
 
-def listing(items: Iterable[object], most: int = 12) -> str:
+def listing(items: Iterable[object], limit: int = 12) -> str:
     """Joins items for a message, cutting a long list short."""
     names = [str(item) for item in items]
-    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest
+    rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + rest
