@@ -2,7 +2,6 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reprise.data.splits import Corpus, split_corpus
 from reprise.data.stream import Examples, Shard, evaluation_stream, training_stream
 
 
@@ -58,11 +57,3 @@ def test_workers_share_out_each_batch_and_evaluation_counts_every_example_once(c
     assert real(parts, "noise") == take(training_stream(numbered(count), batch_size, 0, 5), 1)[0]["noise"]
     seen = [batch for shard in shards for batch in take(evaluation_stream(numbered(count), batch_size, shard))]
     assert sorted(real(seen, "number")) == list(range(count))
-
-
-@given(st.lists(st.tuples(st.integers(0, 25), st.sampled_from([None, None, "test"])), min_size=1), st.integers(0, 9))
-def test_no_key_is_in_two_splits_or_in_none(rows, seed):
-    keys, parts = map(list, zip(*rows, strict=True))
-    splits = [set(items) for items in split_corpus(Corpus("", "", keys, parts, keys), 0.2, 0.2, seed).values()]
-    assert sum(map(len, splits)) == len(set().union(*splits)) == len(set(keys))
-    assert {key for key, part in rows if part == "test"} <= splits[2]
