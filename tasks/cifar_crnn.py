@@ -14,12 +14,13 @@ from ..core.log import log
 from ..core.pictures import save_png
 from ..data.files import named_inputs
 from ..data.images.augmentation import augment_image
-from ..data.images.decoding import IMAGE_SUFFIXES, each_readable
+from ..data.images.decoding import IMAGE_SUFFIXES, read_in_batches
 from ..data.images.demo import demo_images
 from ..data.images.labelled import Images, LabelledImage, read_labelled_images, read_photo, read_tfds_images
 from ..data.splits import Splits
 from ..data.stream import Example, Examples, SampleContext, evaluation_stream
 from ..models.image_classifier import ImageClassifier
+from ..models.layers.scaling import resize_squares
 from ..reports.plots import draw_confusion, draw_sheet
 from ..reports.tables import write_csv, write_predictions
 from .task import Export, Task
@@ -35,10 +36,10 @@ class ImageClassification(Task[CifarConfig, ImageClassifier, LabelledImage]):
     def read(self) -> Images:
         config = self.config
         if config.data_dir is not None:
-            return read_labelled_images(Path(config.data_dir), config.image_size, self.read_options)
+            return read_labelled_images(Path(config.data_dir), config.image_size, resize_squares, self.read_options)
         if config.dataset == "demo":
             return demo_images(config.image_size)
-        return read_tfds_images(config.dataset, config.image_size, self.read_options)
+        return read_tfds_images(config.dataset, config.image_size, resize_squares, self.read_options)
 
     def model_arguments(self, corpus: Images, splits: Splits[LabelledImage]) -> dict[str, Any]:
         names = corpus.facts["class_names"]
@@ -67,10 +68,10 @@ class ImageClassification(Task[CifarConfig, ImageClassifier, LabelledImage]):
             raise UserError(f"The model does not know {listing(sorted(unknown))}. Its classes: {listing(labels)}.")
 
         def load(index: int, context: SampleContext | None) -> Example:
-            pixels, name = items[index]
+            pixels = items[index].pixels
             if context is not None and config.augment_data:
                 pixels = augment_image(pixels, index, context, config.shift, model.mirror, config.erase)
-            return {"image": pixels, "label": np.array(labels[name], np.int32)}
+            return {"image": pixels, "label": np.array(labels[items[index].class_name], np.int32)}
 
         return Examples(len(items), load)
 
@@ -116,11 +117,14 @@ class ImageClassification(Task[CifarConfig, ImageClassifier, LabelledImage]):
     def predict(self, model: ImageClassifier, samples: Path) -> None:
         paths = named_inputs(self.config.input, IMAGE_SUFFIXES, "images")
 
+        batch_size = self.config.batch_size
+
+        def read(path: Path) -> np.ndarray:
+            return read_photo(path, model.image_size, resize_squares)
+
         def rows() -> Iterator[list[Any]]:
-            for found in each_readable(
-                paths, lambda path: read_photo(path, model.image_size), self.config.skip_bad_files
-            ):
-                for path, (name, confidence) in zip(found, model.classify(found.values()), strict=True):
+            for files, images in read_in_batches(paths, read, batch_size, self.read_options):
+                for path, (name, confidence) in zip(files, model.classify(images), strict=True):
                     yield [str(path), name, round(confidence, 4)]
 
         write_predictions(["file", "class", "confidence"], rows(), self.config.output)

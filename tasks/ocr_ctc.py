@@ -16,12 +16,13 @@ from ..core.errors import listing
 from ..core.log import log
 from ..core.pictures import save_png
 from ..data.files import named_inputs
-from ..data.images.decoding import IMAGE_SUFFIXES, each_readable
+from ..data.images.decoding import IMAGE_SUFFIXES, read_in_batches
 from ..data.splits import Corpus, Splits
 from ..data.stream import Example, Examples, SampleContext, evaluation_stream
 from ..data.text.augmentation import distort_line
 from ..data.text.demo import demo_lines
-from ..data.text.lines import TextLine, frames_needed, read_line, read_text_lines
+from ..data.text.lines import LineFormat, TextLine, frames_needed, read_line, read_text_lines
+from ..models.layers.scaling import resize_line
 from ..models.line_reader import PIXELS_PER_FRAME, LineReader, frames_in
 from ..reports.plots import draw_sheet
 from ..reports.tables import write_predictions
@@ -39,9 +40,10 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
 
     def read(self) -> Corpus[TextLine]:
         config = self.config
+        line_format = LineFormat(config.line_height, resize_line, frames_in)
         if config.data_dir is None:
-            return demo_lines(config.line_height)
-        return read_text_lines(Path(config.data_dir), config.labels, config.line_height, frames_in, self.read_options)
+            return demo_lines(line_format)
+        return read_text_lines(Path(config.data_dir), config.labels, line_format, self.read_options)
 
     def model_arguments(self, corpus: Corpus[TextLine], splits: Splits[TextLine]) -> dict[str, Any]:
         alphabet = "".join(sorted({character for line in splits["train"] for character in line.text}))
@@ -58,7 +60,8 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
         classes = {character: index for index, character in enumerate(model.alphabet)}
 
         def load(index: int, context: SampleContext | None) -> Example:
-            images, text, _ = items[index]
+            images = items[index].images
+            text = items[index].text
             line = images[0 if context is None else context.epoch % len(images)]
             if context is not None and self.config.augment_data:
                 line = distort_line(line, context.rng, least_width=PIXELS_PER_FRAME * frames_needed(text))
@@ -109,8 +112,11 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
         config, paths = self.config, named_inputs(self.config.input, IMAGE_SUFFIXES, "images")
 
         def rows() -> Iterator[list[Any]]:
-            for found in each_readable(paths, lambda path: read_line(path, model.line_height), config.skip_bad_files):
-                for path, line in found.items():
+            line_format = LineFormat(model.line_height, resize_line, frames_in)
+            for files, lines in read_in_batches(
+                paths, lambda path: read_line(path, line_format), config.batch_size, self.read_options
+            ):
+                for path, line in zip(files, lines, strict=True):
                     text, confidence = _read_alone(model, line, config.beam_width)
                     yield [str(path), text, round(confidence, 4)]
 

@@ -1,19 +1,20 @@
 """Decodes image files of any common format and colour mode."""
 
 import concurrent.futures
+import errno
 import itertools
 import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from ...core.errors import UserError
-from ..cache import Decoding, Entry, cached_arrays, file_signatures
-from ..files import digest_file, settle
+from ..cache import CacheKey, Decoding, Entry, cached_arrays
+from ..files import MAX_PIXELS, ReadOptions, digest_file, unreadable
+from ..problems import report_problems
 
 FORMATS = ("PNG", "JPEG", "JPEG2000", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "TGA")  # not EPS, which is a program
 # HEIC cannot be read, but is listed so that it is reported and not passed over.
@@ -21,77 +22,132 @@ IMAGE_SUFFIXES = frozenset(
     f".{name}"
     for name in "png jpg jpeg jpe jfif jp2 bmp gif tif tiff webp ppm pgm pbm pnm avif tga heic heif".split()  # noqa: SIM905
 )
-MAX_PIXELS = 80_000_000
+TILE_PIXELS = 2**20  # colours are converted a tile at a time, so that a large image is not copied whole at each step
+MAX_THREADS = 8
+FILES_IN_FLIGHT = 256
+
+Box = tuple[int, int, int, int]  # left, top, right, bottom
+ImageReader = Callable[[Path], np.ndarray]
 
 
-def read_image(path: Path, mode: str, least_side: int | None = None) -> np.ndarray:
-    """An upright "L" or "RGB" image of bytes. A large JPEG is decoded only as finely as `least_side` asks."""
+def read_image(path: Path, mode: str | None, min_side: int | None = None) -> np.ndarray:
+    """An upright uint8 image.
+
+    Args:
+        mode: "L" for (height, width), "RGB" for (height, width, 3), or None for whichever of them the file is.
+        min_side: Lets a large JPEG be decoded coarsely, as long as both sides keep this many pixels.
+    """
     too_large = UserError(f"{path}: it is over the limit of {MAX_PIXELS:,} pixels. Scale it down.")
     if not path.is_file():
         raise UserError(f"{path}: it is a broken link, or no ordinary file.")
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(path, formats=FORMATS) as image:
-            if image.width * image.height <= MAX_PIXELS:
-                if least_side is not None:
-                    image.draft(None, (least_side, least_side))
-                return np.asarray(flatten(ImageOps.exif_transpose(image), mode))
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            if min_side is not None:
+                image.draft(None, (min_side, min_side))
+            ImageOps.exif_transpose(image, in_place=True)
+            is_grey = image.mode in ("1", "L", "LA") or _is_deep(image)
+            return flatten(image, mode or ("L" if is_grey else "RGB"))
     except Image.DecompressionBombError:
         raise too_large from None
     except UnidentifiedImageError:
         raise UserError(f"{path}: it is no image that can be read. Save it as PNG or JPEG.") from None
     except (OSError, ValueError, SyntaxError, EOFError) as error:
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):  # a bad offset gives EINVAL
+            raise OSError(error.errno, error.strerror, str(path)) from None
         raise UserError(f"{path}: the image is broken ({error}).") from None
-    raise too_large
 
 
-def flatten(image: Image.Image, mode: str) -> Image.Image:
-    """To eight bits without transparency. Pillow's own `convert` would clip deep images and drop the alpha."""
-    if image.mode.startswith(("I", "F")):
-        values = np.asarray(image, np.float32)
-        white = next((top for top in (1, 255) if image.mode == "F" and values.max() <= top), max(65535, values.max()))
-        values = np.where(values == image.info.get("transparency", -1), white, values)
-        image = Image.fromarray((values.clip(0) * (255 / white)).round().astype(np.uint8))
-    if image.has_transparency_data:
-        image = image.convert("RGBA")
-        seen = np.asarray(image.convert("L"))[np.asarray(image.getchannel("A")) > 127]
-        ground = "black" if seen.size and seen.min() > 127 else "white"  # light ink on nothing must not vanish
-        image = Image.alpha_composite(Image.new("RGBA", image.size, ground), image)
-    return image.convert(mode)
+def flatten(image: Image.Image, mode: str) -> np.ndarray:
+    """The pixels in mode "L" or "RGB". Pillow's own `convert` would clip 16-bit images and drop transparency."""
+    boxes = _tile_boxes(image)
+    white = _white_level(image, boxes) if _is_deep(image) else None
+    background = _background(image, boxes) if white is None and image.has_transparency_data else None
+    pixels = np.empty((image.height, image.width, 3) if mode == "RGB" else (image.height, image.width), np.uint8)
+    for left, top, right, bottom in boxes:
+        tile = image.crop((left, top, right, bottom))
+        if white is not None:
+            values = np.asarray(tile, np.float32)
+            values = np.where(values == image.info.get("transparency", -1), white, values)
+            tile = Image.fromarray((values.clip(0) * (255 / white)).round().astype(np.uint8))
+        if background is not None:
+            tile = Image.alpha_composite(Image.new("RGBA", tile.size, background), tile.convert("RGBA"))
+        pixels[top:bottom, left:right] = np.asarray(tile.convert(mode))
+    return pixels
 
 
-def cached_images(
-    paths: Sequence[Path], prepare: Callable[[Path], np.ndarray], key: Any, cache_dir: str | None
-) -> list[Entry]:
-    """Runs `prepare` on each file, on all cores. Each entry's "digest" is that of its file."""
+def _is_deep(image: Image.Image) -> bool:
+    """Whether it has more than eight bits a pixel, as integers or floats."""
+    return image.mode.startswith(("I", "F"))
 
-    def work(path: Path) -> tuple[np.ndarray, str]:
-        return prepare(path), digest_file(path)
 
-    def decoding(result: concurrent.futures.Future) -> Decoding:
-        pixels, digest = result.result()
+def _tile_boxes(image: Image.Image) -> list[Box]:
+    width = min(image.width, TILE_PIXELS)
+    height = TILE_PIXELS // width
+    return [
+        (left, top, min(left + width, image.width), min(top + height, image.height))
+        for top in range(0, image.height, height)
+        for left in range(0, image.width, width)
+    ]
+
+
+def _white_level(image: Image.Image, boxes: Sequence[Box]) -> float:
+    """The value that means white: 65535, or for floats 1 or 255 if no value is above that."""
+    maximum = np.max([np.asarray(image.crop(box), np.float32).max() for box in boxes])
+    levels = (1, 255) if image.mode == "F" else ()
+    return next((level for level in levels if maximum <= level), max(65535, maximum))
+
+
+def _background(image: Image.Image, boxes: Sequence[Box]) -> str:
+    """The colour to show through transparent pixels: white, unless all that is opaque is light and would vanish."""
+    has_opaque_pixels = False
+    for box in boxes:
+        tile = image.crop(box).convert("RGBA")
+        opaque = np.asarray(tile.convert("L"))[np.asarray(tile.getchannel("A")) > 127]
+        if opaque.min(initial=255) <= 127:
+            return "white"
+        has_opaque_pixels |= opaque.size > 0
+    return "black" if has_opaque_pixels else "white"
+
+
+def cached_images(key: CacheKey, read: ImageReader, options: ReadOptions) -> list[Entry]:
+    """Runs `read` on each of the key's files, on several threads. An entry's "digest" is that of its file."""
+
+    def read_and_digest(path: Path) -> tuple[np.ndarray, str]:
+        return read(path), digest_file(path)
+
+    def decoding(future: concurrent.futures.Future) -> Decoding:
+        pixels, digest = future.result()
         yield pixels
         return {"digest": digest}
 
     def decode() -> Iterator[Decoding]:
-        waiting = iter(paths)
-        with concurrent.futures.ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
-            while results := [pool.submit(work, path) for path in itertools.islice(waiting, 256)]:
-                yield from map(decoding, results)
+        waiting = iter(key.files)
+        with concurrent.futures.ThreadPoolExecutor(min(os.cpu_count() or 1, MAX_THREADS)) as pool:
+            while paths := list(itertools.islice(waiting, FILES_IN_FLIGHT)):
+                yield from map(decoding, [pool.submit(read_and_digest, path) for path in paths])
 
-    return cached_arrays(cache_dir, [key, file_signatures(paths)], len(paths), decode)
+    return cached_arrays(options.cache_dir, key, len(key.files), decode)
 
 
-def each_readable(
-    paths: Sequence[Path], prepare: Callable[[Path], np.ndarray], skip_bad_files: bool
-) -> Iterator[dict[Path, np.ndarray]]:
-    """Prepared images, some hundreds at a time. The bad files are reported together, after the good ones."""
+def read_in_batches(
+    paths: Sequence[Path], read: ImageReader, batch_size: int, options: ReadOptions
+) -> Iterator[tuple[list[Path], list[np.ndarray]]]:
+    """Yields the readable files with their images, a batch at a time. The others are reported together at the end."""
     problems = []
-    for start in range(0, len(paths), 256):
-        found = {}
-        for path in paths[start : start + 256]:
+    for start in range(0, len(paths), batch_size):
+        readable = []
+        images = []
+        for path in paths[start : start + batch_size]:
             try:
-                found[path] = prepare(path)
+                images.append(read(path))
+                readable.append(path)
             except UserError as error:
                 problems.append(str(error))
-        yield found
-    settle(problems, len(paths) - len(problems), "images", skip_bad_files)
+            except OSError as error:
+                problems.append(unreadable(path, error))
+        if images:
+            yield readable, images
+    source = Path(os.path.commonpath([path.absolute() for path in paths]))
+    report_problems(problems, len(paths) - len(problems), "images", source, options)

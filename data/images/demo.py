@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image, ImageDraw
 
-from .labelled import Images, from_packs
+from .labelled import Images, packed_corpus
 
 COUNTS = {"train": 4000, "validation": 500, "test": 1000}
 CANVAS = 64
@@ -33,8 +33,7 @@ def demo_images(size: int) -> Images:
     labels = [index % len(OUTLINES) for index in range(len(parts))]
     rng, outlines = np.random.RandomState(0), list(OUTLINES.values())  # NumPy never changes this generator's numbers
     pixels = np.stack([_draw(outlines[label], size, rng) for label in labels])
-    facts = {"labels": labels, "parts": parts, "names": list(OUTLINES), "digest": "demo"}
-    return from_packs(f"generated shapes, at {size}x{size}", pixels, facts)
+    return packed_corpus(f"generated shapes, at {size}x{size}", pixels, labels, parts, list(OUTLINES), digest="demo")
 
 
 def _draw(outline: np.ndarray, size: int, rng: np.random.RandomState) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -12,8 +11,9 @@ import numpy as np
 from ...core.errors import UserError, listing
 from ...core.log import log
 from ...kinematics.skeleton import Skeleton
-from ..cache import Decoding, Entry, cached_arrays, file_signatures
-from ..files import ReadOptions, digest_file, note_unused, parts_and_classes, settle, walk, with_suffix
+from ..cache import CacheKey, Decoding, Entry, cached_arrays
+from ..files import ReadOptions, class_named, digest_file, note_unused, parts_and_classes, walk, with_suffix
+from ..problems import report_problems
 from ..splits import Corpus, fingerprint
 from .bvh import read_bvh
 from .number_tables import TABLE_SUFFIXES, read_table
@@ -52,9 +52,7 @@ def read_motion_clips(root: Path, fps: float, options: ReadOptions) -> Corpus[Mo
         raise UserError(f"{root} holds no clips. Expected <class>/*.bvh, <class>/*.csv, <class>/*.npy or <class>.csv.")
     note_unused(files, paths, "clips of the same kind")
     places = parts_and_classes(root, paths) if root.is_dir() else [(None, None)]
-    entries = cached_arrays(
-        options.cache_dir, ["motion", file_signatures(paths)], len(paths), lambda: map(_decode, paths)
-    )
+    entries = cached_arrays(options.cache_dir, CacheKey("motion", root, paths), len(paths), lambda: map(_decode, paths))
     rows: list[tuple[MotionClip, str | None, str]] = []
     problems, in_folders = [], any(name for _, name in places)
     for path, (part, name), entry in zip(paths, places, entries, strict=True):
@@ -63,7 +61,7 @@ def read_motion_clips(root: Path, fps: float, options: ReadOptions) -> Corpus[Mo
                 path,
                 entry,
                 fps,
-                name or (ONLY_CLASS if "skeleton" in entry.facts else unicodedata.normalize("NFC", path.stem)),
+                name or (ONLY_CLASS if "skeleton" in entry.facts else class_named(path.stem)),
             )
             if clip.skeleton and in_folders and name is None:
                 raise UserError(f"{path}: it is in no class's folder.")
@@ -75,7 +73,7 @@ def read_motion_clips(root: Path, fps: float, options: ReadOptions) -> Corpus[Mo
             rows.append((clip, part, entry.facts["digest"]))
         except UserError as error:
             problems.append(str(error))
-    settle(problems, len(rows), "clips", options.skip_bad_files)
+    report_problems(problems, len(rows), "clips", root, options)
     if posed := sum(entry.facts.get("rest_pose", False) for entry in entries):
         log.info(f"{posed} clips begin with one frame of a rest pose, which is left out")
     items, parts, digests = map(list, zip(*rows, strict=True))
@@ -85,7 +83,7 @@ def read_motion_clips(root: Path, fps: float, options: ReadOptions) -> Corpus[Mo
 
 
 def read_motion_clip(path: Path, fps: float, options: ReadOptions) -> MotionClip:
-    (entry,) = cached_arrays(options.cache_dir, ["motion", file_signatures([path])], 1, lambda: [_decode(path)])
+    (entry,) = cached_arrays(options.cache_dir, CacheKey("motion", path, [path]), 1, lambda: [_decode(path)])
     return _clip(path, entry, fps, ONLY_CLASS)
 
 
@@ -119,7 +117,7 @@ def conform(
         if names != wanted:
             if set(names) != set(wanted) or len(set(names)) < width:
                 raise UserError(
-                    f"{clip.name}: its columns are {listing(clip.header)}, and those of {owner} are {listing(header)}."
+                    f"{clip.name}: its columns ({listing(clip.header)}) are not those of {owner} ({listing(header)})."
                 )
             return clip._replace(frames=clip.frames[:, [*map(names.index, wanted)]], header=header)
     return clip

@@ -8,26 +8,28 @@ from PIL import Image, ImageDraw, ImageFont
 
 from ..splits import Corpus
 from .augmentation import distort_line
-from .lines import TextLine, scale_line
+from .lines import LineFormat, TextLine
 
 COUNTS = {"train": 800, "validation": 100, "test": 200}
 CHARACTERS = list(string.ascii_lowercase + string.digits)
 _font = functools.cache(ImageFont.load_default)
 
 
-def demo_lines(height: int) -> Corpus[TextLine]:
+def demo_lines(line_format: LineFormat) -> Corpus[TextLine]:
     parts = [part for part, count in COUNTS.items() for _ in range(count)]
-    rng, items = np.random.RandomState(0), []  # NumPy never changes this generator's numbers
+    rng = np.random.RandomState(0)  # NumPy never changes this generator's numbers
+    items = []
     for number in range(len(parts)):
-        text = " ".join("".join(rng.choice(CHARACTERS, rng.randint(2, 8))) for _ in range(rng.randint(1, 4)))
-        image = distort_line(
-            render(text, rng.randint(24, 31), rng.randint(0, 90), rng.randint(170, 256)), np.random.default_rng(number)
-        )
-        items.append(TextLine((scale_line(image, height),), text, f"demo line {number}"))
-    return Corpus(f"generated text, at height {height}", "demo", items, parts, range(len(items)))
+        words = ["".join(rng.choice(CHARACTERS, rng.randint(2, 8))) for _ in range(rng.randint(1, 4))]
+        text = " ".join(words)
+        image = render(text, size=rng.randint(24, 31), ink=rng.randint(0, 90), paper=rng.randint(170, 256))
+        image = distort_line(image, np.random.default_rng(number))
+        items.append(TextLine((line_format.resize(image, line_format.height),), text, f"demo line {number}"))
+    return Corpus(f"generated text, at height {line_format.height}", "demo", items, parts, range(len(items)))
 
 
 def render(text: str, size: int = 28, ink: int = 0, paper: int = 255) -> np.ndarray:
+    """A grey line that is 40 pixels high."""
     image = Image.new("L", (round(_font(size).getlength(text)) + 12, 40), paper)
     ImageDraw.Draw(image).text((6, 19), text, ink, _font(size), anchor="lm")
     return np.asarray(image)

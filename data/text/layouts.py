@@ -229,7 +229,7 @@ def _look_like_texts(names: Sequence[str]) -> bool:
     return varied and not prefixed and 2 * hashed < len(names)
 
 
-def clean(text: str) -> str:
+def normalize_text(text: str) -> str:
     """A tab or a no-break space looks like any other space."""
     return re.sub("[\t\u00a0\u202f]", " ", unicodedata.normalize("NFC", text)).strip()
 
@@ -237,8 +237,8 @@ def clean(text: str) -> str:
 def _check_agreement(pairs: Sequence[Pair]) -> None:
     first: dict[Path, Pair] = {}
     for pair in pairs:
-        if clean((other := first.setdefault(pair.image, pair)).text) != clean(pair.text):
+        if normalize_text((other := first.setdefault(pair.image, pair)).text) != normalize_text(pair.text):
             raise UserError(
-                f"The labels of {pair.image.name} disagree: {clean(other.text)[:200]!r} in {other.place}, and "
-                f"{clean(pair.text)[:200]!r} in {pair.place}. Mend one, or choose a file with --labels=<file>."
+                f"The labels of {pair.image.name} disagree: {normalize_text(other.text)[:200]!r} in {other.place}, and "
+                f"{normalize_text(pair.text)[:200]!r} in {pair.place}. Mend one, or choose a file with --labels=<file>."
             )

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ...core.errors import UserError
-from ..cache import Decoding, cached_arrays, file_signatures
+from ..cache import CacheKey, Decoding, cached_arrays
 from ..files import ReadOptions, walk
 from ..images import packed
 from ..public_sets import prepared_builder
@@ -65,7 +65,7 @@ def papers_test_set(size: Sequence[int], options: ReadOptions) -> list[Clip]:
 
     (entry,) = cached_arrays(
         options.cache_dir,
-        [file_signatures([Path(builder.data_dir, "dataset_info.json")]), size],
+        CacheKey("moving_mnist", Path(builder.data_dir), [Path(builder.data_dir, "dataset_info.json")], size),
         1,
         lambda: [decoding()],
     )

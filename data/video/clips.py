@@ -14,9 +14,10 @@ from PIL import Image
 from ...core.errors import UserError, listing
 from ...core.log import log
 from ...models.layers.scaling import to_frame
-from ..cache import Decoding, cached_arrays, file_signatures
-from ..files import ReadOptions, digest_file, note_unused, part_of, settle, walk, with_suffix
+from ..cache import CacheKey, Decoding, cached_arrays
+from ..files import ReadOptions, digest_file, note_unused, part_of, walk, with_suffix
 from ..images.decoding import IMAGE_SUFFIXES
+from ..problems import report_problems
 from ..splits import Corpus, fingerprint
 from .decoding import CLIP_SUFFIXES, open_footage
 
@@ -40,7 +41,7 @@ class Clip(NamedTuple):
 def read_clips(root: Path, size: Sequence[int], least: int, array_order: str, options: ReadOptions) -> Corpus[Clip]:
     """Each video, folder of frames or clip of an array is one item, of `least` frames or more."""
     sources = _find_sources(root)
-    key = ["clips", size, array_order, [file_signatures(paths) for paths in sources]]
+    key = CacheKey("clips", root, list(itertools.chain(*sources)), [size, array_order])
     entries = cached_arrays(
         options.cache_dir, key, len(sources), lambda: (_decode(paths, size, array_order) for paths in sources)
     )
@@ -54,7 +55,7 @@ def read_clips(root: Path, size: Sequence[int], least: int, array_order: str, op
                 rows.append((clip, part_of(paths[0], root), f"{entry.facts['digest']} {number}"))
             else:
                 problems.append(f"{name}: it has {length} frames; --context_frames plus --truncated_steps is {least}.")
-    settle(problems, len(rows), "clips", options.skip_bad_files)
+    report_problems(problems, len(rows), "clips", root, options)
     if coloured := sum(entry.facts.get("colour", False) for entry in entries):
         log.info(f"Colour is converted to grey, in {coloured} of {len(entries)} files and folders of frames")
     items, parts, keys = map(list, zip(*rows, strict=True))

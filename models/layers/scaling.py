@@ -1,51 +1,123 @@
-"""Brings images to a model's size. Training, prediction and exports all go through these functions."""
+"""Brings images to a model's size.
 
+Training, prediction and exports all go through `to_square`, `to_frame` and `to_line`, so they see the same pixels.
+The `resize_` functions run those on NumPy arrays, in memory that stays near the size of the input.
+"""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
 import tensorflow as tf
 
 LINE_MARGIN = 4  # pixels added at both ends of a line, so that its first and last characters have frames to spare
+STRIP_VALUES = 2**22  # a larger input is turned into floats a strip at a time
+LONG_SIDE = 2**14  # along a longer side, what the frame will not show is cut off before any arithmetic
 
 
-def to_square(images: tf.Tensor, size: int) -> tf.Tensor:
+def to_square(images: tf.Tensor, size: float) -> tf.Tensor:
     """Scales the central square of (..., height, width, channels) images to `size`."""
     return to_frame(images, size, size)
 
 
-def to_frame(images: tf.Tensor, height: int, width: int) -> tf.Tensor:
+def to_frame(images: tf.Tensor, height: float, width: float) -> tf.Tensor:
     """Scales (..., height, width, channels) images to fill `height` by `width`, cutting what overhangs evenly."""
-    old_height, old_width = (tf.cast(tf.shape(images)[axis], tf.float32) for axis in (-3, -2))
+    old_height = _length(images, -3)
+    old_width = _length(images, -2)
     step = tf.minimum(old_height / height, old_width / width)
-    images = _resample(tf.cast(images, tf.float32), -3, (old_height - step * height) / 2, step, height)
+    images = _resample_rows(images, -3, (old_height - step * height) / 2, step, height)
     return _to_bytes(_resample(images, -2, (old_width - step * width) / 2, step, width))
 
 
 def to_line(images: tf.Tensor, height: int) -> tf.Tensor:
     """Scales grey (..., height, width) lines to `height`, keeping their proportions, and adds the margins."""
-    old_height, old_width = (tf.cast(tf.shape(images)[axis], tf.float32) for axis in (-2, -1))
+    old_height = _length(images, -2)
+    old_width = _length(images, -1)
     width = tf.maximum(tf.round(old_width * height / old_height), 1.0)
-    images = _resample(tf.cast(images, tf.float32), -2, 0.0, old_height / height, height)
+    images = _resample_rows(images, -2, 0.0, old_height / height, height)
     images = _resample(images, -1, 0.0, old_width / width, width)
     border = tf.concat([images[..., :1, :], images[..., -1:, :]], axis=-2)
     margin = tf.reduce_mean(border, axis=[-2, -1], keepdims=True) + tf.zeros([height, LINE_MARGIN])
     return _to_bytes(tf.concat([margin, images, margin], axis=-1))
 
 
+def resize_squares(images: np.ndarray, size: int) -> np.ndarray:
+    """`to_square` for a uint8 array of (count, height, width, channels)."""
+    images = _crop_long_side(images, size, size)
+    return (to_square if images.size > STRIP_VALUES else _traced_to_square)(images, float(size)).numpy()
+
+
+def resize_frames(images: np.ndarray, height: int, width: int) -> np.ndarray:
+    """`to_frame` for a uint8 array of (count, height, width, channels)."""
+    return _run(to_frame, _crop_long_side(images, height, width), height, width)
+
+
+def resize_line(image: np.ndarray, height: int) -> np.ndarray:
+    """`to_line` for a uint8 array of (height, width)."""
+    return _run(to_line, image, height)
+
+
+def _run(function: Callable[..., tf.Tensor], images: np.ndarray, *size: int) -> np.ndarray:
+    """A graph is the faster for small inputs, and only eager execution can go strip by strip."""
+    if images.size > STRIP_VALUES:
+        return function(images, *size).numpy()
+    return _traced(function, images.ndim, *size)(images).numpy()
+
+
+@functools.cache
+def _traced(function: Callable[..., tf.Tensor], rank: int, *size: int) -> Callable[[np.ndarray], tf.Tensor]:
+    signature = [tf.TensorSpec([None] * rank, tf.uint8)]
+    return tf.function(lambda images: function(images, *size), input_signature=signature, autograph=False)
+
+
+_traced_to_square = tf.function(
+    to_square, input_signature=[tf.TensorSpec([None] * 4, tf.uint8), tf.TensorSpec([], tf.float32)], autograph=False
+)
+
+
+def _crop_long_side(images: np.ndarray, height: int, width: int) -> np.ndarray:
+    """Running sums in float32 lose their last digits along a very long side."""
+    _, old_height, old_width, _ = images.shape
+    if max(old_height, old_width) <= LONG_SIDE:
+        return images
+    step = min(old_height / height, old_width / width)
+    top = max(int((old_height - step * height) / 2) - 1, 0)  # one pixel is kept to interpolate with
+    left = max(int((old_width - step * width) / 2) - 1, 0)
+    return images[:, top : old_height - top, left : old_width - left]
+
+
+def _length(images: tf.Tensor, axis: int) -> tf.Tensor:
+    return tf.cast(images.shape[axis] if isinstance(images, np.ndarray) else tf.shape(images)[axis], tf.float32)
+
+
+def _resample_rows(images: tf.Tensor, axis: int, start: tf.Tensor, step: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
+    """`_resample` along the height. Columns do not affect each other, so strips of them give the same values."""
+    strips = [images]
+    if isinstance(images, np.ndarray):
+        strips = np.array_split(images, min(images.size // STRIP_VALUES + 1, images.shape[axis + 1]), axis + 1)
+    resampled = [_resample(tf.cast(strip, tf.float32), axis, start, step, count) for strip in strips]
+    return tf.concat(resampled, axis + 1) if len(resampled) > 1 else resampled[0]
+
+
 def _resample(values: tf.Tensor, axis: int, start: tf.Tensor, step: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
     """Averages `count` windows along an axis: area averaging when shrinking, linear interpolation when enlarging.
 
-    `tf.image.resize` with antialiasing does the like, but ONNX has no such operator.
+    `tf.image.resize` with antialiasing does much the same, but ONNX has no such operator.
     """
     axis += values.shape.rank
-    length = tf.cast(tf.shape(values)[axis], tf.float32)
+    length = _length(values, axis)
     centres = start + (tf.cast(tf.range(tf.cast(count, tf.int32)), tf.float32) + 0.5) * step
-    reach = tf.maximum(step, 1.0) / 2
-    low, high = tf.maximum(centres - reach, 0.0), tf.minimum(centres + reach, length)
+    radius = tf.maximum(step, 1.0) / 2
+    low = tf.maximum(centres - radius, 0.0)
+    high = tf.minimum(centres + radius, length)
     along_axis = [-1] + [1] * (values.shape.rank - 1 - axis)
-    running = tf.cumsum(values, axis=axis)
+    running_sums = tf.cumsum(values, axis=axis)
 
     def sum_up_to(edges: tf.Tensor) -> tf.Tensor:
         cells = tf.minimum(tf.floor(edges), length - 1)
-        indexes, beyond = tf.cast(cells, tf.int32), tf.reshape(cells + 1 - edges, along_axis)
-        return tf.gather(running, indexes, axis=axis) - beyond * tf.gather(values, indexes, axis=axis)
+        indexes = tf.cast(cells, tf.int32)
+        beyond_edge = tf.reshape(cells + 1 - edges, along_axis)  # the fraction of each cell that does not count
+        return tf.gather(running_sums, indexes, axis=axis) - beyond_edge * tf.gather(values, indexes, axis=axis)
 
     return (sum_up_to(high) - sum_up_to(low)) / tf.reshape(high - low, along_axis)
 

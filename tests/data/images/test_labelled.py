@@ -1,5 +1,6 @@
 import gzip
 import io
+import os
 import shutil
 import struct
 import tarfile
@@ -13,16 +14,18 @@ from samples import COLOURS, write, write_photos
 
 from reprise.core.errors import UserError
 from reprise.data.files import ReadOptions
+from reprise.data.images import decoding
 from reprise.data.images.decoding import read_image
 from reprise.data.images.labelled import read_labelled_images
-from reprise.models.layers.scaling import to_square
+from reprise.models.layers import scaling
+from reprise.models.layers.scaling import resize_frames, resize_line, resize_squares, to_square
 
 RAMP = np.tile(np.arange(0, 256, 51, dtype=np.uint8), (4, 1))
 PIXELS = np.random.RandomState(0).randint(0, 256, (4, 32, 32, 3), np.uint8)
 
 
 def read(root="data", size=32, **options):
-    return read_labelled_images(Path(root), size, ReadOptions(**options))
+    return read_labelled_images(Path(root), size, resize_squares, ReadOptions(**options))
 
 
 def cifar_records(*labels):
@@ -111,6 +114,46 @@ def test_an_archive_past_the_limit_is_refused_before_it_is_read():
         read("big.tar")
 
 
+@pytest.mark.parametrize(
+    ("shape", "limit"), [((1, 9000, 9000), "80,000,000 pixels"), ((10**9, 1, 1), "3,000,000 images")]
+)
+def test_an_idx_file_past_the_limits_is_refused_from_its_header(shape, limit):
+    write("data/train-images-idx3-ubyte", struct.pack(">4I", 0x803, *shape))
+    write("data/train-labels-idx1-ubyte", struct.pack(">2I", 0x801, shape[0]))
+    with pytest.raises(UserError, match=f"over the limit of {limit}"):
+        read()
+
+
+def test_an_unpacked_cifar_file_past_the_limit_is_refused_before_it_is_read():
+    os.truncate(write("data/data_batch_1.bin", b""), 3073 * 700_000)
+    with pytest.raises(UserError, match="over the limit of 2 GiB"):
+        read()
+
+
+@pytest.mark.parametrize("mode", ["1", "L", "LA", "P", "RGB", "RGBA", "I;16"])
+def test_an_image_converted_in_tiles_has_the_same_pixels(mode, monkeypatch):
+    Image.fromarray(np.dstack([PIXELS[0], PIXELS[1, ..., 0]])).convert(mode).save("a.png")
+    whole = read_image(Path("a.png"), "RGB")
+    monkeypatch.setattr(decoding, "TILE_PIXELS", 20)
+    np.testing.assert_array_equal(read_image(Path("a.png"), "RGB"), whole)
+    np.testing.assert_array_equal(np.broadcast_to(np.atleast_3d(read_image(Path("a.png"), None)), whole.shape), whole)
+
+
+def test_images_scaled_in_strips_have_the_same_pixels(monkeypatch):
+    def scaled():
+        return resize_squares(PIXELS[:, 3:], 9), resize_frames(PIXELS, 7, 12), resize_line(PIXELS[0, ..., 0], 10)
+
+    whole = scaled()
+    monkeypatch.setattr(scaling, "STRIP_VALUES", 200)
+    np.testing.assert_equal(scaled(), whole)
+
+
+def test_a_very_long_image_gives_its_exact_centre():
+    image = np.full((1, 4, 1_000_004, 1), 255, np.uint8)
+    image[:, :, 500_000:500_004, 0] = PIXELS[0, :4, :4, 0]
+    np.testing.assert_array_equal(resize_squares(image, 4)[0, ..., 0], PIXELS[0, :4, :4, 0])
+
+
 def test_litter_links_odd_names_and_moves_change_nothing():
     write_photos("data")
     clean = read(size=9)
@@ -123,7 +166,7 @@ def test_litter_links_odd_names_and_moves_change_nothing():
     before = sorted(moved.iterdir())
     assert read(moved, 9).fingerprint == clean.fingerprint
     assert sorted(moved.iterdir()) == before
-    assert all(np.abs(pixels.mean((0, 1)) - COLOURS[name]).max() < 15 for pixels, name in clean.items)
+    assert all(np.abs(image.pixels.mean((0, 1)) - COLOURS[image.class_name]).max() < 15 for image in clean.items)
 
 
 def test_all_bad_files_are_listed_and_can_be_skipped(capsys):

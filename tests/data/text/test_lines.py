@@ -13,7 +13,8 @@ from reprise.core.errors import UserError
 from reprise.data.files import ReadOptions
 from reprise.data.splits import split_corpus
 from reprise.data.text.label_files import read_label_file
-from reprise.data.text.lines import read_text_lines
+from reprise.data.text.lines import LineFormat, read_text_lines
+from reprise.models.layers.scaling import resize_line
 from reprise.models.line_reader import frames_in
 
 TEXTS = ["007", "NA", "1,50", '"No," he said; ok', "Grüße 你好", "1.50"]
@@ -26,7 +27,7 @@ def images(*names, width=400):
 
 
 def read(labels=None, root="data", **options):
-    return read_text_lines(Path(root), labels, 32, frames_in, ReadOptions(**options))
+    return read_text_lines(Path(root), labels, LineFormat(32, resize_line, frames_in), ReadOptions(**options))
 
 
 def texts(corpus):
