@@ -7,11 +7,11 @@ from typing import Any, ClassVar
 
 from ..checkpoint import callback_state, keras_internals, model_state
 from ..checkpoint.backends import replicas
+from ..checkpoint.format import State
 from ..checkpoint.input_trail import Batches, InputTrail, generator_states, intercept, set_generator_states
 from ..checkpoint.signals import StopSignals
-from ..checkpoint.store import Checkpoint, CheckpointStore, State
+from ..checkpoint.store import Checkpoint, CheckpointStore
 from ..core.errors import UserError
-from ..core.lock import lock_folder
 from ..core.log import log
 from .catch_up import CatchUp
 from .progress import Logs, Progress, Scaffold
@@ -29,13 +29,13 @@ class SavingPlan:
 class Launch(Scaffold):
     """Runs after every other callback, so that a checkpoint holds all that they did at that step."""
 
-    unreleased: ClassVar[dict[Path, "Launch"]] = {}  # by folder; `fit` does not tell callbacks that it has raised
+    unreleased: ClassVar[dict[str, "Launch"]] = {}  # by folder; `fit` does not tell callbacks that it has raised
 
     def __init__(self, progress: Progress, store: CheckpointStore, plan: SavingPlan) -> None:
         super().__init__()
         self.set_model(progress.model)
         self.progress, self.store, self.plan = progress, store, plan
-        self.folder, self.strategy = store.folder.resolve(), self.model.distribute_strategy
+        self.folder, self.strategy = store.key, self.model.distribute_strategy
         self.trail, self.first_epoch = InputTrail(), progress.fit.initial_epoch
         self.catch_up: CatchUp | None = None
         self.first_step: Checkpoint | None = None  # kept in memory until the first save
@@ -45,7 +45,8 @@ class Launch(Scaffold):
 
     def begin(self, expected_step: int | None) -> None:
         left_over = self._take_over()
-        self.lock = lock_folder(self.store.folder) if self.progress.is_chief else None
+        if self.progress.is_chief:
+            self.store.claim()
         self.signals = StopSignals(self.progress.fit.is_running)
         self.unreleased[self.folder] = self
         try:
@@ -81,7 +82,7 @@ class Launch(Scaffold):
         if signal or (not progress.at_last_batch and (progress.crossed(self.plan.save_every) or self._at_max_steps())):
             self._save()
         elif progress.step == progress.steps_taken and not self.plan.positioned:
-            self.first_step = Checkpoint(self.store.folder, copy.deepcopy(self._state()))
+            self.first_step = Checkpoint(Path(self.store.folder), copy.deepcopy(self._state()))
         self._stop_on(signal)
         self._pause_at_max_steps()
 
@@ -177,8 +178,13 @@ class Launch(Scaffold):
         if not model_state.is_finite(state["variables"]):
             log.warning(f"Step {state['step']} is not saved: its weights are not finite. Earlier checkpoints stay.")
         elif self.progress.is_chief:
-            log.info(f"Saved step {state['step']} to {self.store.save(state, keep)}")
-            self.store.prune(self.plan.max_to_keep)
+            self.store.save(
+                state,
+                keep=keep,
+                max_to_keep=self.plan.max_to_keep,
+                on_saved=lambda path: log.info(f"Saved step {state['step']} to {path}"),
+            )
+            self.store.wait()
 
     def _at_max_steps(self) -> bool:
         return self.plan.max_steps is not None and self.progress.step >= self.plan.max_steps
@@ -200,5 +206,4 @@ class Launch(Scaffold):
     def _release(self) -> None:
         self.unreleased.pop(self.folder, None)
         self.signals.release()
-        if self.lock is not None:
-            self.lock.release()
+        self.store.release()

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 
 import keras
 
@@ -50,7 +49,7 @@ class Resume(keras.callbacks.Callback):
                 raise UserError(f"Expected `{name}` to be a count or None; received {count}.")
         if max_to_keep < 1:
             raise UserError(f"Expected `max_to_keep` to be at least 1; received {max_to_keep}.")
-        self._store = CheckpointStore(Path(directory))
+        self._store = CheckpointStore(directory)
         self._plan = SavingPlan(save_every, max_to_keep, keep_every, max_steps or None, positioned)
         self._callbacks = list(callbacks)
         self._step_given_out: int | None = None
@@ -58,8 +57,7 @@ class Resume(keras.callbacks.Callback):
     @property
     def step(self) -> int:
         """The step of the newest whole checkpoint, or 0. It can be read before `fit`, to start the input there."""
-        checkpoint = self._store.newest()
-        self._step_given_out = 0 if checkpoint is None else checkpoint.step
+        self._step_given_out = self._store.newest_step() or 0
         return self._step_given_out
 
     def on_train_begin(self, logs: Logs | None = None) -> None:

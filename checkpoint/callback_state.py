@@ -8,8 +8,8 @@ from pathlib import Path
 import keras
 from keras import callbacks as stock
 
+from .format import State
 from .keras_internals import PRIVATE_CALLBACK_STATE
-from .store import State
 
 PUBLIC_STATE = {
     stock.History: ("history", "epoch"),

@@ -11,8 +11,9 @@ import tensorflow as tf
 from ..core.errors import UserError
 from . import keras_internals
 from .backends import replicas
+from .format import State
 from .keras_internals import each_metric
-from .store import Checkpoint, State
+from .store import Checkpoint
 
 Named = list[tuple[str, Any]]  # variables, each with a name that messages can show
 

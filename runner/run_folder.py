@@ -5,11 +5,9 @@ import itertools
 from dataclasses import dataclass
 from pathlib import Path
 
-import filelock
-
 from ..configs.run_record import RunRecord
 from ..core.errors import UserError
-from ..core.lock import lock_folder
+from ..core.lock import FolderLock, lock_folder
 from ..core.log import log
 
 
@@ -44,7 +42,7 @@ class RunFolder:
     def samples(self) -> Path:
         return self.path / "samples"
 
-    def claim(self, record: RunRecord, fresh: bool) -> filelock.BaseFileLock:
+    def claim(self, record: RunRecord, fresh: bool) -> FolderLock:
         """Locks the folder for training, and begins it with `record` if the run is new."""
         if self.record is None:
             self._make_room(fresh)

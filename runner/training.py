@@ -51,7 +51,9 @@ def train(config: Config, folder: RunFolder) -> tuple[BaseModel, keras.callbacks
         if chief:  # only now, so that no mistake above has touched the folder
             held.callback(folder.claim(record, config.fresh).release)
             if start is not None:
-                CheckpointStore(folder.checkpoints).save(start.state)
+                store = CheckpointStore(folder.checkpoints)
+                store.save(start.state)
+                store.release()
         replicas.of_each_replica(strategy, 0)  # the other workers wait here until the folder is ready
 
         examples = task.examples(model, splits["train"], training=True)

@@ -202,13 +202,12 @@ def test_damage_falls_back_then_refuses(capsys):
 
 
 def test_a_full_disk_leaves_earlier_checkpoints_whole(monkeypatch):
-    def fill_disk(path, content):
-        with path.open("wb") as file:
-            file.write(content[:100])
+    def fill_disk(path, *_):
+        path.write_bytes(bytes(100))
         raise OSError(errno.ENOSPC, "No space left on device")
 
     fit(model := compiled(), [Resume("run", max_to_keep=1)], epochs=1)
-    monkeypatch.setattr(Path, "write_bytes", fill_disk)
+    monkeypatch.setattr("reprise.checkpoint.format.write", fill_disk)
     with pytest.raises(OSError, match="Cannot save step 12"):
         fit(model, [Resume("run", max_to_keep=1)])
     assert Resume("run").step == STEPS

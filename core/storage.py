@@ -1,0 +1,296 @@
+"""Places to keep files: local paths, and fsspec URLs behind the few methods of `Path` that object stores can offer."""
+
+import contextlib
+import getpass
+import hashlib
+import os
+import posixpath
+import re
+import secrets
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import fsspec
+from fsspec.implementations.cached import CachingFileSystem
+
+from .errors import UserError
+
+# `Path("s3://bucket")` has lost a slash, and is still meant as a URL. A single letter is a Windows drive.
+SCHEME = re.compile(r"(?P<chain>(?:\w+::)*)(?P<scheme>[a-zA-Z][a-zA-Z0-9+.-]+)://?")
+PASSWORD = re.compile(r"://[^/:@]*:(.+)@")
+QUERY_VALUE = re.compile(r"[?&][\w.-]+=([^&]+)")
+SCHEME_ALIASES = {"s3a": "s3", "gcs": "gs", "az": "abfs"}
+OBJECT_STORES = ("s3", "gs", "abfs")  # an object appears there whole, or not at all
+EXTRAS = {"s3": "s3", "gs": "gcs"}
+S3_PART_SIZE = 8 * 2**20  # s3fs's own default holds ten parts of 50 MB in memory
+S3_MAX_PARTS = 10_000
+RETRY_PAUSES = (0.25, 1.0)  # seconds; enough for a dropped connection, and short enough for a prompt error
+T = TypeVar("T")
+
+
+class StorageError(UserError):
+    """A URL cannot be read or written."""
+
+
+@dataclass(frozen=True)
+class Listing:
+    """The names in a folder, sorted."""
+
+    files: list[str]
+    folders: list[str]
+
+
+@dataclass(frozen=True, repr=False)
+class Url:
+    """A file or folder behind fsspec. It prints without credentials, and no name in it is read as a glob pattern.
+
+    Reading something that is not there raises `FileNotFoundError`. Every other failure is a `StorageError`.
+    """
+
+    address: str  # as the user gave it
+    parts: tuple[str, ...] = ()  # names below that address
+
+    def __truediv__(self, name: str) -> "Url":
+        return Url(self.address, (*self.parts, *name.split("/")))
+
+    def __str__(self) -> str:
+        shown = PASSWORD.sub(_hide_group, self.address)
+        return posixpath.join(QUERY_VALUE.sub(_hide_group, shown), *self.parts)
+
+    def __repr__(self) -> str:
+        return f"Url({str(self)!r})"
+
+    @property
+    def scheme(self) -> str:
+        scheme = self.address.partition("://")[0].rpartition("::")[2]
+        return SCHEME_ALIASES.get(scheme, scheme)
+
+    @property
+    def key(self) -> str:
+        """The same text for every spelling of this place."""
+        place = re.sub(r"^[^/:@]*:\*\*\*@", "", str(self).partition("://")[2])
+        return f"{self.scheme}://{posixpath.normpath(place).strip('/')}"
+
+    @property
+    def bucket(self) -> str:
+        """The bucket or host: what is reachable or unreachable as a whole."""
+        return "/".join(self.key.split("/")[:3])
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.key)
+
+    @property
+    def suffix(self) -> str:
+        return posixpath.splitext(self.name)[1]
+
+    def with_name(self, name: str) -> "Url":
+        if self.parts:
+            return Url(self.address, (*self.parts[:-1], name))
+        return Url(self.address.rstrip("/").rpartition("/")[0], (name,))
+
+    def exists(self) -> bool:
+        try:
+            self._call("read", lambda fs, path: fs.info(path))  # `fs.exists` takes any failure for a no
+        except FileNotFoundError:
+            return False
+        return True
+
+    def entries(self) -> dict[str, dict[str, Any]]:
+        """fsspec's description of each thing in this folder, by name. A folder that is not there is empty."""
+
+        def list_entries(fs: fsspec.AbstractFileSystem, path: str) -> dict[str, dict[str, Any]]:
+            found = {entry["name"].rstrip("/"): entry for entry in fs.ls(path, detail=True)}
+            return {posixpath.basename(name): entry for name, entry in found.items() if name != path}
+
+        try:
+            return self._call("read", list_entries)
+        except FileNotFoundError:
+            return {}
+
+    def read_bytes(self) -> bytes:
+        return self._call("read", lambda fs, path: fs.cat_file(path))
+
+    def download(self, target: Path) -> None:
+        def get(fs: fsspec.AbstractFileSystem, path: str) -> None:
+            size = fs.size(path)
+            fs.get_file(path, str(target))
+            if size not in (None, target.stat().st_size):
+                raise OSError("only a part of it arrived")
+
+        self._call("download", get)
+
+    def upload(self, content: bytes | Path) -> None:
+        """Writes these bytes, or this local file's. A failure leaves what was there before."""
+
+        def put(fs: fsspec.AbstractFileSystem, path: str) -> None:
+            if self.scheme in OBJECT_STORES:
+                self._put(fs, path, content)
+                return
+            # Other file systems keep the part that was written before an error.
+            folder, name = posixpath.split(path)
+            draft = posixpath.join(folder, f".draft-{secrets.token_hex(4)}-{name}")
+            fs.makedirs(folder, exist_ok=True)
+            try:
+                self._put(fs, draft, content)
+                _move(fs, draft, path)
+            except BaseException:
+                with contextlib.suppress(Exception):
+                    fs.rm_file(draft)
+                raise
+
+        try:
+            self._call("write", put)
+        except FileNotFoundError as error:
+            raise self._explain("write", error) from None
+
+    def rename(self, target: "Url") -> None:
+        """On an object store, this is a copy and a deletion."""
+        self._call("move", lambda fs, path: _move(fs, path, target._connect()[1]))
+
+    def unlink(self, missing_ok: bool = False) -> None:
+        try:
+            self._call("delete", lambda fs, path: fs.rm_file(path))
+        except FileNotFoundError:
+            if not missing_ok:
+                raise
+
+    def _put(self, fs: fsspec.AbstractFileSystem, path: str, content: bytes | Path) -> None:
+        size = len(content) if isinstance(content, bytes) else content.stat().st_size
+        if isinstance(content, bytes):
+            fs.pipe_file(path, content)
+        elif self.scheme == "s3":
+            fs.put_file(str(content), path, chunksize=max(S3_PART_SIZE, size // S3_MAX_PARTS + 1))
+        else:
+            fs.put_file(str(content), path)
+        fs.invalidate_cache()
+        if fs.size(path) != size:
+            raise OSError("only a part of it arrived")
+
+    def _connect(self) -> tuple[fsspec.AbstractFileSystem, str]:
+        if self.scheme not in fsspec.available_protocols() and self.scheme not in fsspec.registry:
+            raise StorageError(f"{self}: fsspec knows no scheme {self.scheme}://. Give a path, or a URL such as s3://.")
+        try:
+            fs, path = fsspec.core.url_to_fs(self.address)
+        except ImportError as error:
+            extra = EXTRAS.get(self.scheme)
+            advice = f'Run pip install "keras-reprise[{extra}]".' if extra else f"{error}."
+            raise StorageError(f"{self} needs a driver that is not installed. {advice}") from None
+        if isinstance(fs, CachingFileSystem):
+            raise StorageError(f"{self} goes through a cache, which would hide newer files. Give the plain URL.")
+        return fs, posixpath.join(path.rstrip("/"), *self.parts)
+
+    def _call(self, verb: str, operation: Callable[[fsspec.AbstractFileSystem, str], T]) -> T:
+        pauses = list(RETRY_PAUSES)
+        while True:
+            fs = None
+            try:
+                fs, path = self._connect()
+                fs.invalidate_cache()  # another machine may have written since the last listing
+                return operation(fs, path)
+            except StorageError:
+                raise
+            except FileNotFoundError as error:
+                if "bucket does not exist" in str(error):
+                    raise self._explain(verb, error) from None
+                raise
+            except Exception as error:  # drivers have no common base class for their errors
+                if fs is not None:
+                    fs.clear_instance_cache()  # so that the next try has a new connection
+                if not pauses or isinstance(error, PermissionError):
+                    raise self._explain(verb, error) from None
+                time.sleep(pauses.pop(0))
+
+    def _explain(self, verb: str, error: Exception) -> StorageError:
+        cause = str(error).rstrip(".") or type(error).__name__
+        for secret in PASSWORD.findall(self.address) + QUERY_VALUE.findall(self.address):
+            for piece in filter(None, secret.split("/")):  # a driver may quote the URL up to a slash
+                cause = cause.replace(piece, "***")
+        return StorageError(f"Cannot {verb} {self}: {cause}. Check the URL, the credentials and the connection.")
+
+
+Place = Path | Url
+PlaceName = str | os.PathLike[str] | Url
+
+
+def locate(name: PlaceName) -> Place:
+    """What a path, `~/path` or URL stands for. Nothing is read or made yet."""
+    if isinstance(name, Url):
+        return name
+    text = os.fspath(name)
+    match = SCHEME.match(text)
+    if match is None:
+        return Path(os.path.expanduser(text))
+    scheme = match["scheme"].lower()
+    if scheme in ("file", "local") and not match["chain"]:
+        return Path(fsspec.core.strip_protocol(scheme + text[match.end("scheme") :]))
+    return Url(f"{match['chain']}{scheme}://{text[match.end() :]}")
+
+
+def key_of(place: Place) -> str:
+    """The same text for every spelling of one place."""
+    return place.key if isinstance(place, Url) else place.resolve().as_posix()
+
+
+def list_folder(folder: Place) -> Listing:
+    """A folder that is not there is empty."""
+    if isinstance(folder, Url):
+        is_folder = {name: entry["type"] == "directory" for name, entry in folder.entries().items()}
+    else:
+        try:
+            is_folder = {entry.name: entry.is_dir() for entry in os.scandir(folder)}
+        except (FileNotFoundError, NotADirectoryError):
+            is_folder = {}
+        except OSError as error:
+            raise UserError(f"Cannot read {folder}: {error.strerror}. Choose a folder that you may read.") from None
+    names = sorted(is_folder)
+    return Listing([name for name in names if not is_folder[name]], [name for name in names if is_folder[name]])
+
+
+@contextlib.contextmanager
+def local_file(place: Place) -> Iterator[Path]:
+    """Yields a local file itself, or a temporary download of a URL."""
+    if isinstance(place, Path):
+        yield place
+        return
+    with tempfile.TemporaryDirectory(prefix="download-", dir=_private_root()) as scratch:
+        place.download(Path(scratch, place.name))
+        yield Path(scratch, place.name)
+
+
+def private_folder(place: Place) -> Path:
+    """A folder on this machine for what belongs to `place`. It is the same each time, and closed to other users."""
+    folder = _private_root() / hashlib.sha256(os.fsencode(key_of(place))).hexdigest()[:16]
+    folder.mkdir(mode=0o700, exist_ok=True)
+    return folder
+
+
+def _private_root() -> Path:
+    root = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "reprise-storage")
+    with contextlib.suppress(OSError):
+        root.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if os.access(root, os.W_OK):
+        return root
+    # Containers and compute nodes often have a home folder that is read-only.
+    user = os.getuid() if os.name == "posix" else getpass.getuser()
+    root = Path(tempfile.gettempdir(), f"reprise-storage-{user}")
+    root.mkdir(mode=0o700, exist_ok=True)
+    if os.name == "posix" and root.lstat().st_uid != user:
+        raise UserError(f"{root} belongs to another user. Set XDG_CACHE_HOME to a folder that you may write to.")
+    return root
+
+
+def _move(fs: fsspec.AbstractFileSystem, source: str, target: str) -> None:
+    if type(fs).mv is not fsspec.AbstractFileSystem.mv and not fs.async_impl:
+        fs.mv(source, target)  # the driver's own rename
+    else:
+        fs.cp_file(source, target)  # the generic `mv` would expand glob characters
+        fs.rm_file(source)
+
+
+def _hide_group(match: re.Match[str]) -> str:
+    return f"{match.string[match.start() : match.start(1)]}***{match.string[match.end(1) : match.end()]}"
