@@ -101,7 +101,7 @@ class SameBatches:
             from reprise.runner.modes import read_data
             from reprise.tasks.task import task_of
 
-            task = task_of(config := parse(self.flags))
+            task = task_of(config := parse(self.flags).config())
             corpus, splits, _ = read_data(task)
             model = task.model_class(**task.model_arguments(corpus, splits))
             task.adapt(model, splits["train"])

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from .output_guard import check_outputs as check_outputs
@@ -20,8 +20,8 @@ def atomic_write(path: Path) -> Iterator[Path]:
         OSError: The write failed. Its `filename` is `path`, which is as it was.
     """
     check_outputs(path)
-    draft = draft_of(path)
-    with errors_naming(path, draft):
+    draft = path.with_name(f".draft-{path.name}")
+    with _errors_naming(path, draft):
         path.parent.mkdir(parents=True, exist_ok=True)
         draft.unlink(missing_ok=True)
         draft.touch(exist_ok=False)
@@ -44,12 +44,18 @@ def write_bytes(path: Path, content: bytes) -> None:
         draft.write_bytes(content)
 
 
-def draft_of(path: Path) -> Path:
-    return path.with_name(f".draft-{path.name}")
+def write_together(files: Mapping[Path, bytes]) -> None:
+    """Writes files that belong together. None is replaced until all are on the disk."""
+    check_outputs(*files)
+    with contextlib.ExitStack() as drafts:
+        for path, content in files.items():
+            draft = drafts.enter_context(atomic_write(path))
+            draft.write_bytes(content)
+            sync_file(draft)  # some file systems report a full disk only here
 
 
 @contextlib.contextmanager
-def errors_naming(path: Path, draft: Path) -> Iterator[None]:
+def _errors_naming(path: Path, draft: Path) -> Iterator[None]:
     """Makes an `OSError` that names the draft, or no file as a full disk's does, name `path`."""
     try:
         yield

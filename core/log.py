@@ -1,15 +1,20 @@
 """The one logger. It writes to standard error, above the progress bar if there is one."""
 
+import contextlib
 import logging
 import sys
 
 from tqdm import tqdm
 
+from .errors import escape
+
 
 class _AboveProgressBar(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno == logging.WARNING else ""
-        tqdm.write(prefix + self.format(record), file=sys.stderr)
+        message = escape(self.format(record), keep="\n\t")  # it may quote a file's name, with terminal codes in it
+        with contextlib.suppress(OSError):  # a log that nobody reads any more is no reason to stop training
+            tqdm.write(prefix + message, file=sys.stderr)
 
 
 log = logging.getLogger("reprise")

@@ -10,7 +10,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..core.atomic import write_bytes
+from ..core.atomic import check_outputs, write_text
+from ..core.console import print_result
 from ..core.errors import escape
 from ..core.log import log
 
@@ -18,31 +19,34 @@ Row = Sequence[Any]
 
 
 def write_predictions(header: Row, rows: Iterable[Row], output: str | None) -> None:
-    """To standard output as tab-separated lines, or into a file in the form that its name asks for."""
+    """To standard output as tab-separated lines, or into a file in the format that its suffix asks for."""
     if output is None:
         for row in rows:
-            print(_line(row), flush=True)
+            print_result(_tab_separated(row))
         return
     path = Path(output).expanduser()
-    if path.suffix.lower() == ".csv":
+    check_outputs(path)  # before `rows` does the work
+    suffix = path.suffix.lower()
+    if suffix == ".csv":
         write_csv(path, [header, *rows])
-    elif path.suffix.lower() in (".json", ".jsonl"):
-        lines = [json.dumps(dict(zip(header, row, strict=True))) for row in rows]
-        text = "[\n" + ",\n".join(lines) + "\n]" if path.suffix.lower() == ".json" else "\n".join(lines)
-        write_bytes(path, f"{text}\n".encode())
+    elif suffix in (".json", ".jsonl"):
+        objects = [json.dumps(dict(zip(header, row, strict=True))) for row in rows]
+        text = "[\n" + ",\n".join(objects) + "\n]" if suffix == ".json" else "\n".join(objects)
+        write_text(path, f"{text}\n")
     else:
-        write_bytes(path, "".join(f"{_line(row)}\n" for row in rows).encode())
+        write_text(path, "".join(f"{_tab_separated(row)}\n" for row in rows))
     log.info(f"Wrote {path}")
 
 
 def write_csv(path: Path, rows: Iterable[Row]) -> None:
-    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
     content = io.StringIO()
-    csv.writer(content).writerows(
-        [f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]", cell) else cell for cell in row]
-        for row in rows
-    )
-    write_bytes(path, content.getvalue().encode(errors="backslashreplace"))
+    csv.writer(content).writerows([_without_formula(cell) for cell in row] for row in rows)
+    write_text(path, content.getvalue())
+
+
+def _without_formula(cell: Any) -> Any:
+    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+    return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]", cell) else cell
 
 
 def aligned(rows: Sequence[Row]) -> list[str]:
@@ -63,5 +67,5 @@ def _display_width(text: str) -> int:
     return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in spacing)
 
 
-def _line(row: Row) -> str:
+def _tab_separated(row: Row) -> str:
     return "\t".join(escape(str(cell)) for cell in row)

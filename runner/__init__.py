@@ -1,34 +1,35 @@
 """The path that every task takes. TensorFlow loads only once the command is known to make sense."""
 
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from ..configs.base import Config
+from ..configs.command_line import Command
 from ..core.errors import UserError
 from .inputs import protect_inputs
 from .locate import locate_run
 from .startup import load_tensorflow
 
 
-def run(asked: Config, flag_files: Sequence[Path] = ()) -> None:
-    """Does what a command asks."""
-    config, folder = locate_run(asked)
+def run(command: Command) -> Any:
+    """Does what a command asks. Training returns the model and its history."""
+    config, folder = locate_run(command)
     load_tensorflow(config.verbosity)
-    from . import modes, training
+    from ..tasks.task import task_of
+    from . import hardware, modes, training
 
     actions = {"train": training.train, "eval": modes.evaluate, "predict": modes.predict, "export": modes.export}
     action = modes.dry_run if config.dry_run else actions[config.mode]
-    with protect_inputs(config, folder, flag_files):
-        action(config, folder)
+    hardware.set_up_devices(config)
+    task = task_of(config)
+    with (
+        protect_inputs(config, folder, command.flag_files),
+        hardware.tf32_as_allowed(task.model_class),
+        hardware.explain_exhaustion(),
+    ):
+        return action(task, folder)
 
 
-def fit(asked: Config) -> tuple[Any, Any]:
-    if asked.mode != "train" or asked.dry_run:
+def fit(config: Config) -> tuple[Any, Any]:
+    if not config.trains:
         raise UserError("`reprise.fit` only trains. Leave out `mode` and `dry_run`; train.py does the rest.")
-    config, folder = locate_run(asked)
-    load_tensorflow(config.verbosity)
-    from .training import train
-
-    with protect_inputs(config, folder):
-        return train(config, folder)
+    return run(Command(type(config), config.given()))

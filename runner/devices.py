@@ -8,6 +8,10 @@ from ..checkpoint.backends.tensorflow import describe_devices
 from ..core.log import log
 
 NVIDIA_DRIVER_CARDS = Path("/proc/driver/nvidia/gpus")
+GPU_EXTRA = (
+    "For an NVIDIA card, install the CUDA libraries with `pip install '.[gpu]'` in Reprise's folder, and check "
+    "CUDA_VISIBLE_DEVICES. They need Linux (on Windows, WSL 2) and a card of compute capability 7.5 (Turing) or later."
+)
 
 
 def configure_devices() -> None:
@@ -23,7 +27,4 @@ def configure_devices() -> None:
         )
     log.info(describe_devices())
     if not tf.config.list_physical_devices("GPU") and any(NVIDIA_DRIVER_CARDS.glob("*")):
-        log.warning(
-            "This machine has an NVIDIA card that TensorFlow cannot see. Install its CUDA libraries with the `gpu` "
-            "extra, `pip install '.[gpu]'` in Reprise's folder, and check CUDA_VISIBLE_DEVICES."
-        )
+        log.warning(f"This machine has a GPU that TensorFlow cannot see. {GPU_EXTRA}")

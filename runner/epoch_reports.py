@@ -12,6 +12,7 @@ import keras
 from ..callbacks import Summaries
 from ..callbacks.progress import Logs, Progress
 from ..core.atomic import write_text
+from ..core.log import log
 from ..core.pictures import save_png
 from ..reports.plots import draw_curves
 from ..tasks.task import Task
@@ -20,12 +21,24 @@ from .run_folder import RunFolder
 REDRAW_SECONDS = 60  # drawing takes longer than a short epoch
 
 
+class UnmeasuredAsNan(keras.callbacks.Callback):
+    """Makes a validation metric NaN where no example counted towards it. Keras's mean of nothing is a perfect 0."""
+
+    def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
+        for mean in self.model.metrics:
+            name = f"val_{mean.name}"
+            if logs is not None and name in logs and mean.count.numpy() == 0:
+                logs[name] = math.nan
+
+
 class MetricsFile(keras.callbacks.Callback):
     """Keeps its lines in the checkpoint and writes them all anew, so that each epoch stands exactly once."""
 
     def __init__(self, folder: RunFolder) -> None:
         super().__init__()
-        self.folder, self.lines, self.drawn_at = folder, list[Logs](), -math.inf
+        self.folder = folder
+        self.lines: list[Logs] = []
+        self.drawn_at = -math.inf
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
         self.progress = Progress.joined_by(self)
@@ -52,14 +65,19 @@ class MetricsFile(keras.callbacks.Callback):
         write_text(self.folder.metrics, "".join(json.dumps(line) + "\n" for line in self.lines))
 
     def _draw(self) -> None:
-        save_png(self.folder.path / "curves.png", draw_curves(self.lines, self.folder.path.resolve().name))
+        save_png(self.folder.curves, draw_curves(self.lines, self.folder.path.resolve().name))
         self.drawn_at = time.monotonic()
 
 
 class Previews(keras.callbacks.Callback):
+    """Shows the model at work on `items`, every `--test_every` epochs and after the last."""
+
     def __init__(self, task: Task, items: Sequence[Any], samples: Path, summaries: Summaries) -> None:
         super().__init__()
-        self.task, self.items, self.samples, self.summaries = task, items, samples, summaries
+        self.task = task
+        self.items = items
+        self.samples = samples
+        self.summaries = summaries
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         if (epoch + 1) % self.task.config.test_every == 0 or epoch + 1 == self.params["epochs"]:
@@ -67,8 +85,26 @@ class Previews(keras.callbacks.Callback):
 
 
 def read_history(metrics: Path) -> keras.callbacks.History:
+    """The epochs in `metrics.jsonl`, as `fit` would have returned them."""
+    epochs = read_epochs(metrics)
+    names = dict.fromkeys(name for line in epochs for name in line if name not in ("epoch", "step"))
     history = keras.callbacks.History()
-    lines = [json.loads(line) for line in metrics.read_text().splitlines()] if metrics.exists() else []
-    history.epoch = [line.pop("epoch") - 1 for line in lines]
-    history.history = {name: [line[name] for line in lines] for name in (lines[0] if lines else ()) if name != "step"}
+    history.epoch = [line["epoch"] - 1 for line in epochs]
+    history.history = {name: [line.get(name) for line in epochs] for name in names}
     return history
+
+
+def read_epochs(metrics: Path) -> list[Logs]:
+    """The whole lines of `metrics.jsonl`. It is only a report, so a damaged one is no reason to stop."""
+    lines = [_parse_line(line) for line in metrics.read_bytes().splitlines()] if metrics.is_file() else []
+    if None in lines:
+        log.warning(f"{metrics}, line {lines.index(None) + 1}: it is damaged. The history leaves out such lines.")
+    return [line for line in lines if line is not None]
+
+
+def _parse_line(text: bytes) -> Logs | None:
+    try:
+        line = json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+    return line if isinstance(line, dict) and isinstance(line.get("epoch"), int) else None

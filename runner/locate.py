@@ -1,74 +1,137 @@
-"""Settles which data and which run folder a command means."""
+"""Works out which data, which run folder and which settings a command means."""
 
+import dataclasses
 import os
 import re
 from pathlib import Path
 
-from ..configs.base import Config
-from ..configs.run_record import RunRecord
-from ..configs.setting import Scope, show
+from ..configs import CONFIGS
+from ..configs.base import Config, Values
+from ..configs.command_line import Command
 from ..core.errors import UserError, listing
 from ..core.log import log
 from ..data.public_sets import is_at_hand
+from .inheritance import inherit_settings
 from .run_folder import RunFolder
+from .run_record import RunRecord
 
 RUNS = Path("runs")
+SETS_MADE_FROM_DATA_DIR = ("moving_mnist",)  # which takes its digits from there
 
 
-def locate_run(asked: Config) -> tuple[Config, RunFolder]:
-    """Returns the config in force, with `dataset` and `run_dir` settled, and the run's folder."""
-    kind, given = type(asked), asked.given()
-    for name in ("data_dir", "summary_dir", "cache_dir"):
-        if given.get(name) is not None:
-            if not given[name]:
-                raise UserError(f"--{name} is empty. Give a path, or leave the flag out.")
-            given[name] = os.path.abspath(os.path.expanduser(given[name]))
-    if asked.data_dir is not None and asked.dataset == "demo":
-        raise UserError("--dataset=demo is generated, and takes no --data_dir. Leave one of them out.")
-    if asked.dataset not in ("auto", "demo") and asked.public_dataset is None:
-        raise UserError(f"{asked.task} has no named sets, such as {asked.dataset}. Give --data_dir, or --dataset=demo.")
-    if asked.data_dir is not None and not os.path.exists(given["data_dir"]):
-        raise UserError(f"--data_dir={asked.data_dir} does not exist. Check the path.")
-    starting_over = asked.fresh and asked.mode == "train"
-    run_dir = Path(asked.run_dir).expanduser() if asked.run_dir else None
-    if asked.dataset == "auto" and asked.data_dir is None:
-        if run_dir is None:
-            given["dataset"] = _dataset_of_default_run(kind(**given), starting_over) or _choose_dataset(kind(**given))
-        elif asked.mode == "train" and (starting_over or RunRecord.read(run_dir) is None):
-            given["dataset"] = _choose_dataset(kind(**given))
-    run_dir = run_dir or _default_run_dir(kind(**given))
+def locate_run(command: Command) -> tuple[Config, RunFolder]:
+    """Returns the config in force, with `dataset` and `run_dir` filled in, and the run's folder."""
+    config_class = command.config_class or _config_class_of_run(command)
+    given = _with_absolute_paths(command.settings_of(config_class))
+    _check_data_source(config_class, given)
+    if not given.get("run_dir"):
+        given |= _default_run(config_class(**given))
+    if _is_named_in_vain(given.get("dataset", "auto"), given.get("data_dir")):
+        log.warning(f"--dataset={given.pop('dataset')} is not used: the data is what --data_dir holds.")
+    run_dir = Path(os.path.expanduser(given["run_dir"]))
     given["run_dir"] = str(run_dir)
-    config = kind(**given)
-    record = None if starting_over else RunRecord.read(run_dir)
-    if record is not None:
-        plain, config = config, record.apply_to(config)
-        if config.mode == "train":
-            _log_inherited(plain, config)
-    elif config.mode != "train":
+
+    starts_over = given.get("fresh", False) and given.get("mode", "train") == "train"
+    needs_nothing_of_run = starts_over and command.config_class is not None
+    record = None if needs_nothing_of_run else RunRecord.read(run_dir)
+    config = config_class(**given) if record is None else inherit_settings(command, config_class, given, record)
+    if record is not None and not starts_over:
+        return config, RunFolder(run_dir, record)
+
+    if config.mode != "train":
         others = listing(sorted(path.parent for path in RUNS.glob("*/config.json")))
-        raise UserError(
-            f"There is no run in {run_dir}. " + (f"Give --run_dir: {others}." if others else "Train first.")
-        )
-    return config, RunFolder(run_dir, record)
+        way_out = f"Give --run_dir: {others}." if others else "Train first."
+        raise UserError(f"There is no run in {run_dir}. {way_out}")
+    if _names_no_data(config):
+        config = dataclasses.replace(config, dataset=_choose_dataset(config))
+    folder = RunFolder(run_dir, None)
+    folder.check_apart_from_inputs(config)
+    return config, folder
 
 
 def data_name(config: Config) -> str:
-    return Path(config.data_dir or "").name if config.dataset == "auto" else config.dataset
+    """What the log, the reports and the default run folder call the data."""
+    if config.dataset == "auto" or _is_named_in_vain(config.dataset, config.data_dir):
+        return Path(config.data_dir or "").name
+    return config.dataset
 
 
-def _default_run_dir(config: Config, name: str | None = None) -> Path:
-    return RUNS / re.sub(r"[^\w.+-]+", "_", f"{config.task}-{name or data_name(config)}")
+def _config_class_of_run(command: Command) -> type[Config]:
+    run_dir = command.values.get("run_dir")
+    if not run_dir:
+        raise UserError(
+            f"Name a task, as in --task=cifar_crnn, or a run with --run_dir. The tasks: {listing(CONFIGS)}."
+        )
+    record = RunRecord.read(Path(os.path.expanduser(run_dir)))
+    if record is None:
+        raise UserError(f"There is no run in {run_dir}: it has no config.json. To start one, add --task.")
+    return CONFIGS[record.task]
 
 
-def _dataset_of_default_run(config: Config, starting_over: bool) -> str | None:
-    """A run that began on the public set stays on it. The demo's does not keep training from the public set."""
-    names = [config.public_dataset] if config.public_dataset else []
-    names += ["demo"] if config.mode != "train" else []
-    begun = (name for name in names if (_default_run_dir(config, name) / "config.json").exists())
-    return None if starting_over else next(begun, None if config.mode == "train" else names[0])
+def _with_absolute_paths(given: Values) -> Values:
+    """These are stored, and a later command may be given in another working folder."""
+    absolute = {}
+    for name in ("data_dir", "summary_dir", "cache_dir"):
+        if given.get(name) == "":
+            raise UserError(f"--{name} is empty. Give a path, or leave the flag out.")
+        if given.get(name) is not None:
+            absolute[name] = os.path.abspath(os.path.expanduser(given[name]))
+    return given | absolute
+
+
+def _check_data_source(config_class: type[Config], given: Values) -> None:
+    dataset = given.get("dataset", "auto")
+    data_dir = given.get("data_dir")
+    if data_dir is not None and dataset == "demo":
+        raise UserError("--dataset=demo is generated, and takes no --data_dir. Leave one of them out.")
+    if dataset not in ("auto", "demo") and config_class.public_dataset is None:
+        raise UserError(
+            f"{config_class.task} has no named sets, such as {dataset}. Give --data_dir, or --dataset=demo."
+        )
+    if data_dir is not None and not os.path.exists(data_dir):
+        raise UserError(f"--data_dir={data_dir} does not exist. Check the path.")
+
+
+def _is_named_in_vain(dataset: str, data_dir: str | None) -> bool:
+    return data_dir is not None and dataset not in ("auto", *SETS_MADE_FROM_DATA_DIR)
+
+
+def _names_no_data(config: Config) -> bool:
+    return config.dataset == "auto" and config.data_dir is None
+
+
+def _default_run(config: Config) -> Values:
+    """`run_dir` for a command that has none, and `dataset` too if it names no data, which names the folder."""
+    if _names_no_data(config):
+        dataset = _dataset_of_default_run(config) or _choose_dataset(config)
+        return {"dataset": dataset, "run_dir": _default_run_dir(config, dataset)}
+    if _is_named_in_vain(config.dataset, config.data_dir):  # runs of format 1 were called after the set all the same
+        run_dir = _default_run_dir(config, config.dataset)
+        record = RunRecord.read(Path(run_dir))
+        if record is not None and record.settings["data_dir"] is not None:
+            return {"run_dir": run_dir}
+    return {"run_dir": _default_run_dir(config, data_name(config))}
+
+
+def _default_run_dir(config: Config, name: str) -> str:
+    return str(RUNS / re.sub(r"[^\w.+-]+", "_", f"{config.task}-{name}"))
+
+
+def _dataset_of_default_run(config: Config) -> str | None:
+    """A run that began on the public set stays on it. Training leaves a demo run once the public set is there."""
+    candidates = [config.public_dataset] if config.public_dataset else []
+    if config.mode != "train":
+        candidates.append("demo")
+    elif config.fresh:
+        return None
+    for dataset in candidates:
+        if Path(_default_run_dir(config, dataset), "config.json").exists():
+            return dataset
+    return None if config.mode == "train" else candidates[0]
 
 
 def _choose_dataset(config: Config) -> str:
+    """A cluster job never falls back on the demo set: nobody is there to read the warning."""
     public = config.public_dataset
     in_cluster = "TF_CONFIG" in os.environ or "SLURM_JOB_ID" in os.environ
     if public is not None and (in_cluster or is_at_hand(public)):
@@ -76,13 +139,3 @@ def _choose_dataset(config: Config) -> str:
     reason = f"{public} is not cached and cannot be downloaded" if public else "No --data_dir was given"
     log.warning(f"{reason}, so this trains on the generated demo set. Pass --data_dir to use your own data.")
     return "demo"
-
-
-def _log_inherited(plain: Config, config: Config) -> None:
-    differing = [
-        f"--{name}={show(getattr(config, name))}"
-        for name, (_, declared) in config.settings().items()
-        if declared.scope in (Scope.RUN, Scope.DATA) and getattr(config, name) != getattr(plain, name)
-    ]
-    if differing:
-        log.info(f"Keeping the run's own {' '.join(differing)}")

@@ -3,73 +3,76 @@
 import dataclasses
 import json
 import math
+import os
+import tempfile
 from pathlib import Path
 from typing import Any
 
 from ..configs.base import Config
-from ..core.errors import UserError
+from ..core.console import print_result
+from ..core.errors import UserError, escape
 from ..core.log import log
 from ..core.pictures import save_png
 from ..data.splits import Corpus, Splits
 from ..data.stream import training_batches
-from ..tasks.task import Task, task_of
-from . import hardware, weights
+from ..tasks.task import Task
+from . import weights
 from .data_summary import format_summary
 from .exporting import write_export
+from .inheritance import DATA_SOURCE
 from .locate import data_name
-from .run_folder import RunFolder
+from .run_folder import RunFolder, is_inside
+from .run_record import DataRecord, RunRecord
 
 SHEET_EXAMPLES = 24
 
 
-def read_data(task: Task) -> tuple[Corpus, Splits, dict[str, Any]]:
+def read_data(task: Task) -> tuple[Corpus, Splits, DataRecord]:
     """The data, its splits, and the description of it that `config.json` keeps."""
+    name = data_name(task.config)
     corpus = task.read()
     splits = task.split(corpus)
-    sizes = ", ".join(f"{len(items):,} {name}" for name, items in splits.items()) + f" {task.unit}"
-    log.info(f"Data: {data_name(task.config)}, {corpus.layout}; {sizes}")
+    sizes = ", ".join(f"{len(items):,} {split}" for split, items in splits.items()) + f" {task.unit}"
+    log.info(f"Data: {name}, {corpus.layout}; {sizes}")
     if not splits["train"]:
-        raise UserError(
-            f"{data_name(task.config)} has nothing to train on: {sizes}. Point --data_dir at all of the data."
-        )
-    described = {"name": data_name(task.config), "layout": corpus.layout, "sizes": sizes}
-    return corpus, splits, described | {"fingerprint": corpus.fingerprint}
+        raise UserError(f"{name} has nothing to train on: {sizes}. Point --data_dir at all of the data.")
+    return corpus, splits, DataRecord(name, corpus.layout, sizes, corpus.fingerprint)
 
 
-def dry_run(config: Config, folder: RunFolder) -> None:
-    hardware.set_up_devices(config)
-    task = task_of(config)
+def dry_run(task: Task, folder: RunFolder) -> None:
     corpus, splits, data = read_data(task)
     model = task.model_class(**task.model_arguments(corpus, splits))
     task.adapt(model, splits["train"])
-    examples = dataclasses.replace(task.examples(model, splits["train"], training=True), lengths=None)
-    batch = training_batches(examples, SHEET_EXAMPLES, config.seed)(0)
-    save_png(sheet := folder.samples / "dry_run.png", task.draw_batch(model, batch))
-    print(f"Data: {data['name']}\nLayout: {data['layout']}\nSplits: {data['sizes']}")
-    print(task.describe(model, splits))
-    print(format_summary(task.summarize(splits)))
-    print(f"Examples as training sees them: {sheet}")
+    description = f"Data: {data.name}\nLayout: {data.layout}\nSplits: {data.sizes}\n{task.describe(model, splits)}"
+    print_result(escape(description, keep="\n"))
+    print_result(format_summary(task.summarize(splits)))
+
+    examples = task.examples(model, splits["train"], training=True)
+    unsorted = dataclasses.replace(examples, lengths=None)  # shows short and long ones together
+    batch = training_batches(unsorted, SHEET_EXAMPLES, task.config.seed)(0)
+    sheet = _sheet_folder(task.config, folder) / "dry_run.png"
+    save_png(sheet, task.draw_batch(model, batch))
+    print_result(f"Examples as training sees them: {sheet}")
 
 
-def evaluate(config: Config, folder: RunFolder) -> None:
-    task, model = _load(config, folder)
+def _sheet_folder(config: Config, folder: RunFolder) -> Path:
+    """Readers pass over a run inside the data only once it has begun. Until then the sheet would count as data."""
+    if not folder.config.exists() and config.data_dir is not None and is_inside(folder.path, config.data_dir):
+        return Path(tempfile.mkdtemp(prefix="reprise-"))
+    return folder.samples
+
+
+def evaluate(task: Task, folder: RunFolder) -> None:
+    config = task.config
     assert folder.record is not None
-    split, corpus = "validation" if config.split == "val" else config.split, task.read()
+    model = _load(task, folder)
+    corpus = task.read()
     log.info(f"Data: {data_name(config)}, {corpus.layout}")
-    if own := corpus.fingerprint == folder.record.data["fingerprint"]:
-        items = task.split(corpus)[split]
-    elif not any(folder.record.settings[name] != getattr(config, name) for name in ("data_dir", "dataset")):
-        raise UserError(
-            f"{config.data_dir or config.dataset} has changed since training, so its {split} part cannot be told from "
-            "what was trained on. Put it back as it was, or give --data_dir a folder that holds only test data."
-        )
-    elif any(corpus.parts):
-        items = corpus.part(split)
-    else:
-        split, items = "all", corpus.items
+    split, items = _items_to_evaluate(task, corpus, folder.record)
     if not items:
         raise UserError(f"{data_name(config)} has no {split} part. Choose another --split, or another --data_dir.")
-    stem = Path(config.output or folder.samples).expanduser() / (split if own else f"other-data-{split}")
+    is_own_data = corpus.fingerprint == folder.record.data.fingerprint
+    stem = _output_folder(config, folder.samples) / (split if is_own_data else f"other-data-{split}")
     results = task.evaluate(model, items, stem)
     report = {
         "task": config.task,
@@ -77,26 +80,46 @@ def evaluate(config: Config, folder: RunFolder) -> None:
         "split": split,
         "step": int(model.trained_steps.numpy()),
     }
-    print(json.dumps(_without_nan(report | results)))
+    print_result(json.dumps(_without_nan(report | results)))
 
 
-def predict(config: Config, folder: RunFolder) -> None:
-    task, model = _load(config, folder)
-    task.predict(model, folder.samples)
+def _items_to_evaluate(task: Task, corpus: Corpus, record: RunRecord) -> tuple[str, list[Any]]:
+    """The run's own data is split as in training. Other data is taken whole, unless it comes in parts."""
+    config = task.config
+    split = "validation" if config.split == "val" else config.split
+    if corpus.fingerprint == record.data.fingerprint:
+        return split, task.split(corpus)[split]
+    if all(getattr(config, name) == record.settings[name] for name in DATA_SOURCE):
+        raise UserError(
+            f"{config.data_dir or config.dataset} has changed since training, so its {split} part cannot be told from "
+            "what was trained on. Put it back as it was, or give --data_dir a folder that holds only test data."
+        )
+    if any(corpus.parts):
+        return split, corpus.part(split)
+    return "all", corpus.items
 
 
-def export(config: Config, folder: RunFolder) -> None:
-    task, model = _load(config, folder)
-    target = Path(config.output or folder.path / "export").expanduser()
-    print(write_export(task.export(model), model, config.format, target))
+def predict(task: Task, folder: RunFolder) -> None:
+    task.predict(_load(task, folder), folder.samples)
 
 
-def _load(config: Config, folder: RunFolder) -> tuple[Task, Any]:
-    hardware.set_up_devices(config)
-    task = task_of(config)
-    if folder.record is not None and folder.record.data["name"] == "demo":
+def export(task: Task, folder: RunFolder) -> None:
+    target = _output_folder(task.config, folder.export)
+    model = _load(task, folder)
+    print_result(str(write_export(task.export(model), model, task.config.format, target)))
+
+
+def _output_folder(config: Config, default: Path) -> Path:
+    folder = Path(os.path.expanduser(config.output or default))
+    if folder.is_file() or (config.mode == "export" and folder.suffix.lower() in (".onnx", ".pb", ".proto")):
+        raise UserError(f"--mode={config.mode} writes several files, so --output={folder} must name a folder.")
+    return folder
+
+
+def _load(task: Task, folder: RunFolder) -> Any:
+    if folder.record is not None and folder.record.settings["dataset"] == "demo":
         log.info("This run was trained on the demo set.")
-    return task, weights.trained_model(task.model_class, config, folder)
+    return weights.trained_model(task.model_class, task.config, folder)
 
 
 def _without_nan(value: Any) -> Any:

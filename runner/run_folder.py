@@ -1,14 +1,19 @@
-"""Where things are in a run's folder."""
+"""Where things are in a run's folder, and how a new run takes the folder without losing anything."""
 
+import contextlib
 import datetime
 import itertools
+import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..configs.run_record import RunRecord
+from ..configs.base import Config
 from ..core.errors import UserError
-from ..core.lock import FolderLock, lock_folder
+from ..core.lock import lock_folder
 from ..core.log import log
+from ..data.files import walk
+from .run_record import RunRecord
 
 
 @dataclass(frozen=True)
@@ -39,27 +44,93 @@ class RunFolder:
         return self.path / "metrics.jsonl"
 
     @property
+    def curves(self) -> Path:
+        return self.path / "curves.png"
+
+    @property
+    def logs(self) -> Path:
+        return self.path / "logs"
+
+    @property
     def samples(self) -> Path:
         return self.path / "samples"
 
-    def claim(self, record: RunRecord, fresh: bool) -> FolderLock:
-        """Locks the folder for training, and begins it with `record` if the run is new."""
-        if self.record is None:
-            self._make_room(fresh)
-        lock = lock_folder(self.path)
-        if self.record is None:
-            record.write(self.path)
-        return lock
+    @property
+    def export(self) -> Path:
+        return self.path / "export"
 
-    def _make_room(self, fresh: bool) -> None:
-        """Makes sure that a new run overwrites nothing. With `fresh`, an old run is renamed."""
-        taken = [path for path in (self.path / "config.json", self.checkpoints, self.best, self.final) if path.exists()]
-        if not taken:
+    def check_apart_from_inputs(self, config: Config) -> None:
+        """Refuses a new run whose files would mix with its data, or whose `--fresh` would move what it needs."""
+        if config.data_dir is not None and self._overlaps(Path(config.data_dir)):
+            raise UserError(
+                f"--run_dir={self.path} holds some or all of --data_dir={config.data_dir}, and a run needs a folder "
+                "of its own. Choose another --run_dir."
+            )
+        if not (config.fresh and config.trains and self._taken()):
             return
-        if not fresh or not any(path.exists() for path in (self.checkpoints, self.path / ".lock")):
-            raise UserError(f"{taken[0]} is there already, and is not part of this run. Choose another --run_dir.")
+        needed = {"the working folder": "."}
+        if config.checkpoint not in (None, "latest", "best"):
+            needed[f"--checkpoint={config.checkpoint}"] = config.checkpoint
+        if (labels := getattr(config, "labels", None)) and os.path.exists(labels):
+            needed[f"--labels={labels}"] = labels
+        for what, path in needed.items():
+            if is_inside(os.path.expanduser(path), self.path):
+                raise UserError(
+                    f"--fresh would move {self.path} away, and {what} with it. "
+                    "Leave out --fresh, and give the new run another --run_dir."
+                )
+
+    @contextlib.contextmanager
+    def claim(self, record: RunRecord, fresh: bool) -> Iterator[None]:
+        """Holds the folder's lock for training, and begins it with `record` if the run is new."""
+        if self.record is None and (taken := self._taken()):
+            if not (fresh and self._holds_a_run()):
+                raise UserError(f"{taken[0]} is there already, and is not part of this run. Choose another --run_dir.")
+            self._move_aside()
+        lock = lock_folder(self.path)
+        try:
+            if self.record is None:
+                record.write(self.path)
+            yield
+        finally:
+            lock.release()
+
+    def _overlaps(self, data_dir: Path) -> bool:
+        """A folder of the run's own may lie inside the data: readers pass over it once the run has begun."""
+        if is_inside(data_dir, self.path):
+            return True
+        if not (self.path.is_dir() and any(self.path.iterdir())):
+            return False
+        data_folders = {path.parent for path in walk(data_dir)}
+        return any(is_inside(folder, self.path) for folder in data_folders)
+
+    def _taken(self) -> list[Path]:
+        """What a new run would overwrite."""
+        paths = (self.config, self.checkpoints, self.best, self.final, self.metrics, self.curves)
+        return [path for path in paths if path.exists()]
+
+    def _holds_a_run(self) -> bool:
+        """Even a damaged one. Other programs have a `config.json` too, and `--fresh` must not move their folders."""
+        if self.checkpoints.exists() or (self.path / ".lock").exists():
+            return True
+        try:
+            return RunRecord.read(self.path) is not None
+        except UserError:
+            return False
+
+    def _move_aside(self) -> None:
         lock_folder(self.path).release()  # a run that is still training must stay where it is
-        stem = f"{self.path.resolve()}.{datetime.datetime.now():%Y%m%d-%H%M%S}"
-        names = (Path(stem + (f"-{number}" if number else "")) for number in itertools.count())
-        aside = self.path.resolve().rename(next(name for name in names if not name.exists()))
+        folder = self.path.resolve()
+        stem = f"{folder}.{datetime.datetime.now():%Y%m%d-%H%M%S}"
+        names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(1)))
+        aside = folder.rename(next(name for name in names if not os.path.lexists(name)))
+        folder.mkdir()  # `--run_dir` may be a link to it
         log.info(f"Starting over. The old run is now {aside}")
+
+
+def is_inside(path: str | Path, folder: str | Path) -> bool:
+    """Whether `path` is `folder` or lies in it, whatever links and spellings lead to the two."""
+    real = Path(os.path.realpath(path))
+    if not os.path.exists(folder):
+        return real.is_relative_to(os.path.realpath(folder))
+    return any(os.path.exists(above) and above.samefile(folder) for above in (real, *real.parents))

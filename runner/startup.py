@@ -8,36 +8,44 @@ import sys
 
 from ..core.errors import UserError
 
-M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD = -1, -2, -3  # as in glibc's malloc.h
+# The parameters of `mallopt`, as in glibc's malloc.h.
+M_TRIM_THRESHOLD = -1
+M_TOP_PAD = -2
+M_MMAP_THRESHOLD = -3
 
 
 def load_tensorflow(verbosity: int) -> None:
     if "keras" in sys.modules:
-        if (backend := sys.modules["keras"].config.backend()) != "tensorflow":
-            raise UserError(f"Reprise needs Keras's TensorFlow backend, not {backend}. Set KERAS_BACKEND=tensorflow.")
+        backend = sys.modules["keras"].config.backend()
+        if backend != "tensorflow":
+            raise UserError(f"The tasks need Keras's TensorFlow backend, not {backend}. Set KERAS_BACKEND=tensorflow.")
         return
     os.environ["KERAS_BACKEND"] = "tensorflow"
     if platform.machine().lower() in ("x86_64", "amd64"):
         # TensorFlow turns oneDNN on only for AVX-512, though its convolutions are the faster with AVX2 as well.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     keep_freed_memory()
-    if verbosity > 0:
-        return
+    if verbosity <= 0:
+        _import_quietly()
+
+
+def keep_freed_memory() -> None:
+    """By default glibc hands large tensors back to the kernel, which must then zero their pages anew at every step."""
+    if platform.libc_ver()[0] == "glibc":
+        for parameter, size in ((M_MMAP_THRESHOLD, 2**25), (M_TRIM_THRESHOLD, 2**30), (M_TOP_PAD, 2**26)):
+            ctypes.CDLL(None).mallopt(parameter, size)
+
+
+def _import_quietly() -> None:
+    """TensorFlow's first messages come from C++ before it reads its log level, so they go to the null device."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     standard_error = os.dup(2)
-    try:  # the first messages come from C++ before that setting is read
-        with open(os.devnull, "w") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
+    try:
+        with open(os.devnull, "w") as null_device:
+            os.dup2(null_device.fileno(), 2)
         import keras  # noqa: F401
     finally:
         os.dup2(standard_error, 2)
         os.close(standard_error)
     for name in ("tensorflow", "absl", "matplotlib", "tf2onnx"):
         logging.getLogger(name).setLevel(logging.ERROR)
-
-
-def keep_freed_memory() -> None:
-    """By default glibc hands large tensors back to the kernel, which must then zero their pages anew at every step."""
-    if platform.libc_ver()[0] == "glibc":
-        for setting, size in ((M_MMAP_THRESHOLD, 2**25), (M_TRIM_THRESHOLD, 2**30), (M_TOP_PAD, 2**26)):
-            ctypes.CDLL(None).mallopt(setting, size)

@@ -4,8 +4,7 @@ import contextlib
 import dataclasses
 import math
 import platform
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
@@ -18,88 +17,145 @@ from ..callbacks.best_checkpoint import save_model
 from ..checkpoint.backends import replicas
 from ..checkpoint.store import Checkpoint, CheckpointStore
 from ..configs.base import Config
-from ..configs.run_record import RunRecord
+from ..core.errors import UserError
 from ..core.log import log
 from ..data.splits import Splits
 from ..data.stream import Shard, evaluation_stream, training_stream
+from ..models import migrations as model_migrations
 from ..models.base import BaseModel
 from ..models.optimizers.muon import Muon, WarmUpAndDecay
-from ..tasks.task import Task, task_of
+from ..tasks.task import Task
 from . import hardware, weights
-from .epoch_reports import MetricsFile, Previews, read_history
+from .epoch_reports import MetricsFile, Previews, UnmeasuredAsNan, read_epochs, read_history
+from .inheritance import WAY_OUT
 from .modes import read_data
+from .recorded_model import blame_record, recorded_model
 from .run_folder import RunFolder
+from .run_record import RunRecord
+from .strategy import choose_strategy, explain_lost_workers
+
+Trained = tuple[BaseModel, keras.callbacks.History]
+# An epoch is reported before it is saved, and its save may take until the next one has ended.
+MAX_EPOCHS_BEFORE_FIRST_SAVE = 2
 
 
 @dataclasses.dataclass(frozen=True)
 class Length:
+    """Of the whole run, over all its launches."""
+
     steps_per_epoch: int
     epochs: int
     total_steps: int
-    done: int  # steps, before this launch
+    steps_done: int  # before this launch
 
 
-def train(config: Config, folder: RunFolder) -> tuple[BaseModel, keras.callbacks.History]:
-    hardware.set_up_devices(config)
-    strategy, task = hardware.choose_strategy(config), task_of(config)
-    chief = replicas.is_chief(strategy)
-    with hardware.failures_explained(strategy), contextlib.ExitStack() as held:
+def train(task: Task, folder: RunFolder) -> Trained:
+    """Begins the run, or goes on with it. The folder is not touched until all that could be wrong has been checked."""
+    config = task.config
+    strategy = choose_strategy(config)
+    is_chief = replicas.is_chief(strategy)
+    with explain_lost_workers(strategy), contextlib.ExitStack() as claim:
         record, splits = _describe_run(task, folder)
-        model = _build(task, record, splits, strategy)
-        start = weights.take_start(model, record.started_from, folder)
-        compiled = hardware.choose_compilation(config, model)
-        if chief:  # only now, so that no mistake above has touched the folder
-            held.callback(folder.claim(record, config.fresh).release)
+        model = _build_model(task, folder, record, splits, strategy)
+        examples = task.examples(model, splits["train"], training=True)
+        if _has_lost_checkpoints(folder):
+            return _result_without_checkpoints(task, folder, record, plan_length(config, examples.count, None))
+        start = weights.load_starting_point(model, record.started_from, folder)
+        jit_compile = hardware.choose_compilation(config, model)
+        if is_chief:
+            claim.enter_context(folder.claim(record, config.fresh))
             if start is not None:
                 store = CheckpointStore(folder.checkpoints)
                 store.save(start.state)
                 store.release()
         replicas.of_each_replica(strategy, 0)  # the other workers wait here until the folder is ready
 
-        examples = task.examples(model, splits["train"], training=True)
         length = plan_length(config, examples.count, CheckpointStore(folder.checkpoints).newest())
-        if record.finished_at == length.done >= length.total_steps and folder.final.exists():
-            log.info(
-                f"The run in {folder.path} finished at step {length.done}, so there is nothing to train. "
-                "To go on, raise --epochs or --max_steps; to start over, add --fresh."
-            )
-            return weights.load_model(task.model_class, folder.final), read_history(folder.metrics)
+        if _is_finished(folder, record, length):
+            return _finished_result(task, folder, record)
         _log_length(length, record, folder)
         record = dataclasses.replace(record, total_steps=length.total_steps, finished_at=None)
-        if chief:
+        if is_chief:
             record.write(folder.path)
 
-        compile_model(model, config, length.total_steps, compiled)
-        batches = _spread(strategy, training_stream, examples, config.batch_size, config.seed, length.done)
-        validation = None
-        if splits["validation"]:
-            held_out = task.examples(model, splits["validation"], training=False)
-            validation = _spread(strategy, evaluation_stream, held_out, config.batch_size)
+        compile_model(model, config, length.total_steps, jit_compile)
+        batches = _distribute(strategy, training_stream, examples, config.batch_size, config.seed, length.steps_done)
+        validation = _validation_batches(task, model, splits)
         history = model.fit(
             batches,
             validation_data=validation,
             epochs=length.epochs,
             steps_per_epoch=length.steps_per_epoch,
-            callbacks=_callbacks(task, folder, splits, chief),
+            callbacks=_callbacks(task, folder, splits, validation is not None, is_chief),
             shuffle=False,
             verbose=0,
         )
         save_model(model, folder.final)
-        if chief:
-            dataclasses.replace(record, finished_at=max(length.done, length.total_steps)).write(folder.path)
+        if is_chief:
+            dataclasses.replace(record, finished_at=max(length.steps_done, length.total_steps)).write(folder.path)
             log.info(f"Finished. The model is {folder.final}; test it with --mode=eval --run_dir={folder.path}")
         return model, history
 
 
 def _describe_run(task: Task, folder: RunFolder) -> tuple[RunRecord, Splits]:
+    """Reads the data, and makes the record of this launch."""
+    config = task.config
     corpus, splits, data = read_data(task)
-    if folder.record is not None:
-        folder.record.check_data(data, folder.path)
-    record = folder.record or RunRecord(task.config.task, {}, data, task.model_arguments(corpus, splits))
+    record = folder.record
+    if record is None:
+        arguments = task.model_arguments(corpus, splits)
+        record = RunRecord(config.task, config.stored(), data, arguments, model_migrations.newest_version())
+    elif data.fingerprint != record.data.fingerprint:
+        raise UserError(f"The run in {folder.path} has other data: it was {record.data} and is now {data}.\n{WAY_OUT}")
     versions = {"reprise": __version__, "python": platform.python_version()}
     versions |= {module.__name__: module.__version__ for module in (keras, np, tf)}
-    start = weights.starting_point(task.config, folder)
-    return dataclasses.replace(record, settings=task.config.stored(), versions=versions, started_from=start), splits
+    start = weights.starting_point(config, folder)
+    return dataclasses.replace(record, settings=config.stored(), versions=versions, started_from=start), splits
+
+
+def _has_lost_checkpoints(folder: RunFolder) -> bool:
+    """Whether the run once had checkpoints and now has none, as opposed to having been stopped before its first."""
+    if folder.record is None or CheckpointStore(folder.checkpoints).paths():
+        return False
+    if folder.final.exists() or folder.record.finished_at is not None:
+        return True
+    epochs = len(read_epochs(folder.metrics))
+    if not epochs and not folder.best.exists():
+        return False
+    if epochs > MAX_EPOCHS_BEFORE_FIRST_SAVE or not folder.checkpoints.exists():
+        return True
+    log.warning(f"{folder.checkpoints} holds no checkpoint, so the run begins again from its first step.")
+    return False
+
+
+def _result_without_checkpoints(task: Task, folder: RunFolder, record: RunRecord, length: Length) -> Trained:
+    """Such a run cannot go on, and training it anew would overwrite its models."""
+    if _is_finished(folder, record, length, has_checkpoints=False):
+        return _finished_result(task, folder, record)
+    ways_out = ["Bring them back from a copy", "start over with --fresh, which renames this run"]
+    if models := [path for path in (folder.final, folder.best) if path.exists()]:
+        ways_out.append(f"start from its weights with a new --run_dir and --checkpoint={models[0]}")
+    raise UserError(
+        f"The run in {folder.path} has trained before, but its checkpoints are gone from {folder.checkpoints}, so it "
+        f"cannot go on. {'; or '.join(ways_out)}."
+    )
+
+
+def _is_finished(folder: RunFolder, record: RunRecord, length: Length, has_checkpoints: bool = True) -> bool:
+    """Whether `model.keras` is as far on as the command asks. If only the last checkpoint is lost, it is made anew."""
+    if record.finished_at is None or not folder.final.exists():
+        return False
+    if length.total_steps == record.finished_at and has_checkpoints:
+        return length.steps_done >= record.finished_at
+    return length.total_steps <= record.finished_at
+
+
+def _finished_result(task: Task, folder: RunFolder, record: RunRecord) -> Trained:
+    log.info(
+        f"The run in {folder.path} finished at step {record.finished_at}, so there is nothing to train. "
+        "To go on, raise --epochs or --max_steps; to start over, add --fresh."
+    )
+    return weights.load_model(task.model_class, folder.final), read_history(folder.metrics)
 
 
 def plan_length(config: Config, examples: int, checkpoint: Checkpoint | None) -> Length:
@@ -107,17 +163,18 @@ def plan_length(config: Config, examples: int, checkpoint: Checkpoint | None) ->
     steps = config.steps_per_epoch or math.ceil(examples / config.batch_size)
     at = checkpoint.state if checkpoint else {"step": 0, "epoch": 0, "batch": 0, "epoch_ended": False}
     epochs_begun = at["epoch"] + 1
-    their_end = at["step"] + (0 if at["epoch_ended"] else max(steps - at["batch"], 0))
+    end_of_epoch = at["step"] + (0 if at["epoch_ended"] else max(steps - at["batch"], 0))
     if config.max_steps:
-        epochs = epochs_begun + math.ceil(max(config.max_steps - their_end, 0) / steps)
+        epochs = epochs_begun + math.ceil(max(config.max_steps - end_of_epoch, 0) / steps)
         return Length(steps, epochs, config.max_steps, at["step"])
     epochs = config.epochs_for(steps)
-    return Length(steps, epochs, their_end + (epochs - epochs_begun) * steps, at["step"])
+    return Length(steps, epochs, end_of_epoch + (epochs - epochs_begun) * steps, at["step"])
 
 
 def _log_length(length: Length, record: RunRecord, folder: RunFolder) -> None:
-    before, now = record.total_steps, length.total_steps
-    if length.done and before not in (0, now):
+    before = record.total_steps
+    now = length.total_steps
+    if length.steps_done and before not in (0, now):
         log.info(f"The run's length goes from {before} steps to {now}; the learning rate's schedule is recomputed.")
     epochs = f"epoch {length.epochs}, at {length.steps_per_epoch} steps an epoch"
     log.info(f"Training to step {now} ({epochs}) in {folder.path}")
@@ -135,44 +192,64 @@ def compile_model(model: BaseModel, config: Config, total_steps: int, jit_compil
         model.optimizer.build(model.trainable_weights)
 
 
-def _build(task: Task, record: RunRecord, splits: Splits, strategy: tf.distribute.Strategy) -> BaseModel:
+def _build_model(
+    task: Task, folder: RunFolder, record: RunRecord, splits: Splits, strategy: tf.distribute.Strategy
+) -> BaseModel:
     keras.utils.set_random_seed(task.config.seed)
-    precision, usual = hardware.choose_precision(task.config, task.model_class), keras.config.dtype_policy()
-    keras.config.set_dtype_policy(precision)
-    try:
-        with _scope(strategy):
-            model = task.model_class(**record.model)
-    finally:
-        keras.config.set_dtype_policy(usual)
-    task.adapt(model, splits["train"])
-    log.info(task.describe(model, splits))
+    precision = hardware.choose_precision(task.config, task.model_class)
+    is_new = folder.record is None
+    with _dtype_policy(precision), _scope(strategy):
+        model = task.model_class(**record.model_arguments) if is_new else recorded_model(task.model_class, folder)
+    with contextlib.nullcontext() if is_new else blame_record(folder):
+        task.adapt(model, splits["train"])
+        log.info(task.describe(model, splits))
     parameters = sum(math.prod(weight.shape) for weight in model.trainable_weights)
     log.info(f"Model: {parameters:,} parameters, in {precision}")
     return model
+
+
+@contextlib.contextmanager
+def _dtype_policy(name: str) -> Iterator[None]:
+    previous = keras.config.dtype_policy()
+    keras.config.set_dtype_policy(name)
+    try:
+        yield
+    finally:
+        keras.config.set_dtype_policy(previous)
 
 
 def _scope(strategy: tf.distribute.Strategy) -> contextlib.AbstractContextManager[Any]:
     return strategy.scope() if strategy.num_replicas_in_sync > 1 else contextlib.nullcontext()
 
 
-def _spread(strategy: tf.distribute.Strategy, stream: Callable[..., tf.data.Dataset], *arguments: Any) -> Any:
-    """Each worker reads only its own replicas' share of each batch."""
+def _validation_batches(task: Task, model: BaseModel, splits: Splits) -> Any:
+    examples = task.examples(model, splits["validation"], training=False) if splits["validation"] else None
+    if examples is not None and examples.count:
+        return _distribute(model.distribute_strategy, evaluation_stream, examples, task.config.batch_size)
+    if task.config.val_fraction:
+        log.warning("There is too little data to validate on, so the run has no validation loss and no best.keras.")
+    return None
+
+
+def _distribute(strategy: tf.distribute.Strategy, stream: Callable[..., tf.data.Dataset], *arguments: Any) -> Any:
+    """Each worker reads only its own replicas' shard of each batch."""
     if strategy.num_replicas_in_sync == 1:
         return stream(*arguments)
     shard = Shard(replicas.local_replicas(strategy), strategy.num_replicas_in_sync)
     return strategy.distribute_datasets_from_function(lambda _: stream(*arguments, shard=shard))
 
 
-def _callbacks(task: Task, folder: RunFolder, splits: Splits, chief: bool) -> list[keras.callbacks.Callback]:
+def _callbacks(
+    task: Task, folder: RunFolder, splits: Splits, validates: bool, is_chief: bool
+) -> list[keras.callbacks.Callback]:
     config = task.config
-    logs = Path(config.summary_dir or folder.path / "logs")
-    summaries = Summaries(logs, config.summary_every, settings=config.stored())
-    callbacks = [Diagnostics(config.log_every, list_devices=False), summaries]
-    if splits["validation"]:
+    summaries = Summaries(config.summary_dir or folder.logs, config.summary_every, settings=config.stored())
+    callbacks = [UnmeasuredAsNan(), Diagnostics(config.log_every, list_devices=False), summaries]
+    if validates:
         metric, mode = task.monitor
         callbacks.append(BestCheckpoint(folder.best, f"val_{metric}", mode=mode, from_epoch=config.best_from_epoch))
-    if chief:
-        previews = Previews(task, splits["validation"] or splits["train"], folder.samples, summaries)
+    if is_chief:
+        previews = Previews(task, splits["validation" if validates else "train"], folder.samples, summaries)
         callbacks += [MetricsFile(folder), previews]
     resume = Resume(
         folder.checkpoints,

@@ -13,6 +13,7 @@ from ..configs.base import Config
 from ..core.errors import UserError
 from ..core.log import log
 from ..models.base import BaseModel
+from .recorded_model import recorded_model
 from .run_folder import RunFolder
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
@@ -37,65 +38,82 @@ def load_model(model_class: type[ModelT], path: Path) -> ModelT:
 
 def trained_model(model_class: type[ModelT], config: Config, folder: RunFolder) -> ModelT:
     """The model to evaluate, predict with or export."""
-    choice = config.checkpoint or "best"
-    if choice == "best" and not folder.best.exists():
-        log.warning(f"{folder.path} has no best.keras yet, so this uses the latest checkpoint.")
-        choice = "latest"
-    if choice == "latest":
-        checkpoint = CheckpointStore(folder.checkpoints).newest()
-        if checkpoint is None:
-            raise UserError(f"{folder.path} has no checkpoint yet. Train first.")
-    elif (path := folder.best if choice == "best" else _existing_file(choice)).suffix.lower() == ".keras":
-        log.info(f"Using {path}")
-        return load_model(model_class, path)
-    else:
-        checkpoint = read_checkpoint(path)
-    log.info(f"Using {checkpoint.path}")
-    assert folder.record is not None
-    model = model_class(**folder.record.model)
-    model_state.restore(model, checkpoint, groups=("model",))
+    source = _chosen_weights(config, folder)
+    if isinstance(source, Path):
+        log.info(f"Using {source}")
+        return load_model(model_class, source)
+    log.info(f"Using {source.path}")
+    model = recorded_model(model_class, folder)
+    model_state.restore(model, source, groups=("model",))
     return model
+
+
+def _chosen_weights(config: Config, folder: RunFolder) -> Path | Checkpoint:
+    """A `.keras` file or a checkpoint."""
+    choice = config.checkpoint or "best"
+    if choice not in ("best", "latest"):
+        path = _existing_file(choice)
+        return path if _is_keras_file(path) else read_checkpoint(path)
+    if choice == "best":
+        if folder.best.exists():
+            return folder.best
+        log.warning(f"{folder.path} has no best.keras yet, so this uses the latest weights.")
+    if (checkpoint := CheckpointStore(folder.checkpoints).newest()) is not None:
+        return checkpoint
+    if folder.final.exists():
+        return folder.final
+    raise UserError(f"{folder.path} has no checkpoint yet. Train first.")
 
 
 def starting_point(config: Config, folder: RunFolder) -> str | None:
     """The file that this run starts from, or once did."""
-    earlier = folder.record.started_from if folder.record else None
+    recorded = folder.record.started_from if folder.record else None
     if config.checkpoint in (None, "latest"):
-        return earlier
+        return recorded
     if config.checkpoint == "best":
         raise UserError(f"Training from the best model takes a new --run_dir, with --checkpoint={folder.best}.")
     path = Path(config.checkpoint).expanduser().resolve()
-    if folder.record is not None and str(path) != earlier:
+    if folder.record is not None and str(path) != recorded:
         raise UserError(f"{folder.path} holds a run already. Training from --checkpoint={path} takes a new --run_dir.")
     return str(path)
 
 
-def take_start(model: BaseModel, started_from: str | None, folder: RunFolder) -> Checkpoint | None:
+def load_starting_point(model: BaseModel, started_from: str | None, folder: RunFolder) -> Checkpoint | None:
     """Gives a run with no checkpoint of its own a `.keras` file's weights, or returns the checkpoint to go on from."""
     if started_from is None or (folder.record is not None and CheckpointStore(folder.checkpoints).paths()):
         return None
     path = _existing_file(started_from)
-    if path.suffix.lower() != ".keras":
-        checkpoint = read_checkpoint(path)
-        model_state.restore(model, checkpoint, groups=("model",))  # refuses another model before the run is made
-        log.info(f"Starting from step {checkpoint.step} of {path}")
-        return checkpoint
-    earlier = load_model(type(model), path)
+    if _is_keras_file(path):
+        _transfer_weights(path, model)
+        log.info(f"Starting from the weights of {path}")
+        return None
+    checkpoint = read_checkpoint(path)
+    model_state.restore(model, checkpoint, groups=("model",))  # refuses another model before the run is made
+    log.info(f"Starting from step {checkpoint.step} of {path}")
+    return checkpoint
+
+
+def _transfer_weights(path: Path, model: BaseModel) -> None:
+    pretrained = load_model(type(model), path)
     try:
-        model.take_weights(earlier)
+        model.take_weights(pretrained)
     except ValueError:
-        theirs, ours = earlier.get_config(), model.get_config()
-        differing = [name for name in ours if json.dumps(ours[name]) != json.dumps(theirs[name])]
-        sizes = "; ".join(
-            f"{name} is {str(theirs[name])[:60]} there and {str(ours[name])[:60]} here" for name in differing
+        theirs = pretrained.get_config()
+        differences = "; ".join(
+            f"{name} is {theirs.get(name)!s:.60} there and {value!s:.60} here"
+            for name, value in model.get_config().items()
+            if value != theirs.get(name)
         )
-        raise UserError(f"{path} has another shape: {sizes}. Pass the flags that it was trained with.") from None
+        raise UserError(f"{path} has another shape: {differences}. Pass the flags that it was trained with.") from None
     model.trained_steps.assign(0)
-    log.info(f"Starting from the weights of {path}")
-    return None
+
+
+def _is_keras_file(path: Path) -> bool:
+    return path.suffix.lower() == ".keras"
 
 
 def _existing_file(name: str) -> Path:
-    if not (path := Path(name).expanduser()).is_file():
+    path = Path(name).expanduser()
+    if not path.is_file():
         raise UserError(f"--checkpoint={name} is no file. Give latest, best, a .keras file or a .ckpt file.")
     return path

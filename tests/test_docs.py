@@ -34,9 +34,9 @@ def test_a_pages_commands_run_in_order(page, cli):
     shutil.copy("scans/0.png", "line.png"), shutil.copy("photos/red/0.png", "cat.png")
     write_digits(Path("mnist"))
     for flags in commands(page):
-        config = parse(flags)
-        if config.mode == "train":
-            flags += [*TINY[config.task].split(), "--max_steps=2"]
+        command = parse(flags)
+        if command.values.get("mode", "train") == "train":
+            flags += [*TINY[command.config_class.task].split(), "--max_steps=2"]
         assert cli(*flags).err
 
 

@@ -13,7 +13,7 @@ TRAIN = Path(__file__).parents[2] / "train.py"
 def test_a_flag_beats_its_preset_and_tf1_names_work():
     config = parse(
         ["--task=motion_rnn", "--preset=large", "--rnn_size", "7", "--save_dir=r", "--epochs_num=3", "--noaugment_data"]
-    )
+    ).config()
     assert (config.num_layers, config.rnn_size, config.run_dir, config.epochs) == (3, 7, "r", 3)
     assert config.augment_data is False
 
@@ -49,7 +49,7 @@ def test_a_mistake_names_its_cause(flags, message, cli):
     ],
 )
 def test_a_flag_file_reads_as_typed_and_later_flags_win(text):
-    config = parse(["--epochs=1", f"--flagfile={write('flags.txt', text)}", "--seed=2"])
+    config = parse(["--epochs=1", f"--flagfile={write('flags.txt', text)}", "--seed=2"]).config()
     assert (config.task, config.data_dir, config.epochs, config.seed) == ("ocr_ctc", "my scans", 3, 2)
 
 

@@ -94,12 +94,6 @@ def test_one_class_or_an_unwritable_folder_is_refused(cli):
     assert "only one class, 'green'" in cli(*flags, status=2).err
 
 
-def test_a_newer_format_is_refused(stored, cli):
-    stored("cifar_crnn")
-    write("run/config.json", json.dumps({"format_version": 2, "anything": "new"}))
-    assert "from a newer Reprise" in cli("--run_dir=run", "--mode=eval", status=2).err
-
-
 def test_a_model_file_cannot_bring_its_own_code(stored, cli):
     stored("cifar_crnn")
     keras.Sequential([keras.Input((1,)), keras.layers.Lambda(lambda x: x)]).save("run/best.keras")

@@ -14,8 +14,8 @@ from pathlib import Path
 import numpy as np
 
 from reprise.configs.command_line import parse
-from reprise.configs.run_record import FORMAT_VERSION
 from reprise.runner import run
+from reprise.runner.migrations import FORMAT_VERSION
 from reprise.runner.startup import load_tensorflow
 
 STEPS = {"cifar_crnn": 40, "ocr_ctc": 800, "motion_rnn": 150, "video_pixel": 400}

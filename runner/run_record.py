@@ -1,0 +1,152 @@
+"""A run's `config.json`."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..configs import CONFIGS
+from ..configs.base import Values
+from ..configs.setting import UNSET
+from ..core.atomic import write_text
+from ..core.errors import UserError, listing
+from .json_types import check_entries
+from .migrations import FORMAT_VERSION, migrate
+
+# The names in the file, with their types. Changing one takes a migration.
+ENTRIES = {
+    "task": str,
+    "settings": dict[str, Any],
+    "data": dict[str, Any],
+    "model": dict[str, Any],
+    "model_version": int,
+    "versions": dict[str, str],
+    "total_steps": int,
+    "started_from": str | None,
+    "finished_at": int | None,
+}
+DATA_ENTRIES = {"name": str, "layout": str, "sizes": str, "fingerprint": str}
+
+
+class FromNewerVersion(UserError):
+    """A run that is whole, but that this version cannot read."""
+
+
+@dataclass(frozen=True)
+class DataRecord:
+    """The data that a run trains on. Only the fingerprint is compared; the rest is for people."""
+
+    name: str
+    layout: str
+    sizes: str
+    fingerprint: str
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.sizes}; fingerprint {self.fingerprint})"
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    """All that a later command needs to know about a run.
+
+    Attributes:
+        model_arguments: What makes the model, in format `model_version` of `models/migrations.py`.
+        versions: Of Reprise and its libraries, at the last launch.
+        total_steps: The planned length, at the last launch.
+        started_from: The file that `--checkpoint` named when the run began.
+        finished_at: The step of `model.keras`, once the planned length has been reached.
+    """
+
+    task: str
+    settings: Values
+    data: DataRecord
+    model_arguments: dict[str, Any]
+    model_version: int
+    versions: dict[str, str] = field(default_factory=dict)
+    total_steps: int = 0
+    started_from: str | None = None
+    finished_at: int | None = None
+
+    @classmethod
+    def read(cls, run_dir: Path) -> "RunRecord | None":
+        """The folder's record, migrated and checked, or None if it has none."""
+        path = run_dir / "config.json"
+        if not path.is_file():
+            return None
+        try:
+            return cls._from_json(json.loads(path.read_bytes()))
+        except FromNewerVersion as error:
+            raise UserError(f"{path} is from a newer Reprise: {error} Upgrade Reprise.") from None
+        except KeyError as error:  # from a migration, which reads entries before they are checked
+            raise damaged(path, f"{error.args[0]} is missing.") from None
+        except (ValueError, TypeError, RecursionError) as error:
+            raise damaged(path, str(error)) from None
+
+    def write(self, run_dir: Path) -> None:
+        write_text(run_dir / "config.json", json.dumps(self._to_json(), indent=2) + "\n")
+
+    @classmethod
+    def _from_json(cls, content: Any) -> "RunRecord":
+        if not isinstance(content, dict):
+            raise UserError("it is no JSON object.")
+        migrate(content, _format_version(content))
+        check_entries(content, ENTRIES)
+        data = content["data"]
+        check_entries(data, DATA_ENTRIES, "data.")
+        return cls(
+            task=content["task"],
+            settings=_read_settings(content["task"], content["settings"]),
+            data=DataRecord(data["name"], data["layout"], data["sizes"], data["fingerprint"]),
+            model_arguments=content["model"],
+            model_version=content["model_version"],
+            versions=content["versions"],
+            total_steps=content["total_steps"],
+            started_from=content["started_from"],
+            finished_at=content["finished_at"],
+        )
+
+    def _to_json(self) -> dict[str, Any]:
+        data = self.data
+        return {
+            "task": self.task,
+            "settings": self.settings,
+            "data": {"name": data.name, "layout": data.layout, "sizes": data.sizes, "fingerprint": data.fingerprint},
+            "model": self.model_arguments,
+            "model_version": self.model_version,
+            "versions": self.versions,
+            "total_steps": self.total_steps,
+            "started_from": self.started_from,
+            "finished_at": self.finished_at,
+            "format_version": FORMAT_VERSION,
+        }
+
+
+def damaged(path: Path, cause: str) -> UserError:
+    return UserError(
+        f"{path} is damaged, or is not Reprise's: {cause.rstrip('.')}. Mend it, or choose another --run_dir."
+    )
+
+
+def _format_version(content: dict[str, Any]) -> int:
+    check_entries(content, {"format_version": int})
+    version = content["format_version"]
+    if version < 1:
+        raise UserError(f"format_version cannot be {version}.")
+    if version > FORMAT_VERSION:
+        raise FromNewerVersion(f"it has format version {version}, and this one reads up to {FORMAT_VERSION}.")
+    return version
+
+
+def _read_settings(task: str, stored: Values) -> Values:
+    """Every stored setting of the task, in its declared type. Today's defaults never stand in for a missing one."""
+    if task not in CONFIGS:
+        raise FromNewerVersion(f"this one has no task {task!r}.")
+    config_class = CONFIGS[task]
+    names = config_class.stored_names()
+    if unknown := sorted(stored.keys() - names):
+        raise FromNewerVersion(f"this one stores no setting {listing(unknown)}.")
+    declarations = config_class.settings()
+    values = {name: stored.get(name, declarations[name][1].in_old_runs) for name in names}
+    if missing := [name for name in names if values[name] is UNSET]:
+        raise UserError(f"settings.{missing[0]} is missing.")
+    return config_class(**values).stored()
