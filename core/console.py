@@ -8,7 +8,8 @@ import sys
 from collections.abc import Iterator
 from typing import NoReturn, TextIO
 
-from .errors import NonFiniteLoss, UserError, escape
+from .errors import NonFiniteLoss, UserError
+from .log import printable_lines
 
 STANDARD_OUTPUT = "Standard output"
 ERROR_STATUS = 2
@@ -63,7 +64,7 @@ def _describe(error: OSError) -> str:
 
 def _fail(message: str) -> NoReturn:
     with contextlib.suppress(OSError):
-        print("Error:", escape(message, keep="\n\t"), file=sys.stderr)
+        print("Error:", printable_lines(message), file=sys.stderr)
     sys.exit(ERROR_STATUS)
 
 

@@ -6,13 +6,18 @@ import sys
 
 from tqdm import tqdm
 
-from .errors import escape
+from .text import printable
+
+
+def printable_lines(message: str) -> str:
+    """A message may quote a file's name or a label, with terminal codes in it."""
+    return "\n".join(map(printable, message.split("\n")))
 
 
 class _AboveProgressBar(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno == logging.WARNING else ""
-        message = escape(self.format(record), keep="\n\t")  # it may quote a file's name, with terminal codes in it
+        message = printable_lines(self.format(record))
         with contextlib.suppress(OSError):  # a log that nobody reads any more is no reason to stop training
             tqdm.write(prefix + message, file=sys.stderr)
 

@@ -12,8 +12,8 @@ from typing import Any
 
 from ..core.atomic import check_outputs, write_text
 from ..core.console import print_result
-from ..core.errors import escape
 from ..core.log import log
+from ..core.text import printable
 
 Row = Sequence[Any]
 
@@ -53,7 +53,7 @@ def aligned(rows: Sequence[Row]) -> list[str]:
     """The lines of a table for a terminal, with columns of numbers set right and all others left."""
     columns = []
     for cells in zip(*rows, strict=True):
-        texts = [f"{cell:,}" if isinstance(cell, numbers.Integral) else escape(str(cell)) for cell in cells]
+        texts = [f"{cell:,}" if isinstance(cell, numbers.Integral) else printable(str(cell)) for cell in cells]
         width = max(map(_display_width, texts))
         is_numeric = isinstance(cells[-1], numbers.Number)
         gaps = [" " * (width - _display_width(text)) for text in texts]
@@ -68,4 +68,4 @@ def _display_width(text: str) -> int:
 
 
 def _tab_separated(row: Row) -> str:
-    return "\t".join(escape(str(cell)) for cell in row)
+    return "\t".join(printable(str(cell)) for cell in row)

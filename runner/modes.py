@@ -10,8 +10,8 @@ from typing import Any
 
 from ..configs.base import Config
 from ..core.console import print_result
-from ..core.errors import UserError, escape
-from ..core.log import log
+from ..core.errors import UserError
+from ..core.log import log, printable_lines
 from ..core.pictures import save_png
 from ..data.splits import Corpus, Splits
 from ..data.stream import training_batches
@@ -44,7 +44,7 @@ def dry_run(task: Task, folder: RunFolder) -> None:
     model = task.model_class(**task.model_arguments(corpus, splits))
     task.adapt(model, splits["train"])
     description = f"Data: {data.name}\nLayout: {data.layout}\nSplits: {data.sizes}\n{task.describe(model, splits)}"
-    print_result(escape(description, keep="\n"))
+    print_result(printable_lines(description))
     print_result(format_summary(task.summarize(splits)))
 
     examples = task.examples(model, splits["train"], training=True)

@@ -223,12 +223,13 @@ def _scope(strategy: tf.distribute.Strategy) -> contextlib.AbstractContextManage
 
 
 def _validation_batches(task: Task, model: BaseModel, splits: Splits) -> Any:
-    examples = task.examples(model, splits["validation"], training=False) if splits["validation"] else None
-    if examples is not None and examples.count:
-        return _distribute(model.distribute_strategy, evaluation_stream, examples, task.config.batch_size)
-    if task.config.val_fraction:
-        log.warning("There is too little data to validate on, so the run has no validation loss and no best.keras.")
-    return None
+    if not splits["validation"]:
+        return None
+    examples = task.examples(model, splits["validation"], training=False)
+    if not examples.count:
+        log.warning("The validation part is too short for one example: epochs are not scored, and none is the best.")
+        return None
+    return _distribute(model.distribute_strategy, evaluation_stream, examples, task.config.batch_size)
 
 
 def _distribute(strategy: tf.distribute.Strategy, stream: Callable[..., tf.data.Dataset], *arguments: Any) -> Any:
