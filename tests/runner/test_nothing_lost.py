@@ -1,0 +1,136 @@
+"""No command overwrites, moves or mixes up what the user has."""
+
+import errno
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from samples import PREDICTION, TINY, tiny, write
+
+from reprise.runner.epoch_reports import read_history
+
+
+def contents(folder="."):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def test_a_finished_run_without_its_checkpoints_keeps_its_models(stored, cli):
+    flags = stored("cifar_crnn")
+    shutil.rmtree("run/checkpoints")
+    before = contents()
+    assert "nothing to train" in cli(*flags).err
+    assert "--checkpoint=run/model.keras" in cli(*flags, "--epochs=3", status=2).err
+    assert contents() == before
+
+
+def test_a_begun_run_without_its_checkpoints_is_not_trained_anew(stored, cli):
+    flags = stored("cifar_crnn")
+    shutil.rmtree("run/checkpoints")
+    os.remove("run/model.keras")
+    write("run/config.json", json.dumps(json.loads(Path("run/config.json").read_text()) | {"finished_at": None}))
+    before = contents()
+    assert "its checkpoints are gone" in cli(*flags, status=2).err
+    assert contents() == before
+
+
+@pytest.mark.parametrize(
+    "flag", ["--checkpoint=run/best.keras", "--checkpoint=alias/checkpoints/step-00000040.ckpt", "--data_dir=run/data"]
+)
+def test_starting_over_does_not_move_away_its_own_inputs(flag, stored, cli):
+    flags = stored("cifar_crnn")
+    shutil.copytree("data", "run/data")
+    os.symlink("run", "alias")
+    before = contents()
+    assert "another --run_dir" in cli(*flags, "--fresh", flag, status=2).err
+    assert contents() == before
+
+
+@pytest.mark.parametrize("run_dir", ["data", "data/", ".", "data/red", "alias", "elsewhere"])
+@pytest.mark.parametrize("action", ["--fresh", "--dry_run"])
+def test_a_run_may_not_share_a_folder_with_its_data(run_dir, action, cli):
+    flags = tiny("cifar_crnn")
+    os.symlink("data", "alias")
+    os.symlink(Path(shutil.move("data/blue", "elsewhere")).absolute(), "data/blue")
+    assert "a run needs a folder of its own" in cli(*flags, f"--run_dir={run_dir}", action, status=2).err
+
+
+def test_a_run_in_a_folder_of_its_own_inside_the_data_is_never_read_as_data(cli):
+    flags = [*tiny("cifar_crnn", "."), "--max_steps=1"]
+    before = contents()
+    cli(*flags, "--dry_run")
+    assert contents() == before
+    cli(*flags)
+    assert "nothing to train" in cli(*flags).err
+
+
+@pytest.mark.parametrize(
+    "output", ["in/cat.png", "data/red/0.png", "flags.txt", "more.txt", "run/config.json", "run/model.keras", "m.keras"]
+)
+def test_predictions_replace_no_input(output, stored, cli):
+    flags = stored("cifar_crnn")
+    write("in/cat.png", Path("data/red/0.png").read_bytes())
+    shutil.copy("run/best.keras", "m.keras")
+    write("flags.txt", "--flagfile=more.txt\n")
+    write("more.txt", "--mode=predict\n--input=in\n--checkpoint=m.keras\n")
+    before = contents()
+    assert "would replace" in cli(*flags, "--flagfile=flags.txt", f"--output={output}", status=2).err
+    assert contents() == before
+
+
+def test_a_side_file_replaces_no_input(stored, cli):
+    stored("motion_rnn")
+    shutil.copy("data/walk/0.bvh", "mine.bvh")
+    before = contents()
+    flags = ["--run_dir=run", "--mode=predict", *PREDICTION["motion_rnn"], "--input=mine.bvh", "--output=mine.gif"]
+    assert "would replace mine.bvh" in cli(*flags, status=2).err
+    assert contents() == before
+
+
+@pytest.mark.parametrize(
+    ("link", "flags"),
+    [("samples", ["--mode=eval"]), ("samples", ["--dry_run"]), ("export", ["--mode=export", "--format=graph"])],
+)
+def test_a_link_in_someone_elses_run_leads_no_output_out_of_it(link, flags, stored, cli):
+    run = stored("cifar_crnn")
+    os.mkdir("mine")
+    os.symlink("../mine", f"run/{link}")
+    assert "leads out of the run" in cli(*run, *flags, status=2).err
+    assert not os.listdir("mine")
+
+
+def test_an_export_on_a_full_disk_names_the_file_and_keeps_the_earlier_one(stored, cli, monkeypatch):
+    def write_until_full(path, content):
+        if "classes.json" in path.name:  # the last file
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        write_bytes(path, content)
+
+    stored("cifar_crnn")
+    for name in ("saved_model/saved_model.pb", "saved_model/variables/variables.index", "classes.json"):
+        write(f"run/export/{name}", "earlier")
+    before = contents()
+    write_bytes = Path.write_bytes
+    monkeypatch.setattr(Path, "write_bytes", write_until_full)
+    assert "run/export/classes.json: No space left" in cli("--run_dir=run", "--mode=export", status=2).err
+    assert contents() == before
+
+
+@pytest.mark.parametrize("rest", [b'{"epoch": 2, "st', b"\0\0\0", b"\xff", b"[1]", b"{}"])
+def test_a_damaged_metrics_file_gives_its_whole_lines(rest, capsys):
+    history = read_history(write("metrics.jsonl", b'{"epoch": 1, "step": 4, "loss": 0.5}\n' + rest))
+    assert (history.epoch, history.history) == ([0], {"loss": [0.5]})
+    assert "metrics.jsonl, line 2" in capsys.readouterr().err
+
+
+def test_validation_lines_that_cannot_be_scored_give_no_loss(stored, cli):
+    """Each has a character that training has not seen."""
+    stored("ocr_ctc")
+    for part, number, text in (("train", 0, "1"), ("train", 1, "0"), ("val", 2, "?")):
+        write(f"lines/{part}/{number}.png", Path(f"data/{number}.png").read_bytes())
+        write(f"lines/{part}/{number}.gt.txt", text)
+    flags = ["--task=ocr_ctc", *TINY["ocr_ctc"].split(), "--data_dir=lines", "--test_fraction=0", "--max_steps=1"]
+    cli(*flags, "--run_dir=new")
+    line = json.loads(Path("new/metrics.jsonl").read_text())
+    assert line["val_loss"] is None
+    assert line["val_cer"] >= 1
