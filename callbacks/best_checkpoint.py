@@ -16,10 +16,12 @@ from ..checkpoint.backends.replicas import is_chief
 from ..checkpoint.keras_internals import each_metric, metric_direction
 from ..core.atomic import atomic_write
 from ..core.errors import UserError, listing
+from ..core.storage import Place, Url, local_file, locate
+from ..core.uploads import Upload, clear_spool, spool_file, uploader
 from .progress import Logs, Progress
 
-RECORD = "reprise_best.json"
-BY_NAME = {
+RECORD_NAME = "reprise_best.json"  # a member of a .keras file, or an attribute of a .weights.h5 file
+METRIC_NAMES_BY_MODE = {
     "min": re.compile(r"loss|err|entropy|perplexity|(^|_)(cer|wer|mse|mae|rmse|mape|nll)($|_)"),
     "max": re.compile(r"acc|precision|recall|(^|_)(auc|iou|f1|psnr|ssim|r2)($|_)"),
 }
@@ -27,20 +29,24 @@ BY_NAME = {
 
 @dataclass(frozen=True)
 class Record:
-    """How good a saved model is. It is stored inside the model's file, so the two cannot part."""
+    """How good a saved model is. It is stored inside the model's file, so that the two always agree."""
 
     monitor: str
     value: float
-    loss: float  # settles ties
+    loss: float  # the validation loss, which breaks ties
     step: int
+
+    def is_better_than(self, other: "Record", mode: str) -> bool:
+        sign = 1 if mode == "min" else -1
+        return (sign * self.value, self.loss) < (sign * other.value, other.loss)
 
 
 class BestCheckpoint(keras.callbacks.Callback):
     """Saves the model whenever it is the best so far. A worse model never replaces a better one, even after a restart.
 
     Args:
-        filepath: A `.keras` file for the whole model, or a `.weights.h5` file.
-        monitor: The metric that says what is best. The validation loss settles ties, and NaN is never best.
+        filepath: A `.keras` file for the whole model, or a `.weights.h5` file. A path or an fsspec URL.
+        monitor: The metric that says what is best. The validation loss breaks ties, and NaN is never best.
         mode: "min", "max", or "auto" to tell from the metric.
         from_epoch: The first epoch that may be best, counted from 1.
 
@@ -52,7 +58,10 @@ class BestCheckpoint(keras.callbacks.Callback):
         self, filepath: str | os.PathLike[str], monitor: str = "val_loss", *, mode: str = "auto", from_epoch: int = 1
     ) -> None:
         super().__init__()
-        self._path, self._monitor, self._mode, self._from_epoch = Path(filepath), monitor, mode, from_epoch
+        self._path = locate(filepath)
+        self._monitor = monitor
+        self._mode = mode
+        self._from_epoch = from_epoch
         if not self._path.name.endswith((".keras", ".weights.h5")):
             raise UserError(f"Expected `filepath` to end in .keras or .weights.h5; received {self._path}.")
         if mode not in ("auto", "min", "max"):
@@ -61,67 +70,110 @@ class BestCheckpoint(keras.callbacks.Callback):
     def on_train_begin(self, logs: Logs | None = None) -> None:
         self._progress = Progress.joined_by(self)
         self._progress.judge = self._is_best
-        self._best = _read_record(self._path) if self._path.exists() else None
-        if self._path.exists() and (self._best is None or self._best.monitor != self._monitor):
+        if isinstance(self._path, Url) and self._progress.is_chief:
+            uploader.finish(self._path.bucket)  # an earlier `fit` in this process may have left a better model waiting
+            self._path.check_writable()
+        self._best = self._read_best()
+
+    def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
+        if self._is_best(epoch, logs or {}):
+            self._best = self._make_record(logs or {})
+            save_model(self.model, self._path, self._best)
+
+    def on_train_end(self, logs: Logs | None = None) -> None:
+        if isinstance(self._path, Url) and self._progress.is_chief:
+            uploader.finish(self._path.bucket)
+            clear_spool(self._path)
+
+    def _read_best(self) -> Record | None:
+        if not self._path.exists():
+            return None
+        with local_file(self._path) as path:
+            record = _read_record(path)
+        if record is None or record.monitor != self._monitor:
             raise UserError(
                 f"{self._path} was not saved as the best by {self._monitor}, so no new model can be compared with it. "
                 "Move it away, or choose another file."
             )
-
-    def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
-        if self._is_best(epoch, logs or {}):
-            self._best = self._record(logs or {})
-            save_model(self.model, self._path, self._best)
+        return record
 
     def _is_best(self, epoch: int, logs: Logs) -> bool:
         """Gives the same answer before and after the save, so that other callbacks may ask at any point."""
         if self._monitor not in logs:
-            validated = any(name.startswith("val_") for name in logs)
-            if self._monitor.startswith("val_") and self._progress.fit.validates and not validated:
-                return False  # `validation_freq` has passed this epoch over
+            if self._validation_was_skipped(logs):
+                return False
             raise UserError(f"BestCheckpoint cannot monitor {self._monitor!r}. The metrics are: {listing(logs, 50)}.")
-        sign, new, old = 1 if self._direction() == "min" else -1, self._record(logs), self._best
-        if epoch + 1 < self._from_epoch or not math.isfinite(new.value):
+        mode = self._infer_mode() if self._mode == "auto" else self._mode
+        record = self._make_record(logs)
+        if epoch + 1 < self._from_epoch or not math.isfinite(record.value):
             return False
-        return old is None or new == old or (sign * new.value, new.loss) < (sign * old.value, old.loss)
+        return self._best is None or record == self._best or record.is_better_than(self._best, mode)
 
-    def _record(self, logs: Logs) -> Record:
+    def _validation_was_skipped(self, logs: Logs) -> bool:
+        """Whether the monitored metric is missing only because of `validation_freq`."""
+        has_validation_metrics = any(name.startswith("val_") for name in logs)
+        return self._monitor.startswith("val_") and self._progress.fit.validates and not has_validation_metrics
+
+    def _make_record(self, logs: Logs) -> Record:
         return Record(self._monitor, float(logs[self._monitor]), float(logs.get("val_loss", 0)), self._progress.step)
 
-    def _direction(self) -> str:
-        if self._mode != "auto":
-            return self._mode
+    def _infer_mode(self) -> str:
+        """Asks the metric itself, and failing that goes by its name."""
         name = self._monitor.removeprefix("val_")
-        stated = [metric_direction(metric) for metric in each_metric(self.model) if metric.name == name]
-        guessed = [mode for mode, pattern in BY_NAME.items() if pattern.search(name.lower())]
-        if direction := next(filter(None, stated + guessed), None):
-            return direction
+        for metric in each_metric(self.model):
+            if metric.name == name and (stated_mode := metric_direction(metric)):
+                return stated_mode
+        for mode, pattern in METRIC_NAMES_BY_MODE.items():
+            if pattern.search(name.lower()):
+                return mode
         raise UserError(f'BestCheckpoint cannot tell whether more {name} is better. Pass mode="min" or mode="max".')
 
 
-def save_model(model: keras.Model, path: Path, record: Record | None = None) -> None:
-    """Saves atomically. Every worker must call it, as reading some variables takes them all; only the chief's stays."""
-    save = model.save if path.suffix == ".keras" else model.save_weights
+def save_model(model: keras.Model, path: Place, record: Record | None = None) -> None:
+    """Saves atomically; to a URL, in the background.
+
+    Every worker must call it, because reading some variables needs them all. Only the chief's file is kept.
+    """
     if not is_chief(model.distribute_strategy):
         with tempfile.TemporaryDirectory() as scratch:
-            save(Path(scratch, path.name))
-        return
+            _write_model(model, Path(scratch, path.name), record)
+    elif isinstance(path, Url):
+        spooled = spool_file(path, path.name)
+        _write_model(model, spooled, record)
+        uploader.submit(Upload(path, spooled))
+    else:
+        _write_model(model, path, record)
+
+
+def _write_model(model: keras.Model, path: Path, record: Record | None) -> None:
     with atomic_write(path) as draft:
-        save(draft)
-        if record is not None and path.suffix == ".keras":
-            with zipfile.ZipFile(draft, "a") as archive:
-                archive.writestr(RECORD, json.dumps(asdict(record)))
-        elif record is not None:
-            with h5py.File(draft, "a") as weights:
-                weights.attrs[RECORD] = json.dumps(asdict(record))
+        if path.suffix == ".keras":
+            model.save(draft)
+        else:
+            model.save_weights(draft)
+        if record is not None:
+            _add_record(draft, record)
+
+
+def _add_record(path: Path, record: Record) -> None:
+    text = json.dumps(asdict(record))
+    if path.suffix == ".keras":
+        with zipfile.ZipFile(path, "a") as archive:
+            archive.writestr(RECORD_NAME, text)
+    else:
+        with h5py.File(path, "a") as weights:
+            weights.attrs[RECORD_NAME] = text
 
 
 def _read_record(path: Path) -> Record | None:
+    """None for a file that is damaged, or that something else saved."""
     try:
         if path.suffix == ".keras":
             with zipfile.ZipFile(path) as archive:
-                return Record(**json.loads(archive.read(RECORD)))
-        with h5py.File(path) as weights:
-            return Record(**json.loads(weights.attrs[RECORD]))
-    except (KeyError, OSError, zipfile.BadZipFile):
+                fields = json.loads(archive.read(RECORD_NAME))
+        else:
+            with h5py.File(path, "r") as weights:
+                fields = json.loads(weights.attrs[RECORD_NAME])
+        return Record(fields["monitor"], float(fields["value"]), float(fields["loss"]), int(fields["step"]))
+    except (KeyError, OSError, TypeError, ValueError, zipfile.BadZipFile):
         return None

@@ -196,7 +196,7 @@ class CheckpointStore:
         """
         self._writer.wait()
         if isinstance(self._place, Url):
-            uploader.keep_up(UPLOAD_WAIT)
+            uploader.keep_up(UPLOAD_WAIT, only_checkpoints=True)
         self._writer.raise_if_failed()
 
     def raise_if_failed(self) -> None:

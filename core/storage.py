@@ -118,7 +118,7 @@ class Url:
     def download(self, target: Path) -> None:
         def get(fs: fsspec.AbstractFileSystem, path: str) -> None:
             size = fs.size(path)
-            fs.get_file(path, str(target))
+            fs.get_file(path, str(target), **self._transfer_options(size))
             if size not in (None, target.stat().st_size):
                 raise OSError("only a part of it arrived")
 
@@ -148,6 +148,13 @@ class Url:
         except FileNotFoundError as error:
             raise self._explain("write", error) from None
 
+    def check_writable(self) -> None:
+        """Raises now what an upload to this file would raise later, such as for credentials that may only read."""
+        probe = self.with_name(f".probe-{self.name}")
+        probe.upload(b"")
+        with contextlib.suppress(StorageError):
+            probe.unlink(missing_ok=True)
+
     def rename(self, target: "Url") -> None:
         """On an object store, this is a copy and a deletion."""
         self._call("move", lambda fs, path: _move(fs, path, target._connect()[1]))
@@ -163,13 +170,14 @@ class Url:
         size = len(content) if isinstance(content, bytes) else content.stat().st_size
         if isinstance(content, bytes):
             fs.pipe_file(path, content)
-        elif self.scheme == "s3":
-            fs.put_file(str(content), path, chunksize=max(S3_PART_SIZE, size // S3_MAX_PARTS + 1))
         else:
-            fs.put_file(str(content), path)
+            fs.put_file(str(content), path, **self._transfer_options(size))
         fs.invalidate_cache()
         if fs.size(path) != size:
             raise OSError("only a part of it arrived")
+
+    def _transfer_options(self, size: int) -> dict[str, int]:
+        return {"chunksize": max(S3_PART_SIZE, size // S3_MAX_PARTS + 1)} if self.scheme == "s3" else {}
 
     def _connect(self) -> tuple[fsspec.AbstractFileSystem, str]:
         if self.scheme not in fsspec.available_protocols() and self.scheme not in fsspec.registry:

@@ -87,13 +87,17 @@ class Uploader:
                 self._thread.start()
             self._changed.notify_all()
 
-    def keep_up(self, seconds: float) -> None:
+    def keep_up(self, seconds: float, only_checkpoints: bool = False) -> None:
         """Waits for what has been submitted, unless its bucket is failing or has been behind for `seconds`."""
         called_at = time.monotonic()
         with self._changed:
-            self._hurry()
+            if not only_checkpoints:
+                self._hurry()
             while threading.current_thread() is not self._thread:
-                healthy = [upload for upload in self._pending(called_at) if upload.target.bucket not in self._outages]
+                pending = [
+                    upload for upload in self._pending(called_at) if upload.is_checkpoint or not only_checkpoints
+                ]
+                healthy = [upload for upload in pending if upload.target.bucket not in self._outages]
                 if not healthy:
                     return
                 time_left = min(upload.queued_at + upload.delay for upload in healthy) + seconds - time.monotonic()
@@ -211,8 +215,7 @@ def spool_file(owner: Place, name: str) -> Path:
 
 
 def clear_spool(owner: Url) -> None:
-    """Deletes what killed processes left waiting for `owner`."""
-    uploader.finish(owner.bucket)
+    """Deletes what killed processes left waiting for `owner`. This process must have nothing waiting there."""
     shutil.rmtree(private_folder(owner) / "uploads", ignore_errors=True)
 
 
