@@ -8,7 +8,6 @@ from pathlib import Path
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from ..core.atomic import errors_naming
 from ..core.storage import Place, Url, list_folder
 from ..core.uploads import Upload, uploader
 
@@ -65,7 +64,9 @@ def _as_records(events: list[Event]) -> bytes:
 
 
 def _append(path: Path, content: bytes) -> None:
-    with errors_naming(path, path):
+    try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("ab") as file:
             file.write(content)
+    except OSError as error:  # a full disk's names no file
+        raise OSError(error.errno, error.strerror, str(path)) from None
