@@ -12,8 +12,12 @@ from reprise.data.motion.demo import GAITS, perform, stick_figure
 from reprise.data.text.demo import render
 from reprise.kinematics.skeleton import Skeleton
 
-CIFAR_IMAGES, FRAKTUR_LINES, MNIST_DIGITS = 60_000, 4_342, 70_000
-CMU_CLIPS, CMU_FRAMES_A_CLIP, CMU_JOINTS = 78, 1_000, 31
+CIFAR_IMAGES = 60_000
+FRAKTUR_LINES = 4_342
+MNIST_DIGITS = 70_000
+CMU_CLIPS = 78
+CMU_FRAMES_A_CLIP = 1_000
+CMU_JOINTS = 31
 
 
 def write_data(task: str, folder: Path, times: float = 1) -> list[str]:
@@ -34,7 +38,8 @@ def _images(folder: Path, times: float, rng: np.random.RandomState) -> None:
 
 def _lines(folder: Path, times: float, rng: np.random.RandomState) -> None:
     letters = list(string.ascii_letters + string.digits + string.punctuation)
-    words = [(word := "".join(rng.choice(letters, rng.randint(2, 9))) + " ", render(word)) for _ in range(500)]
+    vocabulary = ["".join(rng.choice(letters, rng.randint(2, 9))) + " " for _ in range(500)]
+    words = [(word, render(word)) for word in vocabulary]
     for number in range(round(times * FRAKTUR_LINES)):
         texts, images = zip(*(words[i] for i in rng.randint(len(words), size=rng.randint(4, 12))), strict=True)
         Image.fromarray(np.hstack(images)).save(folder / f"{number}.png", compress_level=1)

@@ -23,13 +23,15 @@ from reprise.tasks.video_pixel import VideoPrediction
 
 
 def pixel_by_pixel(model, jit_compile):
-    """The old way as one graph, with no Python between pixels. It stops after `count` of them."""
+    """The plain sampler as one graph, with no Python between pixels. It stops after `count` of them."""
 
     @tf.function(jit_compile=jit_compile)
     def sample(context, temperature, noise, count):
-        frame, width = tf.zeros(context.shape[:3], tf.uint8), context.shape[2]
+        frame = tf.zeros(context.shape[:3], tf.uint8)
+        width = context.shape[2]
         for pixel in tf.range(count):
-            row, column = pixel // width, pixel % width
+            row = pixel // width
+            column = pixel % width
             logits = model.decode(context[:, None], frame[:, None])[:, 0]
             chosen = model.pixel_output.choose(logits[:, row, column], temperature, noise[:, row, column])
             frame = tf.tensor_scatter_nd_update(frame, [[0, row, column]], tf.cast(chosen, tf.uint8))
@@ -47,25 +49,27 @@ def timed(function, *arguments, times=1):
     return result, statistics.median(seconds)
 
 
-def compare(pixel_output, heat):
+def compare(pixel_output, noise_scale):
     keras.utils.set_random_seed(0)
     task = VideoPrediction(VideoConfig(pixel_output=pixel_output))
     model = task.model_class(**task.model_arguments(None, None))
     clip = bouncing_clip(shapes(24), 10, model.frame_size, np.random.RandomState(0))
-    context, pixels = model.state_after(clip[None])[0], clip[0].size
-    temperature, key = tf.constant(heat) if heat else None, tf.constant([0, 0], tf.int64)
+    context = model.encode_context(clip[None]).output
+    pixels = clip[0].size
+    temperature = tf.constant(noise_scale) if noise_scale else None
+    key = tf.constant([0, 0], tf.int64)
     noise = model.pixel_output.noise(context.shape[:3], key)
 
     loops = {jit_compile: pixel_by_pixel(model, jit_compile) for jit_compile in (False, True)}
     trials = {xla: timed(loop, context, temperature, noise, tf.constant(32), times=3)[1] for xla, loop in loops.items()}
-    xla = min(trials, key=trials.get)  # the old way gets whichever suits it
-    wavefront = tf.function(model.next_frame, autograph=False)
+    xla = min(trials, key=trials.get)  # the plain sampler gets whichever is faster for it
+    wavefront = tf.function(model.sample_next_frame, autograph=False)
     timed(wavefront, context, temperature, key, times=5)
     slow_frame, slow = timed(loops[xla], context, temperature, noise, tf.constant(pixels))
     fast_frame, fast = timed(wavefront, context, temperature, key, times=200)
     levels = len(np.unique(fast_frame))
     print(
-        f"{pixel_output}, temperature {heat}: {slow:.1f} s a frame pixel by pixel (XLA: {xla}), "
+        f"{pixel_output}, temperature {noise_scale}: {slow:.1f} s a frame pixel by pixel (XLA: {xla}), "
         f"{1000 * fast:.2f} ms by wavefront; {np.count_nonzero(slow_frame != fast_frame)} pixels differ, "
         f"of {levels} grey levels"
     )

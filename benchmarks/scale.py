@@ -13,7 +13,8 @@ from pathlib import Path
 
 import watched
 
-STEPS, EPOCHS = 3000, 10
+STEPS = 3000
+EPOCHS = 10
 SMALL = {
     "cifar_crnn": "--widths=4,4 --rnn_size=4 --batch_size=16",
     "ocr_ctc": "--widths=4,4,4 --rnn_size=8 --batch_size=2",
@@ -24,19 +25,19 @@ SMALL = {
 
 
 def watch(connection, flags, steps):
-    """Sends the time of the first step, then each step's time and the memory after it."""
-    marks = []
+    """Trains for `steps`, and sends the time and the memory at the end of each."""
+    samples = []
 
-    def note(_):
-        marks.append((time.time(), watched.memory("RssAnon")))
-        if len(marks) == steps:
-            connection.send(marks)
+    def record(_):
+        samples.append((time.time(), watched.memory("RssAnon")))
+        if len(samples) == steps:
+            connection.send(samples)
             sys.exit()
 
     # Validation on a twentieth of the large set would be most of the time.
     watched.train(
         [*flags, f"--steps_per_epoch={STEPS // EPOCHS}", f"--epochs={EPOCHS}", "--val_fraction=0.002"],
-        on_train_batch_end=note,
+        on_train_batch_end=record,
     )
 
 
@@ -47,22 +48,24 @@ def measure(task, times, steps):
         folder = Path(name)
         flags = [*write_data(task, folder / "data", times), f"--run_dir={folder / 'run'}", *SMALL[task].split()]
         began = time.time()
-        marks = watched.receive(watched.start(watch, flags, steps, log=folder / "log"), folder / "log")
-    return marks[0][0] - began, marks
+        samples = watched.receive(watched.start(watch, flags, steps, log=folder / "log"), folder / "log")
+    return samples[0][0] - began, samples
 
 
 def compare(task):
-    (small, _), (large, marks) = measure(task, 1, 1), measure(task, 10, STEPS)
+    small, _ = measure(task, times=1, steps=1)
+    large, samples = measure(task, times=10, steps=STEPS)
     epoch = STEPS // EPOCHS
-    early, late = marks[2 * epoch : 3 * epoch], marks[-epoch:]  # by the third epoch, all has been compiled
-    pace = [1000 * statistics.median(b[0] - a[0] for a, b in itertools.pairwise(part)) for part in (early, late)]
+    early = samples[2 * epoch : 3 * epoch]  # by the third epoch, all has been compiled
+    late = samples[-epoch:]
+    step_ms = [1000 * statistics.median(b[0] - a[0] for a, b in itertools.pairwise(part)) for part in (early, late)]
     memory = [statistics.median(megabytes for _, megabytes in part) for part in (early, late)]
     print(
         f"{task}: first step after {small:.0f} s, and after {large:.0f} s on ten times the data. From its third epoch "
-        f"to its last, {pace[0]:.1f} to {pace[1]:.1f} ms a step and {memory[0]:,.0f} to {memory[1]:,.0f} MB",
+        f"to its last, {step_ms[0]:.1f} to {step_ms[1]:.1f} ms a step and {memory[0]:,.0f} to {memory[1]:,.0f} MB",
         flush=True,
     )
-    ratios = {"start_up": large / small, "step_time": pace[1] / pace[0], "memory": memory[1] / memory[0]}
+    ratios = {"start_up": large / small, "step_time": step_ms[1] / step_ms[0], "memory": memory[1] / memory[0]}
     return {name: round(ratio, 2) for name, ratio in ratios.items()}
 
 

@@ -25,14 +25,16 @@ class ImageClassifier(nn.Module):
     def __init__(self, class_names, widths, rnn_size, label_smoothing, **_):
         super().__init__()
         self.whitening = nn.Conv2d(3, 24, 2).requires_grad_(False)
-        self.stages, self.residuals = nn.ModuleList(), nn.ModuleList()
+        self.stages = nn.ModuleList()
+        self.residuals = nn.ModuleList()
         for before, width in itertools.pairwise([24, *widths]):
             self.stages += [
                 nn.Sequential(convolution(before, width), nn.MaxPool2d(2), nn.BatchNorm2d(width), nn.ReLU(True))
             ]
             self.residuals += [nn.Sequential(convolution(width, width), nn.BatchNorm2d(width), nn.ReLU(True))]
         self.lstm = lstm(widths[-1], rnn_size, bidirectional=True)
-        self.classes, self.label_smoothing = nn.Linear(widths[-1] + 2 * rnn_size, len(class_names)), label_smoothing
+        self.classes = nn.Linear(widths[-1] + 2 * rnn_size, len(class_names))
+        self.label_smoothing = label_smoothing
         self.outer = [self.classes]
 
     def forward(self, batch):
@@ -41,7 +43,8 @@ class ImageClassifier(nn.Module):
             x = stage(x)
             x = x + residual(x)
         x = x.permute(0, 2, 3, 1).flatten(1, 2)
-        logits, labels = self.classes(torch.cat([x, self.lstm(x)[0]], -1).mean(1)), batch["label"].long()
+        logits = self.classes(torch.cat([x, self.lstm(x)[0]], -1).mean(1))
+        labels = batch["label"].long()
         return F.cross_entropy(logits, labels, label_smoothing=self.label_smoothing), (logits.argmax(1) == labels).sum()
 
 
@@ -54,22 +57,25 @@ class LineReader(nn.Module):
         self.convolutions = nn.ModuleList(convolution(*pair) for pair in itertools.pairwise(widths))
         self.norms = nn.ModuleList(map(nn.BatchNorm2d, widths))
         self.forwards, self.backwards = (lstm(line_height // 8 * widths[-1], rnn_size) for _ in range(2))
-        self.dropout, self.characters = nn.Dropout(dropout), nn.Linear(2 * rnn_size, len(alphabet) + 1)
-        self.outer, self.blank = [self.stem, self.characters], len(alphabet)
+        self.dropout = nn.Dropout(dropout)
+        self.characters = nn.Linear(2 * rnn_size, len(alphabet) + 1)
+        self.outer = [self.stem, self.characters]
+        self.blank = len(alphabet)
 
     def forward(self, batch):
-        lines, widths = batch["line"].float(), batch["width"].long()
+        lines = batch["line"].float()
+        widths = batch["width"].long()
         frames = (widths + 3) // 4
 
-        def within(x, ends):
+        def mask(x, ends):
             return x * (torch.arange(x.shape[-1]) < ends[:, None]).view(len(x), *[1] * (x.ndim - 2), -1)
 
         area = (widths * lines.shape[1]).view(-1, 1, 1)
-        x = within(lines - within(lines, widths).sum((1, 2), keepdim=True) / area, widths)
+        x = mask(lines - mask(lines, widths).sum((1, 2), keepdim=True) / area, widths)
         x = x * torch.rsqrt(x.square().sum((1, 2), keepdim=True) / area + 16)
-        x = within(self.norms[0](self.stem(x[:, None])).relu_(), 2 * frames)
+        x = mask(self.norms[0](self.stem(x[:, None])).relu_(), 2 * frames)
         for layer, norm, window in zip(self.convolutions, self.norms[1:], [(2, 2), (2, 1)], strict=True):
-            x = within(norm(F.max_pool2d(layer(x), window)).relu_(), frames)
+            x = mask(norm(F.max_pool2d(layer(x), window)).relu_(), frames)
         x = x.permute(0, 3, 2, 1).flatten(2)
         reverse = torch.arange(len(x))[:, None], (frames[:, None] - 1 - torch.arange(x.shape[1])) % x.shape[1]
         x = torch.cat([self.forwards(x)[0], self.backwards(x[reverse])[0][reverse]], -1)
@@ -85,23 +91,26 @@ class LineReader(nn.Module):
 class MotionGenerator(nn.Module):
     def __init__(self, class_names, width, skeleton, rnn_size, num_layers, dropout, free_steps, **_):
         super().__init__()
-        self.parents, self.free_steps, self.count = skeleton["parents"], free_steps, len(class_names)
-        self.class_means, self.spread, self.pace = (
-            torch.zeros(self.count, width),
-            torch.ones(width),
-            torch.ones(width) / 20,
-        )
+        self.parents = skeleton["parents"]
+        self.free_steps = free_steps
+        self.count = len(class_names)
+        self.class_means = torch.zeros(self.count, width)
+        self.std = torch.ones(width)
+        self.velocity_std = torch.ones(width) / 20
         self.inertia = nn.Parameter(torch.full([width], 0.5))
-        self.embedding, self.dropout = nn.Linear(2 * width + self.count, rnn_size), nn.Dropout(dropout)
+        self.embedding = nn.Linear(2 * width + self.count, rnn_size)
+        self.dropout = nn.Dropout(dropout)
         self.lstms = nn.ModuleList(lstm(rnn_size, rnn_size) for _ in range(num_layers))
         self.head = nn.Linear(rnn_size, 2 * width)
-        self.outer, self.root = [self.head], width - 6 * len(self.parents)
+        self.outer = [self.head]
+        self.root = width - 6 * len(self.parents)
 
-    def advance(self, frames, changes, classes, states):
-        paces = (changes / self.pace).clamp(-6, 6)
-        deviations = ((frames - classes @ self.class_means) / self.spread).clamp(-6, 6)
-        x = self.embedding(torch.cat([deviations, paces, 4 * classes.expand(-1, frames.shape[1], -1)], -1))
-        x, new_states = self.dropout(torch.tanh(x / 2)), []
+    def call_on_frames(self, frames, changes, classes, states):
+        velocities = (changes / self.velocity_std).clamp(-6, 6)
+        deviations = ((frames - classes @ self.class_means) / self.std).clamp(-6, 6)
+        x = self.embedding(torch.cat([deviations, velocities, 4 * classes.expand(-1, frames.shape[1], -1)], -1))
+        x = self.dropout(torch.tanh(x / 2))
+        new_states = []
         for layer, state in zip(self.lstms, states, strict=True):
             if state is None:
                 output, (h, c) = layer(x)
@@ -109,47 +118,53 @@ class MotionGenerator(nn.Module):
             else:  # one step is faster through the cell
                 state = torch.lstm_cell(x[:, 0], state, *layer.all_weights[0])
                 output = state[0][:, None]
-            x, new_states = x + output, [*new_states, state]
-        push, log_scale = self.head(x).chunk(2, -1)
-        return frames + self.pace * (self.inertia * paces + push), log_scale, new_states
+            x = x + output
+            new_states.append(state)
+        correction, log_scale = self.head(x).chunk(2, -1)
+        return frames + self.velocity_std * (self.inertia * velocities + correction), log_scale, new_states
 
     def positions(self, frames, headings, offsets):
         first, second = frames[..., self.root :].unflatten(-1, (-1, 2, 3)).unbind(-2)
         first = F.normalize(first, dim=-1)
         second = F.normalize(second - first * (first * second).sum(-1, keepdim=True), dim=-1)
-        turns = torch.stack([first, second, torch.linalg.cross(first, second)], -2).unbind(2)
-        below = [[] for _ in self.parents]
+        rotations = torch.stack([first, second, torch.linalg.cross(first, second)], -2).unbind(2)
+        descendants = [[] for _ in self.parents]
         for joint in reversed(range(len(self.parents))):
             points = torch.zeros(*headings.shape, 1, 3)
-            if below[joint]:
-                points = torch.cat([points, torch.cat(below[joint], 2) @ turns[joint]], 2)
+            if descendants[joint]:
+                points = torch.cat([points, torch.cat(descendants[joint], 2) @ rotations[joint]], 2)
             if joint:
-                below[self.parents[joint]].insert(0, points + offsets[:, None, None, joint])
-        (x, y, z), cos, sin = points.unbind(-1), headings.cos()[..., None], headings.sin()[..., None]
+                descendants[self.parents[joint]].insert(0, points + offsets[:, None, None, joint])
+        x, y, z = points.unbind(-1)
+        cos = headings.cos()[..., None]
+        sin = headings.sin()[..., None]
         return torch.stack([sin * z + cos * x, y, cos * z - sin * x], -1)
 
     def forward(self, batch):
-        seen, truth, free = batch["seen"], batch["frames"][:, 1:], self.free_steps
+        context = batch["context"]
+        truth = batch["frames"][:, 1:]
+        free = self.free_steps
         classes = F.one_hot(batch["label"].long(), self.count).float()[:, None]
-        changes = seen.diff(dim=1, prepend=seen[:, :1])
-        forced, log_scales, states = self.advance(seen, changes, classes, [None] * len(self.lstms))
-        frames = [seen[:, -1:], forced[:, -1:]]
+        changes = context.diff(dim=1, prepend=context[:, :1])
+        teacher_forced, log_scales, states = self.call_on_frames(context, changes, classes, [None] * len(self.lstms))
+        frames = [context[:, -1:], teacher_forced[:, -1:]]
         for _ in range(free - 1):
-            frame, _, states = self.advance(frames[-1], frames[-1] - frames[-2], classes, states)
+            frame, _, states = self.call_on_frames(frames[-1], frames[-1] - frames[-2], classes, states)
             frames.append(frame)
-        predicted = torch.cat([forced, *frames[2:]], 1)
-        turned = predicted[..., 2] - truth[..., 2]
-        drift = torch.cat([turned[:, :-free], turned[:, -free:].cumsum(1)], 1)
-        gaps = self.positions(predicted, drift, batch["offsets"]) - self.positions(
-            truth, 0 * drift.detach(), batch["offsets"]
+        predicted = torch.cat([teacher_forced, *frames[2:]], 1)
+        turn_errors = predicted[..., 2] - truth[..., 2]
+        heading_errors = torch.cat([turn_errors[:, :-free], turn_errors[:, -free:].cumsum(1)], 1)
+        gaps = self.positions(predicted, heading_errors, batch["offsets"]) - self.positions(
+            truth, 0 * heading_errors.detach(), batch["offsets"]
         )
-        errors, misses = (gaps.square().sum(-1) + 1e-10).sqrt().mean(-1), ((predicted - truth) / self.spread).abs()
-        strayed = (predicted.detach() - truth)[:, -free:] / self.pace / 2
-        squares = (strayed.square() / torch.arange(1, free + 1)[:, None]).clamp(max=9)
+        errors = (gaps.square().sum(-1) + 1e-10).sqrt().mean(-1)
+        l1 = ((predicted - truth) / self.std).abs()
+        free_run_error = (predicted.detach() - truth)[:, -free:] / self.velocity_std / 2
+        squares = (free_run_error.square() / torch.arange(1, free + 1)[:, None]).clamp(max=9)
         log_scale = 2 * torch.tanh(log_scales[:, -1:] / 2) - 1.5
-        unlikeliness = (log_scale + 0.5 * squares * torch.exp(-2 * log_scale)).mean(-1) + 3.5
-        losses = misses.mean(-1) + 0.02 * F.pad(unlikeliness, (truth.shape[1] - free, 0)) + 20 * errors
-        losses = losses + 0.3 * misses[..., : self.root].mean(-1)
+        negative_log_likelihood = (log_scale + 0.5 * squares * torch.exp(-2 * log_scale)).mean(-1) + 3.5
+        losses = l1.mean(-1) + 0.02 * F.pad(negative_log_likelihood, (truth.shape[1] - free, 0)) + 20 * errors
+        losses = losses + 0.3 * l1[..., : self.root].mean(-1)
         weights = torch.arange(truth.shape[1]) < batch["length"][:, None] - 1
         return (losses * weights).sum() / weights.sum(), (errors.detach() * weights).sum()
 
@@ -168,7 +183,8 @@ class CausalConv(nn.Module):
 class MultiplicativeBlock(nn.Module):
     def __init__(self, channels, dilation=None):
         super().__init__()
-        self.narrow, self.widen = nn.Conv2d(2 * channels, channels, 1), nn.Conv2d(channels, 2 * channels, 1)
+        self.reduce = nn.Conv2d(2 * channels, channels, 1)
+        self.expand = nn.Conv2d(channels, 2 * channels, 1)
         self.units = nn.ModuleList(
             nn.Conv2d(channels, 4 * channels, 3, 1, dilation, dilation)
             if dilation
@@ -177,21 +193,22 @@ class MultiplicativeBlock(nn.Module):
         )
 
     def forward(self, x):
-        h = self.narrow(x)
+        h = self.reduce(x)
         for unit in self.units:
-            show, keep, write, news = unit(h).chunk(4, 1)
-            h = show.sigmoid() * torch.tanh(keep.sigmoid() * h + write.sigmoid() * news.tanh())
-        return x + self.widen(h)
+            g1, g2, g3, update = unit(h).chunk(4, 1)
+            h = g1.sigmoid() * torch.tanh(g2.sigmoid() * h + g3.sigmoid() * update.tanh())
+        return x + self.expand(h)
 
 
-def extrapolate(frames, before, reach):
-    side, size = 2 * reach + 1, frames.shape[1:]
-    sources = F.pad(before, [reach] * 4).unfold(1, side, 1).unfold(2, side, 1).flatten(3)
-    misfit = sources.sub_(frames[..., None]).square_().permute(0, 3, 1, 2)  # channels last pools faster
-    misfit = F.avg_pool2d(F.avg_pool2d(misfit, 4), 3, 1, 1, count_include_pad=False)
-    shares = (-4 * misfit / (misfit.amin(1, keepdim=True) + 1)).softmax(1).flip(1).contiguous()
-    moving = shares.repeat_interleave(4, 3)[:, :, :, None] * frames.unflatten(1, (-1, 4))[:, None]
-    return F.fold(moving.flatten(2), size, side, padding=reach)[:, 0].clamp(max=255)
+def extrapolate(frames, before, max_shift):
+    side = 2 * max_shift + 1
+    size = frames.shape[1:]
+    shifted = F.pad(before, [max_shift] * 4).unfold(1, side, 1).unfold(2, side, 1).flatten(3)
+    errors = shifted.sub_(frames[..., None]).square_().permute(0, 3, 1, 2)  # channels last pools faster
+    errors = F.avg_pool2d(F.avg_pool2d(errors, 4), 3, 1, 1, count_include_pad=False)
+    weights = (-4 * errors / (errors.amin(1, keepdim=True) + 1)).softmax(1).flip(1).contiguous()
+    moved = weights.repeat_interleave(4, 3)[:, :, :, None] * frames.unflatten(1, (-1, 4))[:, None]
+    return F.fold(moved.flatten(2), size, side, padding=max_shift)[:, 0].clamp(max=255)
 
 
 class VideoPixelNetwork(nn.Module):
@@ -199,37 +216,41 @@ class VideoPixelNetwork(nn.Module):
 
     def __init__(self, channels, dilations, conv_lstm_filters, decoder_blocks, context_frames, motion_range, **_):
         super().__init__()
-        self.context_frames, self.motion_range, self.filters = context_frames, motion_range, conv_lstm_filters
+        self.context_frames = context_frames
+        self.motion_range = motion_range
+        self.filters = conv_lstm_filters
         self.encoder = nn.Sequential(
             nn.Conv2d(3, 2 * channels, 7, padding=3), *(MultiplicativeBlock(channels, d) for d in dilations)
         )
         self.gates = nn.Conv2d(2 * channels + conv_lstm_filters, 4 * conv_lstm_filters, 3, padding=1)
-        self.conditioning, self.stem = (
-            nn.Conv2d(conv_lstm_filters, 2 * channels, 1),
-            CausalConv(1, 2 * channels, taps=4),
-        )
+        self.conditioning = nn.Conv2d(conv_lstm_filters, 2 * channels, 1)
+        self.stem = CausalConv(1, 2 * channels, taps=4)
         self.decoder = nn.Sequential(
             *(MultiplicativeBlock(channels) for _ in range(decoder_blocks)), nn.Conv2d(2 * channels, 1, 1)
         )
         self.outer = [self.encoder[0], self.stem, self.decoder[-1]]
 
-    def encode(self, views, output, cell):
-        x, outputs = self.encoder(views.flatten(0, 1).permute(0, 3, 1, 2)), []
+    def encode(self, inputs, output, cell):
+        x = self.encoder(inputs.flatten(0, 1).permute(0, 3, 1, 2))
+        outputs = []
         for features in x.split(len(output)):
-            write, keep, news, show = self.gates(torch.cat([features, output], 1)).chunk(4, 1)
-            cell = torch.sigmoid(keep + 1) * cell + write.sigmoid() * news.tanh()
-            outputs.append(output := show.sigmoid() * cell.tanh())
+            input_gate, forget_gate, candidate, output_gate = self.gates(torch.cat([features, output], 1)).chunk(4, 1)
+            cell = torch.sigmoid(forget_gate + 1) * cell + input_gate.sigmoid() * candidate.tanh()
+            output = output_gate.sigmoid() * cell.tanh()
+            outputs.append(output)
         return outputs, cell
 
     def forward(self, batch):
-        clips, context = batch["clip"].transpose(0, 1).float(), self.context_frames  # time first
-        now, before = clips[:-1], torch.cat([clips[:1], clips[:-2]])
+        clips = batch["clip"].transpose(0, 1).float()  # time first
+        context = self.context_frames
+        now = clips[:-1]
+        before = torch.cat([clips[:1], clips[:-2]])
         guesses = extrapolate(now.flatten(0, 1), before.flatten(0, 1), self.motion_range).view_as(now)
-        views = torch.stack([now, before, guesses], -1) / 64
-        blank = torch.zeros(*clips.shape[1:], self.filters).permute(0, 3, 1, 2)
+        inputs = torch.stack([now, before, guesses], -1) / 64
+        zeros = torch.zeros(*clips.shape[1:], self.filters).permute(0, 3, 1, 2)
         with torch.no_grad():
-            outputs, cell = self.encode(views[: context - 1], blank, blank)
-        outputs, _ = self.encode(views[context - 1 :], outputs[-1], cell)
+            outputs, cell = self.encode(inputs[: context - 1], zeros, zeros)
+        outputs, _ = self.encode(inputs[context - 1 :], outputs[-1], cell)
         frames = clips[context:].flatten(0, 1)[:, None]
         logits = self.decoder(self.conditioning(torch.cat(outputs)) + self.stem(frames / 64 * (frames >= 7)))
         nats = F.binary_cross_entropy_with_logits(logits, frames / 255, reduction="sum") / len(frames)
@@ -272,7 +293,8 @@ TWINS = {
 
 def training_step(record):
     """From a run's `config.json`: the function that trains on one batch, and how many parameters it trains."""
-    settings, model = record["settings"], TWINS[record["task"]](**record["model"]).to(memory_format=torch.channels_last)
+    settings = record["settings"]
+    model = TWINS[record["task"]](**record["model"]).to(memory_format=torch.channels_last)
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     outer = {parameter for layer in model.outer for parameter in layer.parameters()}
     hidden = {parameter for parameter in trained if parameter.ndim > 1} - outer

@@ -22,11 +22,15 @@ STEPS = {"cifar_crnn": (2, 2), "ocr_ctc": (80, 20), "motion_rnn": (5, 15), "vide
 
 
 class Turns:
-    """A contender's side. `tick` is called after each step, and waits at a turn's end for the next."""
+    """Times a contender's steps. `tick` follows each step; at a turn's end it reports, and waits for the next turn."""
 
     def __init__(self, connection, task, parameters):
-        self.connection, self.parameters, (self.left, self.steps) = connection, parameters, STEPS[task]
-        self.first_step_at, self.began, self.waited = None, time.perf_counter(), 0.0
+        self.connection = connection
+        self.parameters = parameters
+        self.steps_left, self.steps = STEPS[task]
+        self.first_step_at = None
+        self.began = time.perf_counter()
+        self.waited = 0.0
 
     def timed(self, batches):
         began = time.perf_counter()
@@ -35,15 +39,18 @@ class Turns:
         return batch
 
     def tick(self):
-        self.first_step_at, self.left = self.first_step_at or time.time(), self.left - 1
-        if self.left:
+        self.first_step_at = self.first_step_at or time.time()
+        self.steps_left = self.steps_left - 1
+        if self.steps_left:
             return
         seconds = time.perf_counter() - self.began
         facts = {"parameters": self.parameters, "first_step_at": self.first_step_at, "peak": watched.memory("VmHWM")}
         self.connection.send(facts | {"step": seconds / self.steps, "waiting": self.waited / seconds})
         if not self.connection.recv():
             sys.exit()
-        self.left, self.began, self.waited = self.steps, time.perf_counter(), 0.0
+        self.steps_left = self.steps
+        self.began = time.perf_counter()
+        self.waited = 0.0
 
 
 def reprise(connection, task, flags, folder, name="reprise"):
@@ -51,16 +58,15 @@ def reprise(connection, task, flags, folder, name="reprise"):
 
     class TimedBatches:
         def __init__(self, batches):
-            self.batches, self.element_spec = batches, batches.element_spec
+            self.batches = batches
+            self.element_spec = batches.element_spec
 
         def __next__(self):
             return turns.timed(self.batches)
 
     def begin(model):
-        turns.parameters, step = (
-            sum(math.prod(weight.shape) for weight in model.trainable_weights),
-            model.train_function,
-        )
+        turns.parameters = sum(math.prod(weight.shape) for weight in model.trainable_weights)
+        step = model.train_function
         model.train_function = lambda batches: step(TimedBatches(batches))
 
     flags = [*flags, f"--run_dir={folder / name}", "--steps_per_epoch=1000", "--epochs=3"]
@@ -79,8 +85,8 @@ def stock_keras(connection, task, flags, folder):
         labels, logits, lengths, frames, mask_index=logits.shape[-1] - 1
     )
     block = video_pixel_network.MultiplicativeBlock
-    block.multiply = staticmethod(block.multiply.python_function)
-    video_pixel_network.remember = video_pixel_network.remember.python_function
+    block.multiplicative_unit = staticmethod(block.multiplicative_unit.python_function)
+    video_pixel_network.conv_lstm_step = video_pixel_network.conv_lstm_step.python_function
     video_pixel_network.extrapolate = video_pixel_network.extrapolate.python_function
     reprise(connection, task, flags, folder, "stock")
 
@@ -89,7 +95,8 @@ class SameBatches:
     """Reprise's own batches. Only the loader's worker imports TensorFlow, which reading the data needs."""
 
     def __init__(self, flags):
-        self.flags, self.batch_at = flags, None
+        self.flags = flags
+        self.batch_at = None
 
     def __len__(self):
         return 10_000
@@ -121,7 +128,8 @@ def pytorch(connection, task, flags, folder):
     torch.set_flush_denormal(True)
     step, parameters = training_step(json.loads((folder / "reprise/config.json").read_text()))
     loader = torch.utils.data.DataLoader(SameBatches(flags), None, num_workers=1, multiprocessing_context="spawn")
-    turns, batches = Turns(connection, task, parameters), iter(loader)
+    turns = Turns(connection, task, parameters)
+    batches = iter(loader)
     while True:
         loss, _ = step(turns.timed(batches))
         assert math.isfinite(loss)
@@ -132,15 +140,16 @@ def compare(task, folder):
     from generated import write_data
 
     flags = write_data(task, folder / "data", times=0.25)
-    connections, results, turns = {}, {}, {}
+    connections = {}
+    results = {}
+    turns = {}
     for contender in (reprise, stock_keras, pytorch):
-        name, began = contender.__name__, time.time()
+        name = contender.__name__
+        began = time.time()
         connections[name] = watched.start(contender, task, flags, folder, log=folder / "log")
         warm = watched.receive(connections[name], folder / "log")
-        results[name], turns[name] = (
-            {"parameters": warm["parameters"], "first_step_s": warm["first_step_at"] - began},
-            [],
-        )
+        results[name] = {"parameters": warm["parameters"], "first_step_s": warm["first_step_at"] - began}
+        turns[name] = []
     if len({result["parameters"] for result in results.values()}) > 1:
         raise AssertionError(f"The models of {task} differ in size: {results}")
     for _ in range(TURNS):
@@ -151,8 +160,8 @@ def compare(task, folder):
     for name, connection in connections.items():
         connection.send(False)
         results[name] |= {
-            "step_ms": spread([1000 * turn["step"] for turn in turns[name]]),
-            "over_ours": spread(
+            "step_ms": median_and_range([1000 * turn["step"] for turn in turns[name]]),
+            "over_ours": median_and_range(
                 [theirs["step"] / ours["step"] for theirs, ours in zip(turns[name], turns["reprise"], strict=True)]
             ),
             "waiting_for_input": statistics.median(turn["waiting"] for turn in turns[name]),
@@ -162,7 +171,7 @@ def compare(task, folder):
     return results
 
 
-def spread(values):
+def median_and_range(values):
     return {"median": statistics.median(values), "least": min(values), "most": max(values)}
 
 

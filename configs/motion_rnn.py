@@ -16,7 +16,7 @@ class MotionConfig(Config):
     task_defaults: ClassVar[Values] = {
         "batch_size": 32,
         "learning_rate": 0.005,
-        "weight_decay": 0.6,  # motion capture is scarce, and the network would soon know it by heart
+        "weight_decay": 0.6,  # motion capture is scarce, and the network would soon memorise it
         "grad_clip": 5.0,  # a glitch in a recording is a huge error
         "example_budget": 170_000,
         "val_fraction": 0.1,  # a class has few clips
@@ -39,21 +39,22 @@ class MotionConfig(Config):
     seq_length: int = setting(30, "Frames in a training sequence.", minimum=3, maximum=10_000)
     free_steps: int | None = setting(
         None,
-        "Its last frames that the model predicts from its own outputs; by default half, at most 30.",
+        "Frames at a sequence's end that the model predicts from its own outputs; by default half, at most 30.",
         minimum=1,
         maximum=200,
     )
     rnn_size: int = setting(192, "Units of each LSTM.", minimum=1)
-    num_layers: int = setting(2, "LSTMs, one on another.", minimum=1)
-    dropout: float = setting(0.2, "Share of the first layer's outputs dropped in training.", minimum=0, maximum=0.9)
+    num_layers: int = setting(2, "Stacked LSTMs.", minimum=1)
+    dropout: float = setting(0.2, "Share of the embedding's outputs dropped in training.", minimum=0, maximum=0.9)
     loss: str = setting(
         "gaussian",
-        "gaussian learns how far takes differ; squared_error does not.",
+        "gaussian is L1, the joints' distances, and a Gaussian likelihood that learns the scale of the noise. "
+        "With squared_error there is no noise, and every take of a class is the same.",
         choices=("gaussian", "squared_error"),
     )
     motion: str | None = setting(None, "The class to generate, or a blend such as walk:0.7,run:0.3.", COMMAND)
     frames: int = setting(300, "How many frames to generate.", COMMAND, minimum=1, maximum=1_000_000)
-    temperature: float = setting(0.7, "0 gives the likeliest take; 1 varies as much as the data.", COMMAND, minimum=0)
+    temperature: float = setting(0.7, "Scales a take's noise: 0 is none, and 1 is as learnt.", COMMAND, minimum=0)
 
     def _finalize(self) -> None:
         if self.free_steps is None:

@@ -66,12 +66,14 @@ class VideoConfig(Config):
     decoder_blocks: int = setting(3, "Masked blocks in the decoder.", minimum=1)
     motion_range: int = setting(
         4,
-        "Pixels a frame that block matching searches, to guess the next frame; 0 for no guess.",
+        "How far block matching searches to guess the next frame, in pixels; 0 for no guess.",
         minimum=0,
         maximum=16,
     )
     pixel_output: str = setting(
-        "softmax", "256 values or one grey level; for moving_mnist, sigmoid.", choices=("softmax", "sigmoid")
+        "softmax",
+        "softmax predicts a distribution over 256 values, and sigmoid one grey level (moving_mnist's default).",
+        choices=("softmax", "sigmoid"),
     )
     context_frames: int = setting(4, "Frames that set the LSTM's state, without a gradient.", minimum=1)
     truncated_steps: int = setting(3, "Frames trained on after those.", minimum=1)

@@ -1,4 +1,4 @@
-"""A skeleton, and the way between its BVH channels and poses.
+"""A skeleton, and the conversions between its BVH channels and poses.
 
 A pose is a row of the root's position and, for each joint, the first two columns of its rotation matrix. Unlike Euler
 angles that form has no jumps (Zhou et al., arXiv 1812.07035), so poses can be interpolated and learnt.
@@ -19,7 +19,7 @@ class Skeleton:
 
     Attributes:
         parents: Each joint's parent, or -1 for the root.
-        offsets: Each joint's place in its parent's frame.
+        offsets: Each joint's position in its parent's frame.
         channels: Each joint's channels, such as "Zrotation".
         ends: Each joint's End Site, or None.
     """
@@ -33,82 +33,104 @@ class Skeleton:
     @functools.cached_property
     def size(self) -> float:
         """A length that grows with the figure, whatever its units: the longest chain of bones."""
-        reaches = [0.0]
+        distances = [0.0]
         for parent, offset in zip(self.parents[1:], self.offsets[1:], strict=True):
-            reaches.append(reaches[parent] + float(np.linalg.norm(offset)))
-        return max(reaches) or 1.0
+            distances.append(distances[parent] + float(np.linalg.norm(offset)))
+        return max(distances) or 1.0
+
+    @property
+    def num_channels(self) -> int:
+        return sum(map(len, self.channels))
+
+    @functools.cached_property
+    def children(self) -> list[list[int]]:
+        children: list[list[int]] = [[] for _ in self.parents]
+        for joint, parent in enumerate(self.parents[1:], 1):
+            children[parent].append(joint)
+        return children
 
     def columns(self, kind: str) -> Iterator[tuple[int, str, list[int]]]:
         """For each joint with channels of a kind, "position" or "rotation": their axes, and their columns in a row."""
         start = 0
         for joint, channels in enumerate(self.channels):
-            found = [place for place, channel in enumerate(channels) if channel.endswith(kind)]
+            found = [index for index, channel in enumerate(channels) if channel.endswith(kind)]
             if found:
-                yield joint, "".join(channels[place][0] for place in found), [start + place for place in found]
+                yield joint, "".join(channels[index][0] for index in found), [start + index for index in found]
             start += len(channels)
 
     def translations(self, rows: np.ndarray) -> np.ndarray:
-        """Each joint's place in its parent's frame, (frames, joints, 3). A position channel replaces the offset."""
-        places = np.tile(np.array(self.offsets, float), (len(rows), 1, 1))
+        """Each joint's position in its parent's frame, (frames, joints, 3). A position channel replaces the offset."""
+        positions = np.tile(np.array(self.offsets, float), (len(rows), 1, 1))
         for joint, axes, columns in self.columns("position"):
-            places[:, joint, ["XYZ".index(axis) for axis in axes]] = rows[:, columns]
-        return places
+            positions[:, joint, ["XYZ".index(axis) for axis in axes]] = rows[:, columns]
+        return positions
 
     def to_poses(self, rows: np.ndarray) -> np.ndarray:
-        turns = np.tile(np.eye(3), (len(rows), len(self.names), 1, 1))
+        """(frames, channels) rows of a BVH file to (frames, 3 + 6 * joints) poses."""
+        rotations = np.tile(np.eye(3), (len(rows), len(self.names), 1, 1))
         for joint, axes, columns in self.columns("rotation"):
-            turns[:, joint] = Rotation.from_euler(axes, rows[:, columns], degrees=True).as_matrix()
-        return pack(self.translations(rows)[:, 0], turns)
+            rotations[:, joint] = Rotation.from_euler(axes, rows[:, columns], degrees=True).as_matrix()
+        return _pack(self.translations(rows)[:, 0], rotations)
 
     def to_rows(self, poses: np.ndarray) -> np.ndarray:
-        root, turns = unpack(poses)
-        rows = np.zeros((len(poses), sum(map(len, self.channels))))
+        """The inverse of `to_poses`. Angles run on past 180 degrees, so that they have no jumps."""
+        root, rotations = _unpack(poses)
+        rows = np.zeros((len(poses), self.num_channels))
         for joint, axes, columns in self.columns("position"):
-            place = np.array([self.offsets[joint]]) if joint else root
-            rows[:, columns] = place[:, ["XYZ".index(axis) for axis in axes]]
+            position = np.array([self.offsets[joint]]) if joint else root
+            rows[:, columns] = position[:, ["XYZ".index(axis) for axis in axes]]
         for joint, axes, columns in self.columns("rotation"):
             # Only the middle angle is limited to a half turn, so an axis that the joint lacks goes there.
             order = axes if len(axes) == 3 else axes[0] + "".join(sorted(set("XYZ") - set(axes))) + axes[1:]
             with warnings.catch_warnings(action="ignore", category=UserWarning):  # in gimbal lock, any answer is right
-                angles = Rotation.from_matrix(turns[:, joint]).as_euler(order, degrees=True)
-            rows[:, columns] = np.unwrap(angles[:, {1: [0], 2: [0, 2], 3: [0, 1, 2]}[len(axes)]], axis=0, period=360)
+                angles = Rotation.from_matrix(rotations[:, joint]).as_euler(order, degrees=True)
+            own_angles = angles[:, [order.index(axis) for axis in axes]]
+            rows[:, columns] = np.unwrap(own_angles, axis=0, period=360)
         return rows
 
     def positions(self, poses: np.ndarray, with_ends: bool = False) -> np.ndarray:
-        """Every joint's place in the world, (..., joints, 3), and then every End Site's if asked."""
-        root, turns = unpack(poses)
-        places = [root]
+        """Every joint's position in the world, (..., joints, 3), and then every End Site's if asked."""
+        root, rotations = _unpack(poses)
+        positions = [root]
         for joint, parent in enumerate(self.parents[1:], 1):
-            places.append(places[parent] + turns[..., parent, :, :] @ self.offsets[joint])
-            turns[..., joint, :, :] = turns[..., parent, :, :] @ turns[..., joint, :, :]
+            positions.append(positions[parent] + rotations[..., parent, :, :] @ self.offsets[joint])
+            rotations[..., joint, :, :] = rotations[..., parent, :, :] @ rotations[..., joint, :, :]
         if with_ends:
-            places += [places[joint] + turns[..., joint, :, :] @ end for joint, end in enumerate(self.ends) if end]
-        return np.stack(places, axis=-2)
+            positions += [
+                positions[joint] + rotations[..., joint, :, :] @ end for joint, end in enumerate(self.ends) if end
+            ]
+        return np.stack(positions, axis=-2)
 
 
-def pack(root: np.ndarray, turns: np.ndarray) -> np.ndarray:
-    return np.concatenate([root, turns[..., :2].swapaxes(-1, -2).reshape(*root.shape[:-1], -1)], axis=-1)
+def _pack(root: np.ndarray, rotations: np.ndarray) -> np.ndarray:
+    return np.concatenate([root, rotations[..., :2].swapaxes(-1, -2).reshape(*root.shape[:-1], -1)], axis=-1)
 
 
-def unpack(poses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _unpack(poses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The root's position, and the (..., joints, 3, 3) rotations nearest to what the poses hold."""
     columns = poses[..., 3:].reshape(*poses.shape[:-1], -1, 2, 3)
-    first = _unit(columns[..., 0, :])
-    third = _unit(np.cross(first, columns[..., 1, :]))
+    first = _normalize(columns[..., 0, :])
+    third = _normalize(np.cross(first, columns[..., 1, :]))
     return poses[..., :3], np.stack([first, np.cross(third, first), third], axis=-1)
 
 
-def _unit(vectors: np.ndarray) -> np.ndarray:
+def _normalize(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.sqrt(np.einsum("...i,...i", vectors, vectors) + 1e-24)[..., None]
 
 
-def interpolate(rows: np.ndarray, places: np.ndarray) -> np.ndarray:
-    """Rows at fractional places, in a straight line between their neighbours."""
-    before = np.floor(places).astype(int).clip(0, len(rows) - 1)
-    share = (places - before).astype(rows.dtype).reshape(*places.shape, *[1] * (rows.ndim - 1))
-    return rows[before] * (1 - share) + rows[np.minimum(before + 1, len(rows) - 1)] * share
+def interpolate(rows: np.ndarray, indexes: np.ndarray) -> np.ndarray:
+    """Rows at fractional indexes, by linear interpolation."""
+    before = np.floor(indexes).astype(int).clip(0, len(rows) - 1)
+    after = np.minimum(before + 1, len(rows) - 1)
+    fraction = (indexes - before).astype(rows.dtype).reshape(*indexes.shape, *[1] * (rows.ndim - 1))
+    return rows[before] * (1 - fraction) + rows[after] * fraction
+
+
+def resampled_length(length: int, step: float) -> int:
+    return int((length - 1) / step + 1e-4) + 1
 
 
 def resample(rows: np.ndarray, step: float) -> np.ndarray:
     """Every `step`th row, ending on the last."""
-    return interpolate(rows, len(rows) - 1 - step * np.arange(int((len(rows) - 1) / step + 1e-4) + 1)[::-1])
+    steps_from_end = np.arange(resampled_length(len(rows), step))[::-1]
+    return interpolate(rows, len(rows) - 1 - step * steps_from_end)

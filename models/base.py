@@ -17,10 +17,9 @@ Weighted = tuple[tf.Tensor, tf.Tensor]  # values, and how much each counts in th
 class BaseModel(StoredModel, PrebuiltModel):
     """A model that builds itself when it is made, and reports the weighted means named in `metric_names`."""
 
-    # The devices on which compiling the whole step with XLA pays. Elsewhere it can, but need not, be compiled.
-    compiles_well_on: tuple[str, ...] = ()
-    compilable: ClassVar[bool] = True
-    suits_mixed_precision: ClassVar[bool] = True
+    compilable: ClassVar[bool] = True  # whether XLA can compile the whole training step
+    compiles_well_on: tuple[str, ...] = ()  # the kinds of device on which that is faster, and so the default
+    suits_mixed_precision: ClassVar[bool] = True  # whether it is the default on a GPU with tensor cores
     allows_tf32: ClassVar[bool] = True  # whether a GPU may round the factors of float32 products to 10 bits
 
     def __init__(self, metric_names: Sequence[str], **kwargs: Any) -> None:
@@ -49,10 +48,12 @@ class BaseModel(StoredModel, PrebuiltModel):
     def apply_gradients(
         self, tape: tf.GradientTape, losses: tf.Tensor, weights: tf.Tensor, **metrics: Weighted
     ) -> Logs:
-        """Takes one step down the weighted mean of `losses` over the global batch, and reports as `report` does."""
+        """Takes an optimizer step on the weighted mean of `losses` over all replicas, and then calls `report`."""
         replicas = tf.distribute.get_replica_context()
-        shares = weights / tf.maximum(replicas.all_reduce("sum", tf.reduce_sum(weights)), 1e-9)
-        gradients = tape.gradient(losses, self.trainable_weights, output_gradients=self.optimizer.scale_loss(shares))
+        loss_weights = weights / tf.maximum(replicas.all_reduce("sum", tf.reduce_sum(weights)), 1e-9)
+        gradients = tape.gradient(
+            losses, self.trainable_weights, output_gradients=self.optimizer.scale_loss(loss_weights)
+        )
         self.optimizer.apply(replicas.all_reduce("sum", gradients), self.trainable_weights)
         self.trained_steps.assign(self.trained_steps + 1)
         return self.report(losses, weights, **metrics)
@@ -73,7 +74,11 @@ class BaseModel(StoredModel, PrebuiltModel):
             self.test_function = self._on_every_replica(self.test_step)
 
     def _on_every_replica(self, step: Callable[[Batch], Logs]) -> Callable[[Iterator[Batch]], Logs]:
-        """Keras's own version cannot reduce logs over workers, and which trace it runs depends on past shapes."""
+        """Stands in for Keras's function around a step, with one trace for each kind of batch.
+
+        Keras's own cannot reduce logs over workers, and picks its trace by the shapes that it has met so far, which
+        differ after a resume.
+        """
         traces: dict[str, Callable[[Batch], Logs]] = {}
 
         @tf.function(jit_compile=self.jit_compile, autograph=False)

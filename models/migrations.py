@@ -116,6 +116,11 @@ def _name_the_weights(model: str, weights: Named) -> Named:
     return {new_name(key): array for key, array in weights.items()}
 
 
+def _add_noise_rank(model: str, arguments: Named) -> Named:
+    """In format 1 the motion model's noise always has full rank."""
+    return {"noise_rank": None} | arguments if model == "MotionGenerator" else arguments
+
+
 MIGRATIONS = [
-    Migration(weights=_name_the_weights),  # to format 2
+    Migration(_add_noise_rank, _name_the_weights),  # to format 2
 ]

@@ -1,32 +1,40 @@
 """The Video Pixel Network of `video_pixel` (Kalchbrenner et al., arXiv 1610.00527)."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from .base import BaseModel, Batch, Logs
-from .layers.convolution import Conv2D, never_alone
+from .layers.convolution import Conv2D, with_batch_of_two
 from .layers.extrapolation import extrapolate
-from .layers.pixel_outputs import OUTPUTS, binary_cross_entropy, brightness
+from .layers.pixel_outputs import PIXEL_OUTPUTS, cross_entropy_floor, scale_pixels
 from .layers.scaling import to_frame
 from .layers.wavefront import sample_frame
 from .stored_model import Weights, numbered, weights_of
 
-State = tuple[tf.Tensor, tf.Tensor, tf.Tensor]  # the LSTM's output and cell, and the last frame
+
+class State(NamedTuple):
+    """What the encoder carries from one frame to the next."""
+
+    output: tf.Tensor  # of the LSTM: (batch, height, width, filters)
+    cell: tf.Tensor
+    last_frame: tf.Tensor
 
 
 class CausalConv(keras.Layer):
-    """A 3x3 convolution masked to read left, up-left, up and up-right, and the pixel's own place unless `blind`.
+    """A 3x3 convolution masked to read left, up-left, up and up-right, and with `include_centre` the pixel itself.
 
-    Only the taps that the mask leaves are weights: (taps, channels in, channels out), in reading order.
+    Those are PixelCNN's masks A and B. Only the taps that the mask leaves are weights: (taps, channels in,
+    channels out), in reading order.
     """
 
-    def __init__(self, filters: int, blind: bool = False, **kwargs: Any) -> None:
+    def __init__(self, filters: int, include_centre: bool = True, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.filters, self.taps = filters, 4 if blind else 5
+        self.filters = filters
+        self.taps = 5 if include_centre else 4
 
     def build(self, shape: tuple[int, ...]) -> None:
         self.kernel = self.add_weight(shape=(self.taps, shape[-1], self.filters), name="kernel")
@@ -36,8 +44,8 @@ class CausalConv(keras.Layer):
         kernel = tf.pad(tf.cast(self.kernel, x.dtype), [[0, 6 - self.taps], [0, 0], [0, 0]])
         kernel = tf.reshape(kernel, [2, 3, -1, self.filters])  # the mask's last row is all zeros
         padded = tf.pad(x, [[0, 0], [1, 0], [1, 1], [0, 0]])
-        sums = never_alone(lambda maps: tf.nn.conv2d(maps, kernel, 1, "VALID"), padded)
-        return tf.nn.bias_add(sums, tf.cast(self.bias, x.dtype))
+        outputs = with_batch_of_two(lambda maps: tf.nn.conv2d(maps, kernel, 1, "VALID"), padded)
+        return tf.nn.bias_add(outputs, tf.cast(self.bias, x.dtype))
 
 
 class MultiplicativeBlock(keras.Layer):
@@ -45,32 +53,33 @@ class MultiplicativeBlock(keras.Layer):
 
     def __init__(self, channels: int, dilation: int = 1, causal: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.narrow, self.widen = Conv2D(channels, 1), Conv2D(2 * channels, 1)
+        self.reduce = Conv2D(channels, 1)
+        self.expand = Conv2D(2 * channels, 1)
         self.units = [
             CausalConv(4 * channels) if causal else Conv2D(4 * channels, 3, padding="same", dilation_rate=dilation)
             for _ in range(2)
         ]
 
     def build(self, shape: tuple[int, ...]) -> None:
-        self.narrow.build(shape)
-        for layer in (*self.units, self.widen):
-            layer.build((*shape[:-1], self.narrow.filters))
+        self.reduce.build(shape)
+        for layer in (*self.units, self.expand):
+            layer.build((*shape[:-1], self.reduce.filters))
 
     def stored_weights(self) -> Weights:
-        return weights_of({"reduce": self.narrow, "expand": self.widen} | numbered("unit", self.units))
+        return weights_of({"reduce": self.reduce, "expand": self.expand} | numbered("unit", self.units))
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
-        h = self.narrow(x)
+        h = self.reduce(x)
         for unit in self.units:
-            h = self.multiply(h, unit(h))
-        return x + self.widen(h)
+            h = self.multiplicative_unit(h, unit(h))
+        return x + self.expand(h)
 
     @staticmethod
     @tf.function(jit_compile=True)
-    def multiply(h: tf.Tensor, sums: tf.Tensor) -> tf.Tensor:
-        """The multiplicative unit's gates."""
-        show, keep, write, news = tf.split(sums, 4, axis=-1)
-        return tf.sigmoid(show) * tf.tanh(tf.sigmoid(keep) * h + tf.sigmoid(write) * tf.tanh(news))
+    def multiplicative_unit(h: tf.Tensor, gate_inputs: tf.Tensor) -> tf.Tensor:
+        """The paper's gates, given the unit's input and its convolution."""
+        g1, g2, g3, update = tf.split(gate_inputs, 4, axis=-1)
+        return tf.sigmoid(g1) * tf.tanh(tf.sigmoid(g2) * h + tf.sigmoid(g3) * tf.tanh(update))
 
 
 class VideoPixelNetwork(BaseModel):
@@ -92,13 +101,15 @@ class VideoPixelNetwork(BaseModel):
         **kwargs: Any,
     ) -> None:
         super().__init__(["nats_over_floor"], **kwargs)
-        self.frame_size, self.context_frames, self.motion_range = tuple(frame_size), context_frames, motion_range
-        self.pixel_output = OUTPUTS[pixel_output]
+        self.frame_size = tuple(frame_size)
+        self.context_frames = context_frames
+        self.motion_range = motion_range
+        self.pixel_output = PIXEL_OUTPUTS[pixel_output]
         self.encoder_stem = Conv2D(2 * channels, 7, padding="same")
         self.encoder = [MultiplicativeBlock(channels, dilation) for dilation in dilations]
-        self.lstm_gates = Conv2D(4 * conv_lstm_filters, 3, padding="same")
+        self.conv_lstm = Conv2D(4 * conv_lstm_filters, 3, padding="same")
         self.conditioning = Conv2D(2 * channels, 1)
-        self.decoder_stem = CausalConv(2 * channels, blind=True)
+        self.decoder_stem = CausalConv(2 * channels, include_centre=False)
         self.decoder = [MultiplicativeBlock(channels, causal=True) for _ in range(decoder_blocks)]
         self.head = Conv2D(self.pixel_output.units, 1, dtype="float32")
         self(tf.zeros([1, 2, 1, 1], tf.uint8))
@@ -107,7 +118,7 @@ class VideoPixelNetwork(BaseModel):
         named = {
             "encoder_stem": self.encoder_stem,
             **numbered("encoder", self.encoder),
-            "conv_lstm": self.lstm_gates,
+            "conv_lstm": self.conv_lstm,
             "conditioning": self.conditioning,
             "decoder_stem": self.decoder_stem,
             **numbered("decoder", self.decoder),
@@ -129,21 +140,23 @@ class VideoPixelNetwork(BaseModel):
         Unlike the paper's, the encoder sees each frame with the one before, and with a guess at the next from their
         motion. A small network has no room to learn how to copy a shape by each of dozens of shifts.
         """
-        before = tf.concat([(frames[:, 0] if state is None else state[2])[:, None], frames[:, :-1]], axis=1)
-        views = [fold_time(frames), fold_time(before)]
+        last_frame = frames[:, 0] if state is None else state.last_frame
+        previous = tf.concat([last_frame[:, None], frames[:, :-1]], axis=1)
+        inputs = [fold_time(frames), fold_time(previous)]
         if self.motion_range:
-            views.append(extrapolate(views[0], views[1], self.motion_range))
-        x = self.encoder_stem(tf.stack([brightness(view) for view in views], axis=-1))
+            inputs.append(extrapolate(inputs[0], inputs[1], self.motion_range))
+        x = self.encoder_stem(tf.stack([scale_pixels(frame) for frame in inputs], axis=-1))
         for block in self.encoder:
             x = block(x)
         x = unfold_time(x, frames)
-        blank = tf.zeros_like(x[:, 0, ..., :1]) + tf.zeros(self.lstm_gates.filters // 4, x.dtype)
-        output, cell = (blank, blank) if state is None else state[:2]
+        zeros = tf.zeros_like(x[:, 0, ..., :1]) + tf.zeros(self.conv_lstm.filters // 4, x.dtype)
+        output = zeros if state is None else state.output
+        cell = zeros if state is None else state.cell
         outputs = []
         for features in tf.unstack(x, axis=1):
-            output, cell = remember(self.lstm_gates(tf.concat([features, output], axis=-1)), cell)
+            output, cell = conv_lstm_step(self.conv_lstm(tf.concat([features, output], axis=-1)), cell)
             outputs.append(output)
-        return tf.stack(outputs, axis=1), (output, cell, frames[:, -1])
+        return tf.stack(outputs, axis=1), State(output, cell, frames[:, -1])
 
     def decode(self, contexts: tf.Tensor, frames: tf.Tensor) -> tf.Tensor:
         """Each pixel's logits, (batch, time, height, width, units), from its frame's context and earlier pixels."""
@@ -154,17 +167,18 @@ class VideoPixelNetwork(BaseModel):
         return unfold_time(self.head(x), frames)
 
     def train_step(self, batch: Batch) -> Logs:
-        clips, weights = batch["clip"], batch["weight"]
-        state = self.warm_up(clips)  # outside the tape: truncated backpropagation
+        clips = batch["clip"]
+        weights = batch["weight"]
+        state = self.burn_in(clips)  # outside the tape: truncated backpropagation
         with tf.GradientTape() as tape:
-            losses, excess = self.score(clips, state)
-        return self.apply_gradients(tape, losses, weights, nats_over_floor=(excess, weights))
+            losses, nats_over_floor = self.score(clips, state)
+        return self.apply_gradients(tape, losses, weights, nats_over_floor=(nats_over_floor, weights))
 
     def test_step(self, batch: Batch) -> Logs:
-        losses, excess = self.score(batch["clip"], self.warm_up(batch["clip"]))
-        return self.report(losses, batch["weight"], nats_over_floor=(excess, batch["weight"]))
+        losses, nats_over_floor = self.score(batch["clip"], self.burn_in(batch["clip"]))
+        return self.report(losses, batch["weight"], nats_over_floor=(nats_over_floor, batch["weight"]))
 
-    def warm_up(self, clips: tf.Tensor) -> State | None:
+    def burn_in(self, clips: tf.Tensor) -> State | None:
         """The state before the last context frame, whose encoding predicts the first frame that is trained on."""
         return self.encode(clips[:, : self.context_frames - 1])[1] if self.context_frames > 1 else None
 
@@ -173,8 +187,7 @@ class VideoPixelNetwork(BaseModel):
         contexts, _ = self.encode(clips[:, self.context_frames - 1 : -1], state)
         frames = clips[:, self.context_frames :]
         losses, nats = self.pixel_output.losses(self.decode(contexts, frames), frames)
-        floor = binary_cross_entropy(frames, tf.cast(frames, tf.float32) / 255)
-        return per_frame(losses), per_frame(nats - floor)
+        return sum_per_frame(losses), sum_per_frame(nats - cross_entropy_floor(frames))
 
     def sample(self, clips: np.ndarray, frames: int = 10, temperature: float = 0.0, seed: int = 0) -> np.ndarray:
         """Continues clips, one pixel after another, each frame fed back as the next input.
@@ -183,11 +196,18 @@ class VideoPixelNetwork(BaseModel):
             clips: uint8 of (batch, time, height, width), of any length and frame size.
             frames: How many frames to add.
             temperature: 0 takes each pixel's likeliest value, and 1 draws from the model's distribution.
-            seed: Picks the draw. A pixel's noise depends only on this, its clip, its frame and its place.
+            seed: Picks the draw. A pixel's noise depends only on this, its clip's position, its frame and its place.
 
         Returns:
             The new frames, uint8 of (batch, frames, height, width).
         """
+        return self._sample(clips, frames, temperature, seed, shared_noise=False)
+
+    def sample_each(self, clips: np.ndarray, frames: int, temperature: float, seed: int) -> np.ndarray:
+        """As `sample` would on each clip alone, so that the result does not depend on how clips are batched."""
+        return self._sample(clips, frames, temperature, seed, shared_noise=True)
+
+    def _sample(self, clips: np.ndarray, frames: int, temperature: float, seed: int, shared_noise: bool) -> np.ndarray:
         clips = np.asarray(clips)
         if clips.dtype != np.uint8 or clips.ndim != 4 or not clips.size:
             raise ValueError(
@@ -195,48 +215,58 @@ class VideoPixelNetwork(BaseModel):
             )
         if frames < 1 or temperature < 0:
             raise ValueError(f"Expected frames >= 1 and temperature >= 0; received {frames} and {temperature}.")
-        heat = tf.constant(temperature, tf.float32) if temperature else None
-        return self.continuation(tf.constant(clips), tf.constant(frames), heat, tf.constant(seed, tf.int64)).numpy()
+        state = self.encode_context(tf.constant(clips))
+        scale = tf.constant(temperature, tf.float32) if temperature else None
+        return self.sample_frames(state, tf.constant(frames), scale, tf.constant(seed, tf.int64), shared_noise).numpy()
 
-    def fit_frames(self, frames: tf.Tensor) -> tf.Tensor:
+    def resize_frames(self, frames: tf.Tensor) -> tf.Tensor:
         """Scales (..., height, width) frames to the size that the model was trained on."""
         return to_frame(frames[..., None], *self.frame_size)[..., 0]
 
     @tf.function
-    def continuation(self, clips: tf.Tensor, count: tf.Tensor, temperature: tf.Tensor | None, seed: tf.Tensor) -> Any:
-        return self.frames_after(self.state_after(clips), count, temperature, seed)
-
-    @tf.function
-    def state_after(self, clips: tf.Tensor) -> State:
+    def encode_context(self, clips: tf.Tensor) -> State:
+        """The state after clips of any length, a frame at a time."""
         _, state = self.encode(clips[:, 0, None])
         for time in tf.range(1, tf.shape(clips)[1]):
             _, state = self.encode(clips[:, time, None], state)
         return state
 
     @tf.function
-    def frames_after(self, state: State, count: tf.Tensor, temperature: tf.Tensor | None, seed: tf.Tensor) -> Any:
+    def sample_frames(
+        self, state: State, count: tf.Tensor, temperature: tf.Tensor | None, seed: tf.Tensor, shared_noise: bool = False
+    ) -> tf.Tensor:
+        """The next `count` frames. With a temperature of None, each pixel takes its likeliest value."""
         generated = tf.TensorArray(tf.uint8, count)
         for time in tf.range(count):
-            frame = self.next_frame(state[0], temperature, tf.stack([seed, tf.cast(time, tf.int64)]))
+            key = tf.stack([seed, tf.cast(time, tf.int64)])
+            frame = self.sample_next_frame(state.output, temperature, key, shared_noise)
             generated = generated.write(time, frame)
             _, state = self.encode(frame[:, None], state)
         return tf.transpose(generated.stack(), [1, 0, 2, 3])
 
-    def next_frame(self, context: tf.Tensor, temperature: tf.Tensor | None, key: tf.Tensor) -> tf.Tensor:
+    def sample_next_frame(
+        self, context: tf.Tensor, temperature: tf.Tensor | None, key: tf.Tensor, shared_noise: bool = False
+    ) -> tf.Tensor:
         """One frame, (batch, height, width), from the LSTM's output."""
-        noise = None if temperature is None else self.pixel_output.noise(tf.shape(context)[:3], key)
+        if temperature is None:
+            noise = None
+        elif shared_noise:
+            noise = tf.repeat(self.pixel_output.noise(tf.shape(context[:1])[:3], key), tf.shape(context)[0], axis=0)
+        else:
+            noise = self.pixel_output.noise(tf.shape(context)[:3], key)
         return sample_frame(self, tf.cast(self.conditioning(context), tf.float32), temperature, noise)
 
 
 @tf.function(jit_compile=True)
-def remember(sums: tf.Tensor, cell: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The LSTM's gates."""
-    write, keep, news, show = tf.split(sums, 4, axis=-1)
-    cell = tf.sigmoid(keep + 1) * cell + tf.sigmoid(write) * tf.tanh(news)
-    return tf.sigmoid(show) * tf.tanh(cell), cell
+def conv_lstm_step(gate_inputs: tf.Tensor, cell: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """The LSTM's next output and cell, given the convolution of its input and last output."""
+    input_gate, forget_gate, candidate, output_gate = tf.split(gate_inputs, 4, axis=-1)
+    cell = tf.sigmoid(forget_gate + 1) * cell + tf.sigmoid(input_gate) * tf.tanh(candidate)
+    return tf.sigmoid(output_gate) * tf.tanh(cell), cell
 
 
 def fold_time(x: tf.Tensor) -> tf.Tensor:
+    """(batch, time, ...) to (batch * time, ...)."""
     return tf.reshape(x, [-1, *x.shape[2:]])
 
 
@@ -244,6 +274,6 @@ def unfold_time(x: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
     return tf.reshape(x, [-1, like.shape[1], *x.shape[1:]])
 
 
-def per_frame(pixels: tf.Tensor) -> tf.Tensor:
+def sum_per_frame(pixels: tf.Tensor) -> tf.Tensor:
     """(batch, time, height, width) to each clip's mean over time of a frame's sum."""
     return tf.reduce_mean(tf.reduce_sum(pixels, [2, 3]), 1)

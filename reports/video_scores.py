@@ -6,8 +6,8 @@ from typing import Any
 import tensorflow as tf
 
 from ..data.stream import Examples, evaluation_stream
-from ..models.layers.pixel_outputs import binary_cross_entropy
-from ..models.video_pixel_network import State, VideoPixelNetwork, per_frame
+from ..models.layers.pixel_outputs import cross_entropy_floor
+from ..models.video_pixel_network import State, VideoPixelNetwork, sum_per_frame
 
 Scores = dict[str, tf.Tensor]  # a value for each clip of a batch
 
@@ -21,31 +21,34 @@ def score_clips(
 
     @tf.function
     def score(frames: tf.Tensor) -> Scores:
-        state, future = model.state_after(frames[:, :context]), frames[:, context:]
-        generated = model.frames_after(state, tf.constant(predicted), None, tf.constant(0, tf.int64))
-        held = {f"last_frame_{name}": value for name, value in _likeness(frames[:, context - 1, None], future).items()}
-        return _likelihood(model, state, future) | _likeness(generated, future) | held
+        state = model.encode_context(frames[:, :context])
+        future = frames[:, context:]
+        generated = model.sample_frames(state, tf.constant(predicted), None, tf.constant(0, tf.int64))
+        baseline = _mse_and_ssim(frames[:, context - 1, None], future)
+        scores = _likelihood(model, state, future) | _mse_and_ssim(generated, future)
+        return scores | {f"last_frame_{name}": value for name, value in baseline.items()}
 
-    examples, rows = Examples(len(clips), lambda index, _: {"clip": clips[index].window(context + predicted)}), []
+    examples = Examples(len(clips), lambda index, _: {"clip": clips[index].window(context + predicted)})
+    rows = []
     for batch in evaluation_stream(examples, batch_size):
         scores = score(batch["clip"])
         rows += [{name: float(values[row]) for name, values in scores.items()} for row in range(batch_size)]
-    return rows[: len(clips)]
+    return rows[: len(clips)]  # the last batch is padded
 
 
 def _likelihood(model: VideoPixelNetwork, state: State, future: tf.Tensor) -> Scores:
     batch, count = future.shape[:2]
-    totals = tf.zeros([2, batch])
+    means = tf.zeros([2, batch])
     for time in tf.range(count):  # a frame at a time: the softmax's logits are large
         frame = future[:, time, None]
-        losses = model.pixel_output.losses(model.decode(state[0][:, None], frame), frame)
-        totals += tf.stack([per_frame(pixels) for pixels in losses]) / count
+        losses, nats = model.pixel_output.losses(model.decode(state.output[:, None], frame), frame)
+        means += tf.stack([sum_per_frame(losses), sum_per_frame(nats)]) / count
         _, state = model.encode(frame, state)
-    floor = per_frame(binary_cross_entropy(future, tf.cast(future, tf.float32) / 255))
-    return {"loss": totals[0], "nats_per_frame": totals[1], "nats_floor": floor}
+    return {"loss": means[0], "nats_per_frame": means[1], "nats_floor": sum_per_frame(cross_entropy_floor(future))}
 
 
-def _likeness(guess: tf.Tensor, future: tf.Tensor) -> Scores:
-    guess, true = (tf.broadcast_to(tf.cast(frames, tf.float32) / 255, future.shape) for frames in (guess, future))
-    similarity = tf.image.ssim(guess[..., None], true[..., None], 1.0, filter_size=min(11, *future.shape[2:]))
-    return {"mse": tf.reduce_mean(tf.square(guess - true), [1, 2, 3]), "ssim": tf.reduce_mean(similarity, 1)}
+def _mse_and_ssim(predicted: tf.Tensor, future: tf.Tensor) -> Scores:
+    predicted = tf.broadcast_to(tf.cast(predicted, tf.float32) / 255, future.shape)
+    true = tf.cast(future, tf.float32) / 255
+    ssim = tf.image.ssim(predicted[..., None], true[..., None], 1.0, filter_size=min(11, *future.shape[2:]))
+    return {"mse": tf.reduce_mean(tf.square(predicted - true), [1, 2, 3]), "ssim": tf.reduce_mean(ssim, 1)}

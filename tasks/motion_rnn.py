@@ -1,6 +1,8 @@
 """Generating motion by class."""
 
+import collections
 import dataclasses
+import itertools
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,15 +13,16 @@ import tensorflow as tf
 
 from ..callbacks import Summaries
 from ..configs.motion_rnn import MotionConfig
-from ..core.atomic import write_bytes
+from ..core.atomic import check_outputs, write_bytes
 from ..core.errors import UserError, listing
+from ..core.log import log
 from ..core.pictures import encode_gif, save_png
-from ..data.files import named_inputs, natural_key
+from ..data.files import class_named, named_inputs, natural_key
 from ..data.motion.bvh import write_bvh
-from ..data.motion.clips import MOTION_SUFFIXES, MotionClip, conform, read_motion_clip, read_motion_clips
+from ..data.motion.clips import MOTION_SUFFIXES, MotionClip, match_channels, read_motion_clip, read_motion_clips
 from ..data.motion.demo import demo_motion
 from ..data.motion.mirroring import Mirror, find_mirror
-from ..data.motion.windows import frames_of, motion_examples
+from ..data.motion.windows import Augmentation, frames_of, motion_examples
 from ..data.splits import Corpus, Splits, split_recordings
 from ..data.stream import Examples, evaluation_stream
 from ..kinematics.locomotion import from_frames
@@ -29,11 +32,18 @@ from ..reports.motion_errors import horizon_errors
 from ..reports.plots import draw_channels, draw_sheet
 from ..reports.stick_figures import draw_motion
 from ..reports.tables import write_csv
-from .task import Export, Task
+from .task import DataSummary, Export, Task
 
-NOISE = 0.15  # a frame's share of the noise on what the model sees, at most, in each channel's usual change
-PREVIEW_FRAMES, MOST_DRAWN_FRAMES = 90, 3000
-MOST_ADAPTED_FRAMES = 200_000
+INPUT_NOISE = 0.15  # in units of each channel's `velocity_std`
+MIN_CLIPS_TO_HOLD_OUT = 3  # a class with fewer is split by time
+MAX_ADAPTED_FRAMES = 200_000
+MAX_ADAPTED_VALUES = 50_000_000
+MAX_NOISE_RANK = 1024  # a wider frame's noise has this rank, as a full matrix grows with the square of the width
+PREVIEW_FRAMES = 90
+MAX_PREVIEW_CLASSES = 12
+MAX_GIF_FRAMES = 3000
+SHEET_SEQUENCES = 8
+SHEET_POSES = 6  # of each sequence
 
 
 class MotionGeneration(Task[MotionConfig, MotionGenerator, MotionClip]):
@@ -47,115 +57,161 @@ class MotionGeneration(Task[MotionConfig, MotionGenerator, MotionClip]):
         return read_motion_clips(Path(self.config.data_dir), self.config.fps, self.read_options)
 
     def split(self, corpus: Corpus[MotionClip]) -> Splits[MotionClip]:
-        def stretch(clip: MotionClip, in_class: int) -> int | None:
-            """Room for an evaluation's context and its 400 ms horizon."""
-            return None if in_class >= 3 else int(clip.step * self.config.fps * 0.8) + 2 if clip.skeleton else 20
+        config = self.config
 
-        return split_recordings(corpus, stretch, self.config.val_fraction, self.config.test_fraction, self.config.seed)
+        def min_piece_length(clip: MotionClip, clips_in_class: int) -> int | None:
+            """Room for evaluation's context and a horizon as long: twice 400 ms, or twice 10 frames."""
+            if clips_in_class >= MIN_CLIPS_TO_HOLD_OUT:
+                return None
+            return int(clip.step * config.fps * 0.8) + 2 if clip.skeleton else 20
+
+        return split_recordings(corpus, min_piece_length, config.val_fraction, config.test_fraction, config.seed)
 
     def model_arguments(self, corpus: Corpus[MotionClip], splits: Splits[MotionClip]) -> dict[str, Any]:
-        config, first = self.config, splits["train"][0]
+        clips = splits["train"]
+        first = clips[0]
+        width = frames_of(first, first.frames[:2], up=1).shape[1]
         return self.settings("fps", "rnn_size", "num_layers", "dropout", "free_steps") | {
-            "class_names": sorted(
-                {clip.class_name for clip in splits["train"]}, key=lambda name: (natural_key(name), name)
-            ),
-            "width": frames_of(first, first.frames[:2], 1).shape[1],
+            "class_names": sorted({clip.class_name for clip in clips}, key=lambda name: (natural_key(name), name)),
+            "width": width,
             "columns": first.header,
             "skeleton": first.skeleton and dataclasses.asdict(first.skeleton),
-            "up_axis": _upward(splits["train"]) if config.up_axis == "auto" else "xyz".index(config.up_axis),
-            "stochastic": config.loss == "gaussian",
+            "up_axis": _guess_up_axis(clips) if self.config.up_axis == "auto" else "xyz".index(self.config.up_axis),
+            "stochastic": self.config.loss == "gaussian",
+            "noise_rank": MAX_NOISE_RANK if width > MAX_NOISE_RANK else None,
         }
 
     def adapt(self, model: MotionGenerator, items: Sequence[MotionClip]) -> None:
-        most, mirror = max(MOST_ADAPTED_FRAMES // len(items), 30), self._mirror(model)
-        views = [(clip, resample(clip.frames[: int(most * clip.step)], clip.step)) for clip in items]
-        views += [(clip, mirror.of_poses(rows)) for clip, rows in views] if mirror else []
-        model.adapt(
-            [frames_of(clip, rows, model.up_axis) for clip, rows in views], _labels(model, [clip for clip, _ in views])
-        )
+        """From the beginning of each clip, and its mirror image if training will see that too."""
+        frames_a_clip = max(min(MAX_ADAPTED_FRAMES, MAX_ADAPTED_VALUES // model.width) // len(items), 30)
+        mirror = self._mirror(model)
+        originals = []
+        mirrored = []
+        for clip in items:
+            rows = resample(clip.frames[: int(frames_a_clip * clip.step)], clip.step)
+            originals.append(frames_of(clip, rows, model.up_axis))
+            if mirror:
+                mirrored.append(frames_of(clip, mirror.of_poses(rows), model.up_axis))
+        labels = _labels(model, items)
+        model.adapt(originals + mirrored, labels + labels if mirror else labels)
 
     def describe(self, model: MotionGenerator, splits: Splits[MotionClip]) -> str:
         shape = f"{model.width} columns"
         if model.skeleton:
             mirroring = "mirrored at random" if self._mirror(model) else "never mirrored"
             shape = f"{len(model.skeleton.names)} joints, {'xyz'[model.up_axis]} up, {mirroring}"
+        elif model.columns:
+            shape += f" ({listing(model.columns, 8)})"
         return f"{shape}; {len(model.class_names)} classes: {listing(model.class_names, 100)}"
 
-    def examples(self, model: MotionGenerator, items: Sequence[MotionClip], training: bool) -> Examples:
-        lengths = self.config.seq_length, self.config.seq_length - model.free_steps
-        noise = NOISE * model.pace.numpy() if self.config.augment_data else None
-        return motion_examples(
-            items, _labels(model, items), model.up_axis, lengths, training, self._mirror(model), noise
+    def summarize(self, splits: Splits[MotionClip]) -> DataSummary:
+        clips = list(itertools.chain(*splits.values()))
+        if clips[0].skeleton:
+            rates = [clip.step * self.config.fps for clip in clips]
+            values = {
+                "seconds a clip": [len(clip.frames) / rate for clip, rate in zip(clips, rates, strict=True)],
+                "frames a second in the files": rates,
+                "skeleton size in the files' units": [clip.skeleton.size for clip in clips if clip.skeleton],
+            }
+        else:
+            values = {
+                "frames a clip": [len(clip.frames) for clip in clips],
+                "values": [float(value) for clip in clips for value in (clip.frames.min(), clip.frames.max())],
+            }
+        return DataSummary(
+            {name: collections.Counter(clip.class_name for clip in split) for name, split in splits.items()},
+            {name: (min(found), max(found)) for name, found in values.items()},
+            _example_files(clips),
         )
+
+    def examples(self, model: MotionGenerator, items: Sequence[MotionClip], training: bool) -> Examples:
+        length = self.config.seq_length
+        augmentation = None
+        if self.config.augment_data:
+            augmentation = Augmentation(INPUT_NOISE * model.velocity_std.numpy(), self._mirror(model))
+        labels = _labels(model, items)
+        return motion_examples(items, labels, model.up_axis, length, length - model.free_steps, training, augmentation)
 
     def draw_batch(self, model: MotionGenerator, batch: dict[str, np.ndarray]) -> np.ndarray:
-        names, sequences = [model.class_names[label] for label in batch["label"][:8]], batch["frames"][:8]
+        names = [model.class_names[label] for label in batch["label"][:SHEET_SEQUENCES]]
+        sequences = batch["frames"][:SHEET_SEQUENCES]
         if model.skeleton is None:
             return draw_channels(list(sequences), names, model.columns)
-        takes = from_frames(sequences, model.up_axis, model.skeleton.size)[:, :: max(sequences.shape[1] // 6, 1)]
-        return draw_sheet(
-            [np.hstack(list(draw_motion(model.skeleton, poses, model.up_axis))) for poses in takes], names, 2, (7, 1.5)
-        )
+        stride = max(sequences.shape[1] // SHEET_POSES, 1)
+        poses = from_frames(sequences, model.up_axis, model.skeleton.size)[:, ::stride]
+        strips = [np.hstack(list(draw_motion(model.skeleton, sequence, model.up_axis))) for sequence in poses]
+        return draw_sheet(strips, names, 2, (7, 1.5))
 
     def preview(self, model: MotionGenerator, items: Sequence[MotionClip], stem: Path, summaries: Summaries) -> None:
-        takes = [model.generate(name, PREVIEW_FRAMES, self.config.temperature) for name in model.class_names]
+        names = model.class_names[:MAX_PREVIEW_CLASSES]
+        takes = [model.generate(name, PREVIEW_FRAMES, self.config.temperature) for name in names]
         if model.skeleton is None:
-            save_png(Path(f"{stem}.png"), sheet := draw_channels(takes, model.class_names, model.columns))
+            sheet = draw_channels(takes, names, model.columns)
+            save_png(Path(f"{stem}.png"), sheet)
             summaries.image("takes", sheet)
             return
-        for number, (name, take) in enumerate(zip(model.class_names, takes, strict=True), 1):
-            film = draw_motion(model.skeleton, model.skeleton.to_poses(take), model.up_axis)
-            write_bytes(Path(f"{stem}-{number}-{_file_name(name)}.gif"), encode_gif(film, model.fps))
-            summaries.animation(f"takes/{number}-{_file_name(name)}", film, model.fps)
+        for number, (name, take) in enumerate(zip(names, takes, strict=True), 1):
+            tag = f"{number}-{_file_name(name)}"
+            animation = draw_motion(model.skeleton, model.skeleton.to_poses(take), model.up_axis)
+            write_bytes(Path(f"{stem}-{tag}.gif"), encode_gif(animation, model.fps))
+            summaries.animation(f"takes/{tag}", animation, model.fps)
 
     def evaluate(self, model: MotionGenerator, items: Sequence[MotionClip], stem: Path) -> dict[str, Any]:
-        clips, test_step = [_conform(clip, model) for clip in items], tf.function(model.test_step, autograph=False)
+        clips = [_match_model(clip, model) for clip in items]
+        test_step = tf.function(model.test_step, autograph=False)
         for batch in evaluation_stream(self.examples(model, clips, training=False), self.config.batch_size):
             logs = test_step(batch)
         return {"loss": float(logs["loss"]), "clips": len(clips)} | horizon_errors(model, clips)
 
     def predict(self, model: MotionGenerator, samples: Path) -> None:
-        config, suffix = self.config, ".bvh" if model.skeleton else ".csv"
+        config = self.config
         shares = _parse_blend(config.motion, model.class_names)
-        output = Path(
-            config.output or samples / f"{_file_name(config.motion or 'take')}-seed{config.seed}{suffix}"
-        ).expanduser()
-        if output.suffix.lower() not in (suffix, ".gif" if model.skeleton else suffix):
-            raise UserError(f"--output={output} must end in {suffix}.")
+        outputs = self._output_files(samples, [".bvh", ".gif"] if model.skeleton else [".csv"])
+        check_outputs(*outputs)
         take = model.generate(shares, config.frames, config.temperature, config.seed, self._context(model))
         if model.skeleton is None:
-            write_csv(
-                output, [*([model.columns] if model.columns else []), *([float(str(x)) for x in row] for row in take)]
-            )
-            print(output)
-            return
-        bvh, gif = (
-            output if output.suffix.lower() == ending else output.with_suffix(ending) for ending in (".bvh", ".gif")
-        )
-        write_bvh(bvh, model.skeleton, take, model.fps)
-        film = draw_motion(model.skeleton, model.skeleton.to_poses(take[:MOST_DRAWN_FRAMES]), model.up_axis)
-        write_bytes(gif, encode_gif(film, model.fps))
-        print(f"{bvh}\n{gif}")
+            # Through text, for the shortest decimals that give each float32 back.
+            rows = ([float(str(value)) for value in row] for row in take)
+            write_csv(outputs[0], itertools.chain([model.columns] if model.columns else [], rows))
+        else:
+            bvh, gif = outputs
+            write_bvh(bvh, model.skeleton, take, model.fps)
+            if len(take) > MAX_GIF_FRAMES:
+                log.info(f"{gif} shows the first {MAX_GIF_FRAMES:,} of the {len(take):,} frames.")
+            animation = draw_motion(model.skeleton, model.skeleton.to_poses(take[:MAX_GIF_FRAMES]), model.up_axis)
+            write_bytes(gif, encode_gif(animation, model.fps))
+        print(*outputs, sep="\n")
 
     def export(self, model: MotionGenerator) -> Export:
         widths = {
             "frame": model.width,
             "classes": len(model.class_names),
             "noise": model.width,
-            "state": model.state_size,
+            "state": sum(model.state_sizes),
         }
-        starts = model.starts.numpy() + model.class_means.numpy()[:, None]
-        about = {name: model.get_config()[name] for name in ("class_names", "columns", "skeleton", "up_axis", "fps")}
-        about |= {"size": model.skeleton and model.skeleton.size, "widths": widths, "starts": starts.tolist()}
-        return Export(
-            model.step, [tf.TensorSpec([None, width], name=name) for name, width in widths.items()], {"motion": about}
-        )
+        arguments = model.get_config()
+        notes = {name: arguments[name] for name in ("class_names", "columns", "skeleton", "up_axis", "fps")}
+        notes["size"] = model.skeleton and model.skeleton.size
+        notes["widths"] = widths
+        notes["starts"] = (model.seed_frames.numpy() + model.class_means.numpy()[:, None]).tolist()
+        inputs = [tf.TensorSpec([None, width], name=name) for name, width in widths.items()]
+        return Export(model.step, inputs, {"motion": notes})
 
     def _mirror(self, model: MotionGenerator) -> Mirror | None:
+        """None if a class's name has a side in it: the mirror image of `turn_left` belongs to another class."""
         sided = any(re.search("left|right|clockwise", name, re.IGNORECASE) for name in model.class_names)
         if sided or model.skeleton is None or not self.config.augment_data:
             return None
         return find_mirror(model.skeleton, model.up_axis)
+
+    def _output_files(self, samples: Path, suffixes: Sequence[str]) -> list[Path]:
+        """A file for each suffix. `--output` names one of them, and the others go beside it."""
+        config = self.config
+        default = samples / f"{_file_name(config.motion or 'take')}-seed{config.seed}{suffixes[0]}"
+        output = Path(config.output or default).expanduser()
+        if output.suffix.lower() not in suffixes:
+            raise UserError(f"--output={output} must end in {' or '.join(suffixes)}.")
+        return [output if output.suffix.lower() == suffix else output.with_suffix(suffix) for suffix in suffixes]
 
     def _context(self, model: MotionGenerator) -> np.ndarray | None:
         """The end of the `--input` clip, on the model's skeleton and at its rate."""
@@ -164,7 +220,7 @@ class MotionGeneration(Task[MotionConfig, MotionGenerator, MotionClip]):
         path, *others = named_inputs(self.config.input, MOTION_SUFFIXES, "clips")
         if others:
             raise UserError(f"--input names {len(others) + 1} clips. Name the one to continue.")
-        clip = _conform(read_motion_clip(path, model.fps, self.read_options), model)
+        clip = _match_model(read_motion_clip(path, model.fps, self.read_options), model)
         if clip.length < 2:
             raise UserError(f"{path} gives one frame, and continuing a motion takes two or more.")
         rows = resample(clip.frames, clip.step)[-self.config.seq_length :]
@@ -175,14 +231,31 @@ class MotionGeneration(Task[MotionConfig, MotionGenerator, MotionClip]):
 
 
 def _labels(model: MotionGenerator, clips: Sequence[MotionClip]) -> list[int]:
-    return [int(model.blend({clip.class_name: 1}).argmax()) for clip in clips]
+    label_of = {name: label for label, name in enumerate(model.class_names)}
+    for clip in clips:
+        if clip.class_name not in label_of:
+            raise UserError(
+                f"{clip.name}: its class {clip.class_name!r} has no training clips, so the model cannot be scored on "
+                f"it. Train with clips of that class, or move it away. The model knows: {listing(label_of, 100)}."
+            )
+    return [label_of[clip.class_name] for clip in clips]
 
 
-def _conform(clip: MotionClip, model: MotionGenerator) -> MotionClip:
-    return conform(clip, model.skeleton, list(model.columns or ()), model.width, "the model")
+def _match_model(clip: MotionClip, model: MotionGenerator) -> MotionClip:
+    return match_channels(clip, model.skeleton, model.columns, model.width, "the model")
 
 
-def _upward(clips: Sequence[MotionClip]) -> int:
+def _example_files(clips: Sequence[MotionClip], count: int = 5) -> list[tuple[str, str]]:
+    """Files and their classes, from as many classes as there is room for."""
+    files_of = collections.defaultdict(list)
+    for name, class_name in {clip.name: clip.class_name for clip in clips}.items():
+        files_of[class_name].append((name, class_name))
+    groups = list(files_of.values())[:: max(len(files_of) // count, 1)]
+    in_turn = itertools.chain(*itertools.zip_longest(*groups))
+    return list(itertools.islice(filter(None, in_turn), count))
+
+
+def _guess_up_axis(clips: Sequence[MotionClip]) -> int:
     """Y, unless the figures are clearly tallest along Z, as in Blender."""
     extents = [
         np.ptp(clip.skeleton.positions(clip.frames[::50]), axis=1).mean(axis=0) / clip.skeleton.size
@@ -194,18 +267,23 @@ def _upward(clips: Sequence[MotionClip]) -> int:
 
 
 def _parse_blend(text: str | None, class_names: Sequence[str]) -> dict[str, float]:
-    if text is None and len(class_names) > 1:
-        raise UserError(
-            f"Say what to generate, as in --motion={class_names[0]}. The model knows: {listing(class_names, 100)}."
-        )
-    if text is None or text in class_names:
-        return {text or class_names[0]: 1.0}
-    shares: dict[str, float] = {}
+    """`--motion`: a class, or shares as in `walk:0.7,run:0.3`. A class without a share counts as 1."""
+    if text is None:
+        if len(class_names) > 1:
+            known = listing(class_names, 100)
+            raise UserError(f"Say what to generate, as in --motion={class_names[0]}. The model knows: {known}.")
+        return {class_names[0]: 1.0}
+    if text not in class_names:
+        text = class_named(text)  # a shell completes it from the folder's name, in whatever form that has
+    if text in class_names:
+        return {text: 1.0}
+    shares: dict[str, float] = collections.defaultdict(float)
     for part in text.split(","):
-        match = re.fullmatch(r"(.*):\s*(-?[0-9]*\.?[0-9]+)", part.strip())
-        name, share = (match[1].strip(), float(match[2])) if match else (part.strip(), 1.0)
-        shares[name] = shares.get(name, 0.0) + share
-    return shares
+        if match := re.fullmatch(r"(.*):\s*(-?[0-9]*\.?[0-9]+)", part.strip()):
+            shares[match[1].strip()] += float(match[2])
+        else:
+            shares[part.strip()] += 1
+    return dict(shares)
 
 
 def _file_name(text: str) -> str:

@@ -27,26 +27,29 @@ class Mirror:
 
 def find_mirror(skeleton: Skeleton, up: int) -> Mirror | None:
     """None unless the joints' names pair up, and the bones of the two sides are mirror images at rest."""
-    by_name = {name: joint for joint, name in enumerate(skeleton.names)}
-    partners = [0]
-    for joint, name in enumerate(skeleton.names[1:], 1):
-        other = by_name.get(SIDE.sub(lambda match: OTHER_SIDE[match[0]], name), joint)
-        if other == joint or skeleton.parents[other] != partners[skeleton.parents[joint]]:
-            # A joint with no side in its name, such as a fingertip called Site, follows its parent.
-            children = [
-                child for child, parent in enumerate(skeleton.parents) if parent == partners[skeleton.parents[joint]]
-            ]
-            other = (
-                joint
-                if joint in children
-                else next((child for child in children if skeleton.names[child] == name), joint)
-            )
-        partners.append(other)
+    partners = _find_partners(skeleton)
     if partners == sorted(partners) or len(set(partners)) < len(partners):
         return None
     offsets = np.array(skeleton.offsets)
-    mirrors = [
-        Mirror(partners, np.where(np.arange(3) == axis, -1, 1).astype(np.float32)) for axis in range(3) if axis != up
-    ]
-    misfits = [np.linalg.norm(mirror.of_offsets(offsets) - offsets, axis=1)[1:].sum() for mirror in mirrors]
-    return mirrors[int(np.argmin(misfits))] if min(misfits) < 0.2 * np.linalg.norm(offsets[1:], axis=1).sum() else None
+    flips = [np.where(np.arange(3) == axis, -1, 1).astype(np.float32) for axis in range(3) if axis != up]
+
+    def asymmetry(mirror: Mirror) -> float:
+        return np.linalg.norm(mirror.of_offsets(offsets) - offsets, axis=1)[1:].sum()
+
+    best = min((Mirror(partners, flip) for flip in flips), key=asymmetry)
+    return best if asymmetry(best) < 0.2 * np.linalg.norm(offsets[1:], axis=1).sum() else None
+
+
+def _find_partners(skeleton: Skeleton) -> list[int]:
+    """Each joint's counterpart on the other side, or the joint itself."""
+    by_name = {name: joint for joint, name in enumerate(skeleton.names)}
+    partners = [0]
+    for joint, name in enumerate(skeleton.names[1:], 1):
+        partner = by_name.get(SIDE.sub(lambda match: OTHER_SIDE[match[0]], name), joint)
+        parents_partner = partners[skeleton.parents[joint]]
+        if partner == joint or skeleton.parents[partner] != parents_partner:
+            # A joint with no side in its name, such as a fingertip called Site, follows its parent.
+            candidates = [child for child in skeleton.children[parents_partner] if skeleton.names[child] == name]
+            partner = candidates[0] if candidates and joint not in candidates else joint
+        partners.append(partner)
+    return partners

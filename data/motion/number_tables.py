@@ -1,8 +1,11 @@
 """Reads a table of numbers, one frame a row, as spreadsheets and NumPy save it."""
 
+import array
+import collections
 import csv
 import itertools
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,13 +14,16 @@ import numpy as np
 from ...core.errors import UserError, listing
 from ..array_files import read_arrays
 from ..files import read_text
+from .text_lines import MAX_VALUE, Line, numbered_lines
 
 TABLE_SUFFIXES = frozenset({".csv", ".tsv", ".npy"})
 MAX_COLUMNS = 5000
-NUMBER = re.compile(r"[-+−]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][-+]?[0-9]+)?")
-GROUPED = re.compile(r"[-+−]?[1-9][0-9]{0,2},[0-9]{3}")
-COUNTER = re.compile(r"|unnamed: 0|index|frames?|t|time ?(stamp|\(.*\)|\[.*\])?|seconds", re.IGNORECASE)
-Row = tuple[int, list[str]]  # a line's number and its cells
+MAX_HEADING_LINES = 1000
+CHUNK_VALUES = 2**20
+NUMBER = re.compile(r"[-+−]?(?:[0-9]+(?:[.,][0-9]*)?|[.,][0-9]+)(?:[eE][-+]?[0-9]+)?")
+NUMBERS = re.compile(rf"{NUMBER.pattern}(?:\n{NUMBER.pattern})*")  # a row's cells, joined by line breaks
+THOUSANDS = re.compile(r"[-+−]?[1-9][0-9]{0,2},[0-9]{3}")
+INDEX_COLUMN = re.compile(r"|unnamed: 0|index|frames?|t|time ?(stamp|\(.*\)|\[.*\])?|seconds", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -26,10 +32,22 @@ class Table:
     header: list[str] | None
     note: str | None = None  # what was left out
 
+    def chunks(self) -> Iterator[np.ndarray]:
+        """The rows as floats, some at a time: those of a .npy file are mapped, and may be of a smaller type."""
+        count = CHUNK_VALUES // self.rows.shape[1]
+        return (self.rows[start : start + count].astype(float) for start in range(0, len(self.rows), count))
+
+
+@dataclass(frozen=True, slots=True)
+class _Row:
+    line: int
+    cells: list[str]
+
 
 def read_table(path: Path) -> Table:
-    table = _read_array(path) if path.suffix.lower() == ".npy" else _read_text(path)
-    if not (usable := (np.abs(table.rows) < 1e30).all(axis=1)).all():
+    table = _read_array(path) if path.suffix.lower() == ".npy" else _read_delimited(path)
+    usable = np.concatenate([(np.abs(chunk) < MAX_VALUE).all(axis=1) for chunk in table.chunks()])
+    if not usable.all():
         raise UserError(f"{path}, frame {usable.argmin() + 1}: it holds NaN, or a number over 1e30.")
     return table
 
@@ -40,74 +58,107 @@ def _check_width(path: Path, columns: int) -> None:
 
 
 def _read_array(path: Path) -> Table:
-    array = next(iter(read_arrays(path).values()))
-    if array.ndim not in (1, 2) or not array.size:
-        raise UserError(f"{path}: its shape is {array.shape}. Expected (frames, columns).")
-    _check_width(path, array[0].size)
-    return Table(array.reshape(len(array), -1).astype(float), None)
+    rows = next(iter(read_arrays(path).values()))
+    if rows.ndim not in (1, 2) or not rows.size:
+        raise UserError(f"{path}: its shape is {rows.shape}. Save it with frames as rows, and channels as columns.")
+    _check_width(path, rows[0].size)
+    return Table(rows.reshape(len(rows), -1), None)
 
 
-def _read_text(path: Path) -> Table:
-    lines = [(number, line) for number, line in enumerate(read_text(path).split("\n"), 1) if line.strip(' \t,;|"')]
-    # A comma may be a decimal one, so any other separator in the last rows wins.
-    last = [line.strip() for _, line in lines[-20:]]
-    separator = next((mark for mark in "\t;|," if 2 * sum(mark in line for line in last) > len(last)), " ")
-    rows = [(number, _cells(path, number, line, separator)) for number, line in lines]
-    heading = list(itertools.takewhile(lambda row: not _holds_data(row[1], len(rows[-1][1])), rows))
-    body = rows[len(heading) :]
-    if body and not heading and len(body[0][1]) > 2 and body[0][1] == [str(n) for n in range(len(body[0][1]))]:
-        heading, body = body[:1], body[1:]  # pandas numbers the columns that have no names
-    if not body:
+def _read_delimited(path: Path) -> Table:
+    text = read_text(path)
+    last_lines = collections.deque(_filled_lines(path, text), maxlen=20)
+    if not last_lines:
         raise UserError(f"{path}: it has no row of numbers.")
-    width = len(body[0][1])
-    header = next((cells for _, cells in heading if len(cells) == width), None)
-    if header is None and heading and len(heading[-1][1]) > width:
-        width = len(heading[-1][1])
-    # Empty columns before the table, and a first column that only counts the frames, are no channels.
-    start = next(
-        column for column in itertools.count() if any("".join(cells[column : column + 1]) for _, cells in body)
-    )
-    counter = bool(header and width - start > 1 and COUNTER.fullmatch(header[start]))
-    values = _numbers(path, body, start, width, separator)
-    counter = counter and bool((np.diff(values[:, 0]) > 0).all())
-    unused = [repr(separator.join(cells)[:60]) for _, cells in heading if cells is not header]
-    unused += [f"the column {header[start]!r}"] if header and counter else []
-    note = f"Not read as frames in {path}: {listing(unused, 4)}" if unused else None
-    return Table(values[:, int(counter) :], header and header[start + counter :], note)
+    separator = _find_separator([line for _, line in last_lines])
+    rows = (_split_line(path, line, separator) for line in _filled_lines(path, text))
+    heading, first_frame = _read_heading(path, rows, len(_split_line(path, last_lines[-1], separator).cells))
+    width = len(first_frame.cells)
+    header = next((row.cells for row in heading if len(row.cells) == width), None)
+    if header is None and heading:
+        width = max(width, len(heading[-1].cells))  # the first frame is then reported as too short
+    values = _read_numbers(path, first_frame, rows, width, separator)
+    unused = [repr(separator.join(row.cells)[:60]) for row in heading if row.cells is not header]
+    if header is not None:
+        header = header[width - values.shape[1] :]
+        if len(header) > 1 and INDEX_COLUMN.fullmatch(header[0]) and (np.diff(values[:, 0]) > 0).all():
+            unused.append(f"the column {header[0]!r}")
+            header = header[1:]
+            values = values[:, 1:]
+    return Table(values, header, f"Not read as frames in {path}: {listing(unused, 4)}" if unused else None)
 
 
-def _cells(path: Path, number: int, line: str, separator: str) -> list[str]:
+def _filled_lines(path: Path, text: str) -> Iterator[Line]:
+    """Spreadsheets save an empty row as a line of separators."""
+    return ((number, line) for number, line in numbered_lines(path, text) if line.strip(' \t,;|"'))
+
+
+def _find_separator(lines: list[str]) -> str:
+    """A comma may be a decimal one, so any other separator that most lines have comes first."""
+    for separator in "\t;|,":
+        if 2 * sum(separator in line.strip() for line in lines) > len(lines):
+            return separator
+    return " "
+
+
+def _split_line(path: Path, line: Line, separator: str) -> _Row:
+    number, text = line
     try:
-        cells = next(csv.reader([line.strip(" ")], delimiter=separator, skipinitialspace=True))
+        cells = next(csv.reader([text.strip(" ")], delimiter=separator, skipinitialspace=True))
     except csv.Error as error:
         raise UserError(f"{path}, line {number}: {error}.") from None
     while cells and not cells[-1].strip():
         cells.pop()
     _check_width(path, len(cells))
-    return [cell.strip() for cell in cells]
+    return _Row(number, [cell.strip() for cell in cells])
 
 
-def _holds_data(cells: list[str], width: int) -> bool:
-    """A first frame with a typing error in it must not pass for a header."""
+def _read_heading(path: Path, rows: Iterator[_Row], width: int) -> tuple[list[_Row], _Row]:
+    """Takes the titles and headers from `rows`, and the first frame. `width` is that of the last row."""
+    heading: list[_Row] = []
+    for row in rows:
+        # pandas numbers the columns that have no names.
+        numbers_columns = not heading and len(row.cells) > 2 and row.cells == [str(n) for n in range(len(row.cells))]
+        if _is_frame(row.cells, width) and not numbers_columns:
+            return heading, row
+        if len(heading) == MAX_HEADING_LINES:
+            raise UserError(f"{path}: it has no row of numbers in its first {MAX_HEADING_LINES:,} lines.")
+        heading.append(row)
+    raise UserError(f"{path}: it has no row of numbers.")
+
+
+def _is_frame(cells: list[str], width: int) -> bool:
+    """Lenient, because a first frame with a typing error in it must not pass for a header."""
     numbers = sum(bool(NUMBER.fullmatch(cell)) or cell.lower() == "nan" for cell in cells)
     return numbers > 0 and (len(cells) == width or 2 * numbers > sum(map(bool, cells)))
 
 
-def _numbers(path: Path, body: list[Row], start: int, width: int, separator: str) -> np.ndarray:
-    marked: dict[str, str] = {}  # where each decimal mark first shows
-    plainly_decimal = separator == ";"
-    values = np.empty((len(body), width - start))
-    for row, (number, cells) in zip(values, body, strict=True):
-        if len(cells) != width:
-            raise UserError(f"{path}, line {number}: it has {len(cells)} cells, where the table has {width}.")
-        for column, cell in enumerate(cells[start:]):
-            if not NUMBER.fullmatch(cell):
-                raise UserError(f"{path}, line {number}, column {start + column + 1}: {cell[:40]!r} is no number.")
-            for mark in ",.":
-                if mark in cell and mark not in marked:
-                    marked[mark] = f"line {number}: {cell!r}"
-            plainly_decimal = plainly_decimal or ("," in cell and not GROUPED.fullmatch(cell))
-            row[column] = float(cell.replace(",", ".").replace("−", "-"))
-    if "," in marked and ("." in marked or not plainly_decimal):
-        raise UserError(f"{path}, {marked[',']} could have a decimal comma or a thousands comma. Save it with neither.")
-    return values
+def _read_numbers(path: Path, first: _Row, others: Iterable[_Row], width: int, separator: str) -> np.ndarray:
+    """The frames, without any empty columns to the left of the table."""
+    margin = next(column for column, cell in enumerate(first.cells) if cell)
+    values = array.array("d")
+    first_comma = None  # where it is, for the message
+    has_points = False
+    commas_are_decimal = separator == ";"
+    for row in itertools.chain([first], others):
+        if len(row.cells) != width:
+            raise UserError(f"{path}, line {row.line}: it has {len(row.cells)} cells, where the table has {width}.")
+        if any(row.cells[:margin]):  # so that column is no margin, and the first frame has a gap in it
+            raise _no_number(path, first, next(column for column, cell in enumerate(row.cells) if cell))
+        cells = row.cells[margin:]
+        joined = "\n".join(cells)
+        if not NUMBERS.fullmatch(joined):
+            raise _no_number(path, row, margin + [bool(NUMBER.fullmatch(cell)) for cell in cells].index(False))
+        has_points = has_points or "." in joined
+        if "," in joined and not (first_comma and commas_are_decimal):
+            with_commas = [cell for cell in cells if "," in cell]
+            first_comma = first_comma or f"line {row.line}: {with_commas[0]!r}"
+            commas_are_decimal = commas_are_decimal or not all(map(THOUSANDS.fullmatch, with_commas))
+        values.extend(map(float, joined.replace(",", ".").replace("−", "-").split("\n")))
+    if first_comma and (has_points or not commas_are_decimal):
+        raise UserError(f"{path}, {first_comma} could have a decimal comma or a thousands comma. Save it with neither.")
+    return np.frombuffer(values).reshape(-1, width - margin)
+
+
+def _no_number(path: Path, row: _Row, column: int) -> UserError:
+    return UserError(f"{path}, line {row.line}, column {column + 1}: {row.cells[column][:40]!r} is no number.")

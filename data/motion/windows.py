@@ -1,8 +1,8 @@
-"""Cuts motion clips into the sequences that training sees."""
+"""Cuts motion clips into the sequences that training sees, and augments them."""
 
-import collections
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,10 +12,16 @@ from ..stream import Example, Examples, SampleContext
 from .clips import MotionClip
 from .mirroring import Mirror
 
-SPEED_CHANGE = 0.2
-FADED_SHARE = 0.35
 STRIDE = 5  # frames between an epoch's sequences
-LEAST_EXAMPLES = 640  # in an epoch: a hundred passes over a small set would teach too little
+MIN_EXAMPLES = 640  # in an epoch: a hundred passes over a small set would be too few steps
+MAX_LOG_SPEED_CHANGE = 0.2
+FADE_PROBABILITY = 0.35
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    noise_std: np.ndarray  # for each channel: the largest step of the random walk that is added to the context
+    mirror: Mirror | None
 
 
 def frames_of(clip: MotionClip, rows: np.ndarray, up: int) -> np.ndarray:
@@ -27,63 +33,100 @@ def motion_examples(
     clips: Sequence[MotionClip],
     labels: Sequence[int],
     up: int,
-    lengths: tuple[int, int],
+    length: int,
+    context_length: int,
     training: bool,
-    mirror: Mirror | None = None,
-    noise: np.ndarray | None = None,
+    augmentation: Augmentation | None = None,
 ) -> Examples:
+    """Sequences of `length` frames, of which the model is given the first `context_length` before it runs freely.
+
+    An example has the true "frames", the "context" as the model sees it, the "length" that is not padding, the
+    "label", and for a skeleton the bones' "offsets".
     """
-    Args:
-        lengths: Of a sequence, and of its part that the model sees before it runs freely.
-        noise: Each channel's spread of the noise on what the model sees. None turns all augmentation off.
-    """
-    length, seen = lengths
-    counts = np.array([math.ceil(max(clip.length - seen, 1) / STRIDE) for clip in clips])
-    if training:  # a class with few frames would hardly be learnt, so it is shown up to a third as often as the largest
-        of_class: collections.Counter[int] = collections.Counter()
-        for label, count in zip(labels, counts, strict=True):
-            of_class[label] += count
-        boosts = np.array([max(max(of_class.values()) / 3 / of_class[label], 1) for label in labels])
-        counts = np.ceil(counts * boosts * max(LEAST_EXAMPLES / counts.sum(), 1)).astype(int)
+    counts = np.array([math.ceil(max(clip.length - context_length, 1) / STRIDE) for clip in clips])
+    if training:
+        counts = _oversample(counts, labels)
     ends = np.cumsum(counts)
 
-    def load(index: int, context: SampleContext | None) -> Example:
-        which = int(np.searchsorted(ends, index, side="right"))
-        clip, start = clips[which], float(index - ends[which] + counts[which]) * STRIDE
-        step, extra = clip.step, int(clip.skeleton is not None)
-        if context is not None:
-            step *= 1 if noise is None else np.exp(context.rng.uniform(-SPEED_CHANGE, SPEED_CHANGE))
-            start = context.rng.uniform(0, max((len(clip.frames) - 1) / step - (seen + length) / 2, 0))
-            start = start if clip.skeleton else round(start)
-        places = (start + np.arange(length + extra)) * step
-        count = max(int(np.count_nonzero(places <= len(clip.frames) - 1 + 1e-3)), 1 + extra)
-        rows, example = interpolate(clip.frames, np.minimum(places, places[count - 1])), {}
-        if clip.skeleton:
-            offsets = np.array(clip.skeleton.offsets, np.float32) / clip.skeleton.size
-            if context is not None and mirror is not None and context.rng.random() < 0.5:
-                rows, offsets = mirror.of_poses(rows), mirror.of_offsets(offsets)
-            example["offsets"] = offsets
-        frames = frames_of(clip, rows, up)
-        if context is not None and noise is not None and context.rng.random() < FADED_SHARE:
-            frames = _recovering(frames, count - extra, seen, context.rng)
-        shown = frames[:seen]
-        if context is not None and noise is not None:  # a slow error, such as the model's own outputs gather
-            shown = shown + noise * context.rng.random() * context.rng.standard_normal(shown.shape, np.float32).cumsum(
-                axis=0
-            )
-        sizes = {"length": np.array(count - extra, np.int32), "label": np.array(labels[which], np.int32)}
-        return example | {"frames": frames, "seen": shown.astype(np.float32)} | sizes
+    def load(index: int, sample: SampleContext | None) -> Example:
+        clip_index = int(np.searchsorted(ends, index, side="right"))
+        clip = clips[clip_index]
+        if sample is None:
+            window = _window(clip, float(index - ends[clip_index] + counts[clip_index]) * STRIDE, clip.step, length)
+        else:
+            window = _random_window(clip, length, context_length, augmentation is not None, sample.rng)
+        if sample is None or augmentation is None:
+            frames = frames_of(clip, window.rows, up)
+            context = frames[:context_length]
+        else:
+            window = _mirror_at_random(window, augmentation.mirror, sample.rng)
+            frames = frames_of(clip, window.rows, up)
+            if sample.rng.random() < FADE_PROBABILITY:
+                frames = _fade_and_recover(frames, window.length, context_length, sample.rng)
+            context = _add_drift(frames[:context_length], augmentation.noise_std, sample.rng)
+        example = {} if window.offsets is None else {"offsets": window.offsets}
+        return example | {
+            "frames": frames,
+            "context": context.astype(np.float32),
+            "length": np.array(window.length, np.int32),
+            "label": np.array(labels[clip_index], np.int32),
+        }
 
     return Examples(int(ends[-1]), load)
 
 
-def _recovering(frames: np.ndarray, count: int, seen: int, rng: np.random.Generator) -> np.ndarray:
-    """The motion faded towards a still pose, and coming back to life in the frames that the model runs freely on.
+def _oversample(counts: np.ndarray, labels: Sequence[int]) -> np.ndarray:
+    """Raises each clip's number of sequences, so that every class is shown a third as often as the largest or more."""
+    class_counts = np.bincount(labels, counts)
+    boosts = np.maximum(class_counts.max() / 3 / class_counts[list(labels)], 1)
+    return np.ceil(counts * boosts * max(MIN_EXAMPLES / counts.sum(), 1)).astype(int)
 
-    Unsure of the timing, a model shrinks every swing a little, and within seconds a run has become a glide. Real
-    clips never show it such a state, nor the way back.
+
+@dataclass(frozen=True)
+class _Window:
+    rows: np.ndarray  # poses or a table's rows, with the last repeated past the clip's end
+    length: int  # the model's frames that lie within the clip
+    offsets: np.ndarray | None  # the bones, in skeleton sizes
+
+
+def _window(clip: MotionClip, start: float, step: float, length: int) -> _Window:
+    extra_pose = int(clip.skeleton is not None)  # a frame holds the root's step from the pose before
+    indexes = (start + np.arange(length + extra_pose)) * step
+    within_clip = max(int(np.count_nonzero(indexes <= len(clip.frames) - 1 + 1e-3)), 1 + extra_pose)
+    rows = interpolate(clip.frames, np.minimum(indexes, indexes[within_clip - 1]))
+    offsets = np.array(clip.skeleton.offsets, np.float32) / clip.skeleton.size if clip.skeleton else None
+    return _Window(rows, within_clip - extra_pose, offsets)
+
+
+def _random_window(
+    clip: MotionClip, length: int, context_length: int, change_speed: bool, rng: np.random.Generator
+) -> _Window:
+    """At least half of the frames after the context lie within the clip, if it is long enough."""
+    step = clip.step
+    if change_speed:
+        step *= np.exp(rng.uniform(-MAX_LOG_SPEED_CHANGE, MAX_LOG_SPEED_CHANGE))
+    start = rng.uniform(0, max((len(clip.frames) - 1) / step - (context_length + length) / 2, 0))
+    return _window(clip, start if clip.skeleton else round(start), step, length)
+
+
+def _mirror_at_random(window: _Window, mirror: Mirror | None, rng: np.random.Generator) -> _Window:
+    if mirror is None or window.offsets is None or rng.random() >= 0.5:
+        return window
+    return _Window(mirror.of_poses(window.rows), window.length, mirror.of_offsets(window.offsets))
+
+
+def _add_drift(frames: np.ndarray, noise_std: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Adds a random walk, like the error that builds up in the model's own outputs."""
+    return frames + noise_std * rng.random() * rng.standard_normal(frames.shape, np.float32).cumsum(axis=0)
+
+
+def _fade_and_recover(frames: np.ndarray, length: int, context_length: int, rng: np.random.Generator) -> np.ndarray:
+    """Blends the context towards a still pose, and back to the true motion over the frames that are run freely.
+
+    A model that is unsure of the timing shrinks every swing a little, and within seconds a run has become a glide.
+    Real clips never show it such a state, nor how to leave it.
     """
-    still = frames[:count].mean(axis=0)
-    still += rng.uniform(0, 0.5) * (frames[rng.integers(count)] - still)
-    fading = rng.uniform(0, 0.95) * np.interp(np.arange(len(frames)), [seen - 1, len(frames) - 1], [1, 0])
+    still = frames[:length].mean(axis=0)
+    still += rng.uniform(0, 0.5) * (frames[rng.integers(length)] - still)
+    fading = rng.uniform(0, 0.95) * np.interp(np.arange(len(frames)), [context_length - 1, len(frames) - 1], [1, 0])
     return frames + fading[:, None].astype(np.float32) * (still - frames)

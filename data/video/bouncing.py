@@ -13,7 +13,7 @@ from ..files import ReadOptions, walk
 from ..images import packed
 from ..public_sets import prepared_builder
 from ..splits import SPLITS, Corpus
-from .clips import Clip, scale_frames
+from .clips import Clip, Resize, resized_batches
 
 # Training clips are new on every visit; this many make an epoch.
 COUNTS = {"train": 1000, "validation": 100, "test": 256}
@@ -37,7 +37,8 @@ class GeneratedClip:
 
 
 def bouncing_shapes(size: Sequence[int]) -> Corpus[GeneratedClip]:
-    return _generated("generated bouncing shapes", "demo", dict.fromkeys(SPLITS, shapes(max(min(size) // 3, 1))), size)
+    sprites = shapes(side=max(min(size) // 3, 1))
+    return _generated_corpus("generated bouncing shapes", "demo", dict.fromkeys(SPLITS, sprites), size)
 
 
 def moving_mnist(root: Path | None, size: Sequence[int]) -> Corpus[GeneratedClip]:
@@ -49,26 +50,25 @@ def moving_mnist(root: Path | None, size: Sequence[int]) -> Corpus[GeneratedClip
         )
     for name in ("test", "validation"):
         if name not in digits:
-            digits["train"], digits[name] = np.split(digits["train"], [-max(len(digits["train"]) // 12, 1)])
+            held_out = max(len(digits["train"]) // 12, 1)
+            digits["train"], digits[name] = np.split(digits["train"], [-held_out])
     digest = hashlib.sha256(b"".join(digits[name].tobytes() for name in SPLITS)).hexdigest()[:16]
-    return _generated(f"generated from the digits in {'TFDS' if root is None else 'IDX files'}", digest, digits, size)
+    source = "TFDS" if root is None else "IDX files"
+    return _generated_corpus(f"generated from the digits in {source}", digest, digits, size)
 
 
-def papers_test_set(size: Sequence[int], options: ReadOptions) -> list[Clip]:
+def fixed_test_set(size: Sequence[int], resize: Resize, options: ReadOptions) -> list[Clip]:
     """TFDS's `moving_mnist`: the fixed clips of Srivastava et al."""
     builder = prepared_builder("moving_mnist")
 
     def decoding() -> Decoding:
         for example in builder.as_dataset("test").as_numpy_iterator():
-            yield np.concatenate([*scale_frames(iter(example["image_sequence"][..., 0]), size)])[None]
+            frames = iter(example["image_sequence"][..., 0])
+            yield np.concatenate(list(resized_batches(frames, size, resize)))[None]
         return {}
 
-    (entry,) = cached_arrays(
-        options.cache_dir,
-        CacheKey("moving_mnist", Path(builder.data_dir), [Path(builder.data_dir, "dataset_info.json")], size),
-        1,
-        lambda: [decoding()],
-    )
+    key = CacheKey("video", "TFDS moving_mnist", [Path(builder.data_dir, "dataset_info.json")], size)
+    (entry,) = cached_arrays(options.cache_dir, key, 1, lambda: [decoding()])
     return [Clip(frames, f"clip {number}") for number, frames in enumerate(entry.array, 1)]
 
 
@@ -85,7 +85,9 @@ def _idx_digits(root: Path) -> dict[str, np.ndarray]:
     return digits
 
 
-def _generated(layout: str, digest: str, sprites: dict[str, np.ndarray], size: Sequence[int]) -> Corpus[GeneratedClip]:
+def _generated_corpus(
+    layout: str, digest: str, sprites: dict[str, np.ndarray], size: Sequence[int]
+) -> Corpus[GeneratedClip]:
     parts = [part for part, count in COUNTS.items() for _ in range(count)]
     items = [GeneratedClip(sprites[part], size, number) for number, part in enumerate(parts)]
     return Corpus(f"{layout}, at {size[0]}x{size[1]}", digest, items, parts, range(len(items)))
@@ -99,7 +101,8 @@ def bouncing_clip(sprites: np.ndarray, frames: int, size: Sequence[int], rng: np
     clip = np.zeros((frames, *size), np.uint8)
     free_range = np.subtract(size, sprites.shape[1:])
     for sprite in sprites[rng.randint(len(sprites), size=2)]:
-        position, angle = rng.random(2), rng.uniform(0, 2 * np.pi)
+        position = rng.random(2)
+        angle = rng.uniform(0, 2 * np.pi)
         velocity = 0.1 * np.array([np.sin(angle), np.cos(angle)])
         for frame in clip:
             position += velocity

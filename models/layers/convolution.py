@@ -1,4 +1,4 @@
-"""Convolutions that keep clear of oneDNN's reference kernels, which are up to 300 times slower than its others."""
+"""Convolutions that avoid oneDNN's reference kernels, which are up to 300 times slower than its others."""
 
 from collections.abc import Callable
 
@@ -14,15 +14,15 @@ class Conv2D(keras.layers.Conv2D):
             return tf.nn.conv2d(maps, kernel, self.strides, self.padding.upper())
 
         if self.dilation_rate == (1, 1):
-            return never_alone(plain, inputs)
+            return with_batch_of_two(plain, inputs)
         # A dilated convolution is a plain one over each of the interleaved grids.
-        overhang = [[0, -side % rate] for side, rate in zip(inputs.shape[1:3], self.dilation_rate, strict=True)]
-        grids = tf.space_to_batch(inputs, self.dilation_rate, overhang)
-        return tf.batch_to_space(plain(grids), self.dilation_rate, overhang)
+        padding = [[0, -side % rate] for side, rate in zip(inputs.shape[1:3], self.dilation_rate, strict=True)]
+        grids = tf.space_to_batch(inputs, self.dilation_rate, padding)
+        return tf.batch_to_space(plain(grids), self.dilation_rate, padding)
 
 
-def never_alone(convolve: Callable[[tf.Tensor], tf.Tensor], maps: tf.Tensor) -> tf.Tensor:
-    """Gives a batch of one a blank companion: oneDNN gets a lone map in a layout that it has no fast kernel for."""
+def with_batch_of_two(convolve: Callable[[tf.Tensor], tf.Tensor], maps: tf.Tensor) -> tf.Tensor:
+    """Convolves, padding a batch of one to two. oneDNN would get one map in a layout that it has no fast kernel for."""
     if (maps.shape[0] or 0) > 1:
         return convolve(maps)
     count = maps.shape[0] or tf.shape(maps)[0]

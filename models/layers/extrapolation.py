@@ -2,26 +2,29 @@
 
 import tensorflow as tf
 
-BLOCK = 4  # pixels move in squares of this side, each judged together with the eight around it
-SHARPNESS = 4.0
+BLOCK = 4  # pixels move in squares of this side, each matched together with the eight around it
+SHARPNESS = 4.0  # of the softmax that weighs the shifts by their errors
 
 
 @tf.function(jit_compile=True)
-def extrapolate(frames: tf.Tensor, before: tf.Tensor, reach: int) -> tf.Tensor:
-    """Moves each pixel on by as much as its surroundings have just moved, up to `reach` pixels along each axis.
+def extrapolate(frames: tf.Tensor, previous: tf.Tensor, max_shift: int) -> tf.Tensor:
+    """Moves each pixel on by as much as its surroundings have just moved, up to `max_shift` pixels along each axis.
 
-    The frames, those before them and the guesses are all (batch, height, width) grey levels, from 0 to 255.
+    The frames, the previous ones and the guesses are all (batch, height, width) grey levels, from 0 to 255.
     """
-    side, (_, height, width) = 2 * reach + 1, frames.shape
-    margins = [[0, 0], [reach, reach], [reach, reach], [0, 0]]
-    frames, before = (tf.cast(pixels, tf.float32)[..., None] for pixels in (frames, before))
-    sources = tf.pad(before, margins)
-    sources = tf.concat([sources[:, :, column : column + width] for column in range(side)], axis=-1)
-    sources = tf.concat([sources[:, row : row + height] for row in range(side)], axis=-1)  # a channel for each move
-    misfit = tf.nn.avg_pool2d(tf.nn.avg_pool2d(tf.square(sources - frames), BLOCK, BLOCK, "SAME"), 3, 1, "SAME")
-    # Moves that fit about as well as the best one share the pixel.
-    shares = tf.nn.softmax(-SHARPNESS * misfit / (tf.reduce_min(misfit, axis=-1, keepdims=True) + 1))
-    shares = tf.repeat(tf.repeat(shares, BLOCK, axis=1), BLOCK, axis=2)[:, :height, :width]
-    moving = tf.pad(shares * frames, margins)
-    moving = tf.add_n([moving[:, row : row + height, :, row * side : (row + 1) * side] for row in range(side)])
-    return tf.minimum(tf.add_n([moving[:, :, column : column + width, column] for column in range(side)]), 255)
+    _, height, width = frames.shape
+    side = 2 * max_shift + 1
+    margins = [[0, 0], [max_shift, max_shift], [max_shift, max_shift], [0, 0]]
+    frames = tf.cast(frames, tf.float32)[..., None]
+    # The previous frame under every shift, with a channel for each.
+    shifted = tf.pad(tf.cast(previous, tf.float32)[..., None], margins)
+    shifted = tf.concat([shifted[:, :, column : column + width] for column in range(side)], axis=-1)
+    shifted = tf.concat([shifted[:, row : row + height] for row in range(side)], axis=-1)
+    errors = tf.nn.avg_pool2d(tf.nn.avg_pool2d(tf.square(shifted - frames), BLOCK, BLOCK, "SAME"), 3, 1, "SAME")
+    # Shifts that match about as well as the best one share the pixel.
+    weights = tf.nn.softmax(-SHARPNESS * errors / (tf.reduce_min(errors, axis=-1, keepdims=True) + 1))
+    weights = tf.repeat(tf.repeat(weights, BLOCK, axis=1), BLOCK, axis=2)[:, :height, :width]
+    # Apply each channel's shift once more, rows first, and add them up.
+    moved = tf.pad(weights * frames, margins)
+    moved = tf.add_n([moved[:, row : row + height, :, row * side : (row + 1) * side] for row in range(side)])
+    return tf.minimum(tf.add_n([moved[:, :, column : column + width, column] for column in range(side)]), 255)

@@ -26,21 +26,22 @@ class LSTM(keras.layers.LSTM):
             return super().inner_loop(sequences, initial_state, mask, training)
         kernel, recurrent_kernel, bias = (tf.cast(weight, sequences.dtype) for weight in self.cell.weights)
         inputs = tf.transpose(sequences, [1, 0, 2])  # (time, batch, features)
-        drive = tf.nn.bias_add(_rows(inputs) @ kernel, bias)
-        drive = tf.reshape(drive, [tf.shape(inputs)[0], tf.shape(inputs)[1], 4 * self.units])
-        outputs, cell = _recur(drive, recurrent_kernel, *initial_state)
+        projected = tf.nn.bias_add(_as_matrix(inputs) @ kernel, bias)
+        projected = tf.reshape(projected, [tf.shape(inputs)[0], tf.shape(inputs)[1], 4 * self.units])
+        outputs, cell = _recurrence(projected, recurrent_kernel, *initial_state)
         return outputs[-1], tf.transpose(outputs, [1, 0, 2]), [outputs[-1], cell]
 
 
 class BidirectionalLSTM(keras.Layer):
-    """Reads each sequence from both of its own ends, so that padding after it reaches no output before it.
+    """Reads each sequence forwards and backwards within its own length, so that padding changes no output.
 
     Reversing by length needs no mask, which keeps the fast path on a CPU and cuDNN on a GPU.
     """
 
     def __init__(self, units: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.forwards, self.backwards = LSTM(units, name="forwards"), LSTM(units, name="backwards")
+        self.forwards = LSTM(units, name="forwards")
+        self.backwards = LSTM(units, name="backwards")
 
     def build(self, sequences_shape: tuple[int | None, ...]) -> None:
         self.forwards.build(sequences_shape)
@@ -57,63 +58,78 @@ class BidirectionalLSTM(keras.Layer):
         return tf.concat([self.forwards(sequences, training=training), backwards], axis=-1)
 
 
-def _rows(values: tf.Tensor) -> tf.Tensor:
+def _as_matrix(values: tf.Tensor) -> tf.Tensor:
     return tf.reshape(values, [-1, values.shape[-1]])
 
 
 @tf.custom_gradient
-def _recur(drive: tf.Tensor, kernel: tf.Tensor, output: tf.Tensor, cell: tf.Tensor) -> tuple[Tensors, Callable]:
-    outputs, last_cell, gates, cells_before = _forward(*map(tf.stop_gradient, (drive, kernel, output, cell)))
+def _recurrence(
+    projected: tf.Tensor, kernel: tf.Tensor, output: tf.Tensor, cell: tf.Tensor
+) -> tuple[Tensors, Callable]:
+    """The time loop over (time, batch, 4 * units) projected inputs. Returns the outputs and the last cell."""
+    constants = [tf.stop_gradient(tensor) for tensor in (projected, kernel, output, cell)]
+    outputs, last_cell, all_gate_inputs, previous_cells = _forward(*constants)
 
     def gradient(d_outputs: tf.Tensor, d_last_cell: tf.Tensor) -> Tensors:
-        d_drive, d_output, d_cell = _backward(d_outputs, d_last_cell, tf.transpose(kernel), gates, cells_before)
-        outputs_before = tf.concat([output[None], outputs[:-1]], axis=0)
-        return d_drive, tf.matmul(_rows(outputs_before), _rows(d_drive), transpose_a=True), d_output, d_cell
+        d_projected, d_output, d_cell = _backward(
+            d_outputs, d_last_cell, tf.transpose(kernel), all_gate_inputs, previous_cells
+        )
+        previous_outputs = tf.concat([output[None], outputs[:-1]], axis=0)
+        d_kernel = tf.matmul(_as_matrix(previous_outputs), _as_matrix(d_projected), transpose_a=True)
+        return d_projected, d_kernel, d_output, d_cell
 
     return (outputs, last_cell), gradient
 
 
 @tf.function(jit_compile=True, reduce_retracing=False)
-def _forward(drive: tf.Tensor, kernel: tf.Tensor, output: tf.Tensor, cell: tf.Tensor) -> Tensors:
-    steps = tf.shape(drive)[0]
-    outputs, gates, cells_before = (tf.TensorArray(drive.dtype, steps) for _ in range(3))
+def _forward(projected: tf.Tensor, kernel: tf.Tensor, output: tf.Tensor, cell: tf.Tensor) -> Tensors:
+    """Also returns what `_backward` needs of each step."""
+    steps = tf.shape(projected)[0]
+    outputs, all_gate_inputs, previous_cells = (tf.TensorArray(projected.dtype, steps) for _ in range(3))
     for t in tf.range(steps):
-        sums = drive[t] + output @ kernel
-        gates, cells_before = gates.write(t, sums), cells_before.write(t, cell)
-        write, keep, news, show = _activate(sums)
-        cell = keep * cell + write * news
-        output = show * tf.tanh(cell)
+        gate_inputs = projected[t] + output @ kernel
+        all_gate_inputs = all_gate_inputs.write(t, gate_inputs)
+        previous_cells = previous_cells.write(t, cell)
+        input_gate, forget_gate, candidate, output_gate = _gates(gate_inputs)
+        cell = forget_gate * cell + input_gate * candidate
+        output = output_gate * tf.tanh(cell)
         outputs = outputs.write(t, output)
-    return outputs.stack(), cell, gates.stack(), cells_before.stack()
+    return outputs.stack(), cell, all_gate_inputs.stack(), previous_cells.stack()
 
 
 @tf.function(jit_compile=True, reduce_retracing=False)
 def _backward(
-    d_outputs: tf.Tensor, d_cell: tf.Tensor, transposed_kernel: tf.Tensor, gates: tf.Tensor, cells_before: tf.Tensor
+    d_outputs: tf.Tensor,
+    d_cell: tf.Tensor,
+    transposed_kernel: tf.Tensor,
+    all_gate_inputs: tf.Tensor,
+    previous_cells: tf.Tensor,
 ) -> Tensors:
-    steps = tf.shape(gates)[0]
-    d_drive = tf.TensorArray(gates.dtype, steps)
+    """Backpropagation through time. `d_x` is the gradient of the loss with respect to `x`."""
+    steps = tf.shape(all_gate_inputs)[0]
+    d_projected = tf.TensorArray(all_gate_inputs.dtype, steps)
     d_output = tf.zeros_like(d_cell)
-    for back in tf.range(steps):
-        t = steps - 1 - back
-        write, keep, news, show = _activate(gates[t])
-        squashed = tf.tanh(keep * cells_before[t] + write * news)
+    for steps_back in tf.range(steps):
+        t = steps - 1 - steps_back
+        input_gate, forget_gate, candidate, output_gate = _gates(all_gate_inputs[t])
+        tanh_cell = tf.tanh(forget_gate * previous_cells[t] + input_gate * candidate)
         d_output += d_outputs[t]
-        d_cell += d_output * show * (1 - squashed**2)
-        d_sums = tf.concat(
+        d_cell += d_output * output_gate * (1 - tanh_cell**2)
+        d_gate_inputs = tf.concat(
             [
-                d_cell * news * write * (1 - write),
-                d_cell * cells_before[t] * keep * (1 - keep),
-                d_cell * write * (1 - news**2),
-                d_output * squashed * show * (1 - show),
+                d_cell * candidate * input_gate * (1 - input_gate),
+                d_cell * previous_cells[t] * forget_gate * (1 - forget_gate),
+                d_cell * input_gate * (1 - candidate**2),
+                d_output * tanh_cell * output_gate * (1 - output_gate),
             ],
             axis=-1,
         )
-        d_drive = d_drive.write(t, d_sums)
-        d_output, d_cell = d_sums @ transposed_kernel, d_cell * keep
-    return d_drive.stack(), d_output, d_cell
+        d_projected = d_projected.write(t, d_gate_inputs)
+        d_output = d_gate_inputs @ transposed_kernel
+        d_cell = d_cell * forget_gate
+    return d_projected.stack(), d_output, d_cell
 
 
-def _activate(sums: tf.Tensor) -> Tensors:
-    write, keep, news, show = tf.split(sums, 4, axis=-1)
-    return tf.sigmoid(write), tf.sigmoid(keep), tf.tanh(news), tf.sigmoid(show)
+def _gates(gate_inputs: tf.Tensor) -> Tensors:
+    input_gate, forget_gate, candidate, output_gate = tf.split(gate_inputs, 4, axis=-1)
+    return tf.sigmoid(input_gate), tf.sigmoid(forget_gate), tf.tanh(candidate), tf.sigmoid(output_gate)

@@ -2,54 +2,58 @@
 
 import tensorflow as tf
 
-SIDE = 16  # the 256 values as 16 groups of 16
-FAINT = 7  # on Moving MNIST, generated digits then neither swell nor fade
+GROUP_SIZE = 16  # the 256 values as 16 groups of 16
+BLACK_THRESHOLD = 7  # on Moving MNIST, generated digits then neither swell nor fade
 
 
 class Softmax:
-    units = SIDE * SIDE
+    """A distribution over a pixel's 256 values."""
+
+    units = GROUP_SIZE * GROUP_SIZE
 
     @staticmethod
     def as_input(pixels: tf.Tensor) -> tf.Tensor:
-        return brightness(pixels)
+        return scale_pixels(pixels)
 
     @staticmethod
     @tf.function(jit_compile=True)
     def losses(logits: tf.Tensor, pixels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Each pixel's negative log likelihood, and the binary cross-entropy of the distribution's mean."""
         logits -= tf.stop_gradient(tf.reduce_max(logits, axis=-1, keepdims=True))
-        odds = tf.exp(logits)
-        total = tf.reduce_sum(odds, axis=-1)
+        unnormalized = tf.exp(logits)
+        total = tf.reduce_sum(unnormalized, axis=-1)
         chosen = tf.reduce_sum(logits * tf.one_hot(tf.cast(pixels, tf.int32), Softmax.units), axis=-1)
-        mean = tf.reduce_sum(odds * tf.linspace(0.0, 1.0, Softmax.units), axis=-1) / total
+        mean = tf.reduce_sum(unnormalized * tf.linspace(0.0, 1.0, Softmax.units), axis=-1) / total
         return tf.math.log(total) - chosen, binary_cross_entropy(pixels, tf.stop_gradient(mean))
 
     @staticmethod
     def noise(shape: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
-        return -tf.math.log(-tf.math.log(_uniform(shape, 2 * SIDE, key)))
+        return -tf.math.log(-tf.math.log(_uniform(shape, 2 * GROUP_SIZE, key)))
 
     @staticmethod
     def choose(logits: tf.Tensor, temperature: tf.Tensor | None, noise: tf.Tensor | None) -> tf.Tensor:
         """Draws a group and then a value in it, each by Gumbel's trick: 32 random numbers a pixel, not 256."""
         if temperature is None or noise is None:
             return _argmax(logits)
-        groups = tf.reshape(logits / tf.maximum(temperature, 1e-9), [-1, SIDE, SIDE])
-        group = _argmax(tf.reduce_logsumexp(groups, axis=-1) + noise[:, :SIDE])
-        members = tf.reduce_sum(groups * tf.one_hot(tf.cast(group, tf.int32), SIDE)[..., None], axis=1)
-        return group * SIDE + _argmax(members + noise[:, SIDE:])
+        groups = tf.reshape(logits / tf.maximum(temperature, 1e-9), [-1, GROUP_SIZE, GROUP_SIZE])
+        group = _argmax(tf.reduce_logsumexp(groups, axis=-1) + noise[:, :GROUP_SIZE])
+        members = tf.reduce_sum(groups * tf.one_hot(tf.cast(group, tf.int32), GROUP_SIZE)[..., None], axis=1)
+        return group * GROUP_SIZE + _argmax(members + noise[:, GROUP_SIZE:])
 
 
 class Sigmoid:
+    """One grey level a pixel, trained on the binary cross-entropy."""
+
     units = 1
 
     @staticmethod
     def as_input(pixels: tf.Tensor) -> tf.Tensor:
-        """The decoder takes the faintest pixels for black.
+        """The decoder sees the faintest pixels as black.
 
-        In a generated frame they stand for a slight chance of ink, and in a true one only ever at a stroke's edge. It
-        would go on to draw each of those strokes, until the frame is full.
+        In true frames they occur only at the edge of a stroke, but in generated ones wherever a stroke is possible.
+        The decoder would complete each of those strokes, until the frame is full.
         """
-        return brightness(pixels) * tf.cast(pixels >= FAINT, tf.float32)
+        return scale_pixels(pixels) * tf.cast(pixels >= BLACK_THRESHOLD, tf.float32)
 
     @staticmethod
     def losses(logits: tf.Tensor, pixels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -69,7 +73,7 @@ class Sigmoid:
         return tf.round(255 * tf.sigmoid(logits[:, 0]))
 
 
-OUTPUTS: dict[str, type[Softmax] | type[Sigmoid]] = {"softmax": Softmax, "sigmoid": Sigmoid}
+PIXEL_OUTPUTS: dict[str, type[Softmax] | type[Sigmoid]] = {"softmax": Softmax, "sigmoid": Sigmoid}
 
 
 def binary_cross_entropy(pixels: tf.Tensor, predicted: tf.Tensor) -> tf.Tensor:
@@ -78,15 +82,20 @@ def binary_cross_entropy(pixels: tf.Tensor, predicted: tf.Tensor) -> tf.Tensor:
     return -truth * tf.math.log(predicted + 1e-12) - (1 - truth) * tf.math.log(tf.maximum(1 - predicted, 1e-7))
 
 
-def brightness(pixels: tf.Tensor) -> tf.Tensor:
+def cross_entropy_floor(pixels: tf.Tensor) -> tf.Tensor:
+    """The metric of a perfect prediction. It is above zero for every pixel between black and white."""
+    return binary_cross_entropy(pixels, tf.cast(pixels, tf.float32) / 255)
+
+
+def scale_pixels(pixels: tf.Tensor) -> tf.Tensor:
     """Bytes as the network takes them in."""
     return tf.cast(pixels, tf.float32) / 64
 
 
 def _argmax(scores: tf.Tensor) -> tf.Tensor:
     """As a float. XLA vectorises these two reductions, and not `tf.argmax`, which would be a fifth of sampling."""
-    places = tf.range(scores.shape[-1], dtype=tf.float32)
-    return tf.reduce_min(tf.where(scores == tf.reduce_max(scores, -1, keepdims=True), places, places[-1]), -1)
+    indexes = tf.range(scores.shape[-1], dtype=tf.float32)
+    return tf.reduce_min(tf.where(scores == tf.reduce_max(scores, -1, keepdims=True), indexes, indexes[-1]), -1)
 
 
 def _uniform(shape: tf.Tensor, per_pixel: int, key: tf.Tensor) -> tf.Tensor:

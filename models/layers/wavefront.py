@@ -19,20 +19,20 @@ def sample_frame(
 ) -> tf.Tensor:
     """Returns (batch, height, width) bytes. `conditioning` and `noise` are (batch, height, width, channels)."""
     _, height, width, _ = conditioning.shape
-    pixel_at, place_of = fronts(height, width)
+    pixel_at, place_of = front_table(height, width)
 
     def by_front(values: tf.Tensor) -> tf.Tensor:  # to (front, slot, batch, channels)
         pixels_first = tf.transpose(tf.reshape(values, [-1, height * width, values.shape[-1]]), [1, 0, 2])
         return tf.gather(pixels_first, np.maximum(pixel_at, 0))
 
-    live = tf.constant(pixel_at >= 0, tf.float32)[..., None, None]
-    sweep = tf.function(lambda *tensors: _sweep(network, *tensors), jit_compile=True, autograph=False)
-    pixels = sweep(by_front(conditioning), live, temperature, None if noise is None else by_front(noise))
+    in_frame = tf.constant(pixel_at >= 0, tf.float32)[..., None, None]
+    compiled = tf.function(lambda *tensors: _sample_fronts(network, *tensors), jit_compile=True, autograph=False)
+    pixels = compiled(by_front(conditioning), in_frame, temperature, None if noise is None else by_front(noise))
     pixels = tf.gather(tf.reshape(pixels, [pixel_at.size, -1]), place_of)
     return tf.cast(tf.reshape(tf.transpose(pixels), [-1, height, width]), tf.uint8)
 
 
-def fronts(height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
+def front_table(height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
     """The pixel in each (front, slot), or -1; and for each pixel, its place in that table."""
     slots = min(width // 2, height) + 1  # one more than a front can hold, so that its two ends never meet
     rows, columns = np.divmod(np.arange(height * width), width)
@@ -42,48 +42,53 @@ def fronts(height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
     return pixel_at, place_of
 
 
-def _sweep(
-    network: Any, conditioning: tf.Tensor, live: tf.Tensor, temperature: tf.Tensor | None, noise: tf.Tensor | None
+def _sample_fronts(
+    network: Any, conditioning: tf.Tensor, in_frame: tf.Tensor, temperature: tf.Tensor | None, noise: tf.Tensor | None
 ) -> tf.Tensor:
-    count, slots, batch = conditioning.shape[0], conditioning.shape[1], tf.shape(conditioning)[2]
+    """Runs the decoder on one front after another. Takes and returns (front, slot, batch, channels) tensors."""
+    num_fronts, slots = conditioning.shape[:2]
+    batch = tf.shape(conditioning)[2]
     units = [unit for block in network.decoder for unit in block.units]
 
-    def apply(layer: Any, x: tf.Tensor) -> tf.Tensor:
-        """A convolution as a product, given each pixel's taps side by side."""
+    def convolve(layer: Any, x: tf.Tensor) -> tf.Tensor:
+        """A convolution as a matrix product, given each pixel's taps side by side."""
         kernel = tf.reshape(layer.kernel.value, [-1, layer.filters])
-        return tf.reshape(_rows(x) @ kernel + layer.bias.value, [slots, batch, layer.filters])
+        return tf.reshape(_as_matrix(x) @ kernel + layer.bias.value, [slots, batch, layer.filters])
 
     def step(front: tf.Tensor, pixel_taps: Taps, unit_taps: Taps, pixels: tf.TensorArray) -> Any:
         stem = network.decoder_stem
-        inputs: list[tf.Tensor] = []  # each unit's, on this front
-        x = sum(
-            (tap * stem.kernel.value[place] for place, tap in enumerate(pixel_taps)),
-            conditioning[front] + stem.bias.value,
-        )
+        x = conditioning[front] + stem.bias.value
+        for place, tap in enumerate(pixel_taps):
+            x += tap * stem.kernel.value[place]
+        unit_inputs: list[tf.Tensor] = []
         for block in network.decoder:
-            h = apply(block.narrow, x)
+            h = convolve(block.reduce, x)
             for unit in block.units:
-                taps = tf.concat([*(tap[len(inputs)] for tap in unit_taps), h], -1)
-                inputs.append(h)
-                h = block.multiply(h, apply(unit, taps))
-            x += apply(block.widen, h)
-        logits = _rows(apply(network.head, x))
-        chosen = network.pixel_output.choose(logits, temperature, None if noise is None else _rows(noise[front]))
+                taps = tf.concat([*(tap[len(unit_inputs)] for tap in unit_taps), h], -1)
+                unit_inputs.append(h)
+                h = block.multiplicative_unit(h, convolve(unit, taps))
+            x += convolve(block.expand, h)
+        logits = _as_matrix(convolve(network.head, x))
+        chosen = network.pixel_output.choose(logits, temperature, None if noise is None else _as_matrix(noise[front]))
         chosen = tf.reshape(chosen, [slots, batch, 1])
-        pixel_taps = _move_on(pixel_taps, network.pixel_output.as_input(chosen) * live[front])
-        return front + 1, pixel_taps, _move_on(unit_taps, tf.stack(inputs) * live[front]), pixels.write(front, chosen)
+        pixel_taps = _next_taps(pixel_taps, network.pixel_output.as_input(chosen) * in_frame[front])
+        unit_taps = _next_taps(unit_taps, tf.stack(unit_inputs) * in_frame[front])
+        return front + 1, pixel_taps, unit_taps, pixels.write(front, chosen)
 
-    # All units' taps are stacked: a step's time goes with its number of operations more than with their size.
-    shapes = [slots, batch, 1], [len(units), slots, batch, units[0].kernel.shape[1]]
-    start = 0, *((tf.zeros(shape),) * 4 for shape in shapes), tf.TensorArray(tf.float32, count)
-    return tf.while_loop(lambda front, *_: front < count, step, start)[-1].stack()
+    pixel_taps = (tf.zeros([slots, batch, 1]),) * 4
+    # All units' taps are stacked: a step's time depends more on its number of operations than on their size.
+    unit_taps = (tf.zeros([len(units), slots, batch, units[0].kernel.shape[1]]),) * 4
+    start = 0, pixel_taps, unit_taps, tf.TensorArray(tf.float32, num_fronts)
+    *_, pixels = tf.while_loop(lambda front, *_: front < num_fronts, step, start)
+    return pixels.stack()
 
 
-def _move_on(taps: Taps, values: tf.Tensor) -> Taps:
+def _next_taps(taps: Taps, values: tf.Tensor) -> Taps:
     """The next front's taps, given this one's (..., slot, batch, channels) values."""
     _, up, up_right, _ = taps
-    return up, up_right, tf.concat([values[..., -1:, :, :], values[..., :-1, :, :]], axis=-3), values
+    row_above = tf.concat([values[..., -1:, :, :], values[..., :-1, :, :]], axis=-3)
+    return up, up_right, row_above, values
 
 
-def _rows(x: tf.Tensor) -> tf.Tensor:
+def _as_matrix(x: tf.Tensor) -> tf.Tensor:
     return tf.reshape(x, [-1, x.shape[-1]])

@@ -9,8 +9,10 @@ import tensorflow as tf
 
 from ..keras_internals import SummedGradientsOptimizer
 
-MOMENTUM, SECOND_MOMENTUM, EPSILON = 0.9, 0.99, 1e-8
-NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # Jordan's coefficients: the steepest start that still settles near 1
+MOMENTUM = 0.9
+BETA_2 = 0.99
+EPSILON = 1e-8
+NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # Jordan's coefficients: they raise small singular values fastest, to about 1
 NEWTON_SCHULZ_STEPS = 4
 
 
@@ -33,6 +35,7 @@ class Muon(SummedGradientsOptimizer):
     def build(self, variables: list[keras.Variable]) -> None:
         super().build(variables)
         self.momenta = [self.add_variable_from_reference(variable, "momentum") for variable in variables]
+        # Adam's second moments. A variable that has none is trained by Muon.
         self.squares: list[Any] = [
             self.add_variable_from_reference(variable, "square")
             if variable.ndim < 2 or id(variable) in self.adam_for
@@ -47,11 +50,11 @@ class Muon(SummedGradientsOptimizer):
         if self.squares[index] is None:
             direction = orthogonalise(MOMENTUM * momentum + (1 - MOMENTUM) * gradient)  # Nesterov's look-ahead
         else:
-            square = SECOND_MOMENTUM * self.squares[index].value + (1 - SECOND_MOMENTUM) * tf.square(gradient)
+            square = BETA_2 * self.squares[index].value + (1 - BETA_2) * tf.square(gradient)
             self.assign(self.squares[index], square)
             steps = tf.cast(self.iterations + 1, tf.float32)
-            unbias = tf.sqrt(1 - SECOND_MOMENTUM**steps) / (1 - MOMENTUM**steps)
-            direction = unbias * momentum / (tf.sqrt(square) + EPSILON)
+            bias_correction = tf.sqrt(1 - BETA_2**steps) / (1 - MOMENTUM**steps)
+            direction = bias_correction * momentum / (tf.sqrt(square) + EPSILON)
         if len(variable.shape) > 1 and self.decay_rate:
             direction += self.decay_rate * variable
         self.assign_sub(variable, learning_rate * direction)
@@ -59,7 +62,8 @@ class Muon(SummedGradientsOptimizer):
 
 def orthogonalise(kernel: tf.Tensor) -> tf.Tensor:
     """Brings a kernel's singular values near one another, at the size of an Adam step (a root mean square of 0.2)."""
-    rows, columns = math.prod(kernel.shape[:-1]), kernel.shape[-1]
+    rows = math.prod(kernel.shape[:-1])
+    columns = kernel.shape[-1]
     matrix = tf.reshape(kernel, [rows, columns])
     matrix *= tf.math.rsqrt(2 * tf.nn.l2_loss(matrix) + 1e-30)
     a, b, c = NEWTON_SCHULZ
@@ -72,13 +76,15 @@ def orthogonalise(kernel: tf.Tensor) -> tf.Tensor:
 
 
 class WarmUpAndDecay(keras.optimizers.schedules.LearningRateSchedule):
-    """Rises in a straight line over the first `warmup` share of the run, then falls in one to zero at its end."""
+    """Rises linearly over the first `warmup` share of the run, then falls linearly to zero at its end."""
 
     def __init__(self, peak: float, total_steps: int, warmup: float) -> None:
-        self.peak, self.total_steps, self.warmup = peak, total_steps, warmup
+        self.peak = peak
+        self.total_steps = total_steps
+        self.warmup = warmup
 
     def __call__(self, step: tf.Tensor) -> tf.Tensor:
         step = tf.cast(step, tf.float32)
-        rising_steps = max(self.warmup * self.total_steps, 1.0)
-        falling = (self.total_steps - step) / max(self.total_steps - rising_steps, 1.0)
-        return self.peak * tf.clip_by_value(tf.minimum((step + 1) / rising_steps, falling), 0.0, 1.0)
+        warmup_steps = max(self.warmup * self.total_steps, 1.0)
+        decay = (self.total_steps - step) / max(self.total_steps - warmup_steps, 1.0)
+        return self.peak * tf.clip_by_value(tf.minimum((step + 1) / warmup_steps, decay), 0.0, 1.0)

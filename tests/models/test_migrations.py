@@ -51,7 +51,8 @@ def test_a_file_of_format_1_loads_untouched_and_saves_as_the_newest(task):
     assert "format_version" not in stored_config(path)
 
     model.save("new.keras")
-    assert stored_config("new.keras") == stored_config(path) | {"format_version": 2}
+    added = {"noise_rank": None} if task == "motion_rnn" else {}
+    assert stored_config("new.keras") == stored_config(path) | added | {"format_version": 2}
     assert_same_weights(model, keras.saving.load_model("new.keras"))
     with zipfile.ZipFile("new.keras") as archive, h5py.File(archive.open("model.weights.h5")) as weights:
         assert list(weights) == ["vars"]  # nothing under an attribute's name

@@ -9,6 +9,7 @@ from reprise.data.motion.windows import motion_examples
 from reprise.kinematics.locomotion import from_frames
 from reprise.models.layers.kinematics import joint_positions
 from reprise.models.motion_generator import MotionGenerator
+from reprise.models.motion_statistics import motion_statistics
 from reprise.reports.motion_errors import horizon_errors
 
 RNG = np.random.RandomState(0)
@@ -25,7 +26,8 @@ def model():
 
 
 def test_joint_positions_match_numpys():
-    figure, frames = stick_figure(), RNG.randn(2, 3, 82).astype(np.float32)
+    figure = stick_figure()
+    frames = RNG.randn(2, 3, 82).astype(np.float32)
     expected = figure.positions(from_frames(frames, 1, 1.0))
     got = joint_positions(
         frames[..., 4:], frames[..., 2].cumsum(axis=1), np.float32([figure.offsets] * 2), figure.parents, 1
@@ -34,9 +36,11 @@ def test_joint_positions_match_numpys():
 
 
 def test_a_short_clip_is_used_and_its_padding_counts_for_nothing(model):
-    example = motion_examples([MotionClip(TABLE[:4], 1, "a", "")], [0], 1, (8, 5), False).load(0, None)
+    example = motion_examples([MotionClip(TABLE[:4], 1, "a", "")], [0], 1, 8, 5, False).load(0, None)
     batch = {name: tf.constant(value[None]) for name, value in example.items()} | {"weight": tf.ones(1)}
-    spoiled = batch | {name: tf.concat([batch[name][:, :4], batch[name][:, 4:] + 9], 1) for name in ("frames", "seen")}
+    spoiled = batch | {
+        name: tf.concat([batch[name][:, :4], batch[name][:, 4:] + 9], 1) for name in ("frames", "context")
+    }
     (losses, weights, errors), (other_losses, _, other_errors) = (model.score(one, False) for one in (batch, spoiled))
     assert weights.numpy().tolist() == [[1, 1, 1, 0, 0, 0, 0]]
     np.testing.assert_allclose(
@@ -66,3 +70,40 @@ def test_both_errors_use_the_same_windows_and_an_unreached_horizon_is_null(model
     assert report["by_class"]["a"]["error_10frames"] == pytest.approx(
         np.abs(model.generate("a", 10, 0, context=ramp[:10])[-1] - ramp[19]).mean()
     )
+
+
+def test_a_large_skeleton_has_the_same_positions_and_gradients_level_by_level(monkeypatch):
+    figure = stick_figure()
+    rotations = tf.constant(RNG.randn(2, 3, 78), tf.float32)
+    offsets = np.float32([figure.offsets, stick_figure(2).offsets])
+
+    def positions_and_gradient():
+        with tf.GradientTape() as tape:
+            tape.watch(rotations)
+            positions = joint_positions(rotations, tf.ones([2, 3]), offsets, figure.parents, 1)
+            loss = tf.reduce_sum(tf.sin(positions / 50))
+        return positions, tape.gradient(loss, rotations)
+
+    expected = positions_and_gradient()
+    monkeypatch.setattr("reprise.models.layers.kinematics.MAX_UNROLLED_JOINTS", 1)
+    for found, wanted in zip(positions_and_gradient(), expected, strict=True):
+        np.testing.assert_allclose(found, wanted, atol=1e-3)
+
+
+def test_the_graph_of_a_large_skeleton_grows_with_its_depth_and_not_its_joints():
+    def operations(joints):
+        parents = [-1, *(joint % 4 and joint for joint in range(joints - 1))]  # chains of four on the root
+        specs = [tf.TensorSpec(shape) for shape in ([1, 2, 6 * joints], [1, 2], [1, joints, 3])]
+        function = tf.function(lambda *tensors: joint_positions(*tensors, parents, 1), autograph=False)
+        return len(function.get_concrete_function(*specs).graph.get_operations())
+
+    assert operations(1000) == operations(100)
+
+
+@pytest.mark.parametrize("rank", [None, 50, 1000])
+def test_noise_is_correlated_as_the_accelerations_are(rank):
+    x, y = np.random.RandomState(0).randn(2, 500)
+    clip = np.stack([x, -3 * x, y], axis=1).astype(np.float32)
+    mixing = motion_statistics([clip], [0], 1, False, rank).noise_mixing
+    assert mixing.shape == (rank or 3, 3)
+    np.testing.assert_allclose(mixing.T @ mixing, [[1, -1, 0], [-1, 1, 0], [0, 0, 1]], atol=0.3 if rank == 50 else 0.1)

@@ -33,7 +33,8 @@ def sample_naively(model, context, frames, temperature=0.0, seed=0):
 
 
 def test_a_pixel_depends_on_earlier_pixels_and_frames_and_on_nothing_else():
-    model, clip = network(), clips(1, 3, 4, 5)
+    model = network()
+    clip = clips(1, 3, 4, 5)
     altered = np.repeat(clip, 61, axis=0)
     altered.reshape(61, 60)[np.arange(60), np.arange(60)] ^= 128  # row n differs in pixel n, and the last in none
     logits = model(altered).numpy().reshape(61, 40, -1)
@@ -67,7 +68,7 @@ def test_the_sampler_works_at_the_papers_size():
         **VideoPrediction(VideoConfig(preset="paper", pixel_output="sigmoid")).model_arguments(None, None)
     )
     context = tf.random.stateless_normal([2, 3, 4, 256], [1, 2])
-    frame = model.next_frame(context, None, None)
+    frame = model.sample_next_frame(context, None, None)
     expected = 255 * tf.sigmoid(model.decode(context[:, None], frame[:, None])[:, 0, ..., 0])
     np.testing.assert_allclose(frame, expected, atol=0.51)
 
@@ -85,15 +86,17 @@ def test_random_pixels_follow_the_softmax():
 
 
 def test_training_from_the_warm_state_scores_the_frames_after_the_context():
-    model, clip = network(), tf.constant(clips(2, 4, 4, 5))
+    model = network()
+    clip = tf.constant(clips(2, 4, 4, 5))
     expected = tf.nn.sparse_softmax_cross_entropy_with_logits(tf.cast(clip[:, 2:], tf.int32), model(clip)[:, 1:])
     np.testing.assert_allclose(
-        model.score(clip, model.warm_up(clip))[0], tf.reduce_sum(expected, [1, 2, 3]) / 2, rtol=1e-5
+        model.score(clip, model.burn_in(clip))[0], tf.reduce_sum(expected, [1, 2, 3]) / 2, rtol=1e-5
     )
 
 
 def test_block_matching_carries_each_shape_on_its_own_way():
-    video, shape = np.zeros((3, 1, 23, 50), np.uint8), clips(6, 5)
+    video = np.zeros((3, 1, 23, 50), np.uint8)
+    shape = clips(6, 5)
     for time, frame in enumerate(video):
         frame[0, 2 + 3 * time :, 9 - 2 * time :][:6, :5] = shape
         frame[0, 12 - time :, 36 + time :][:5, :6] = shape.T

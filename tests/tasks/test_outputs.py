@@ -18,7 +18,8 @@ from reprise.data.text.demo import render
 def test_ocr_counts_edits_over_characters_and_unknown_characters_as_errors(stored, cli):
     stored("ocr_ctc")
     for name, (shown, text) in enumerate([("017", "017"), ("71x", "71é0"), ("x0", "x0")]):
-        write(f"other/{name}.png", render(shown)), write(f"other/{name}.gt.txt", text)
+        write(f"other/{name}.png", render(shown))
+        write(f"other/{name}.gt.txt", text)
     report = json.loads(cli("--run_dir=run", "--mode=eval", "--data_dir=other", "--beam_width=4").out)
     assert [report[name] for name in ("cer", "wer", "line_accuracy", "unknown_characters")] == [
         2 / 9,
@@ -75,7 +76,8 @@ def test_video_metrics_match_their_definitions(stored, cli):
     stored("video_pixel")
     np.save("two.npy", clips := np.load("data/clips.npy")[:2])
     report = json.loads(cli("--run_dir=run", "--mode=eval", "--data_dir=two.npy").out)
-    model, true = keras.saving.load_model("run/best.keras"), clips[:, 10:] / 255
+    model = keras.saving.load_model("run/best.keras")
+    true = clips[:, 10:] / 255
     chances = keras.ops.softmax(model(clips)[:, 9:]).numpy().astype(float)
 
     def nats(guess):

@@ -1,5 +1,7 @@
+import contextlib
 import dataclasses
 import itertools
+import tracemalloc
 from pathlib import Path
 
 import bvhio
@@ -69,7 +71,8 @@ def test_joints_with_fewer_channels_keep_their_angles():
         *([f"{a}rotation", f"{b}rotation"] for a, b in itertools.permutations("XYZ", 2)),
         *[[]] * 5,
     ]
-    skeleton, rows = dataclasses.replace(FIGURE, channels=few), np.random.RandomState(0).uniform(-179, 179, (1, 13))
+    skeleton = dataclasses.replace(FIGURE, channels=few)
+    rows = np.random.RandomState(0).uniform(-179, 179, (1, 13))
     np.testing.assert_allclose(skeleton.to_rows(skeleton.to_poses(rows)), rows, atol=1e-6)
 
 
@@ -89,7 +92,8 @@ def test_joints_with_fewer_channels_keep_their_angles():
 )
 def test_exporters_quirks_change_nothing(change):
     write_bvh(PATH, FIGURE, WALK, 60)
-    clean, odd = read_bvh(PATH), read_bvh(write("odd.bvh", change(PATH.read_text())))
+    clean = read_bvh(PATH)
+    odd = read_bvh(write("odd.bvh", change(PATH.read_text())))
     np.testing.assert_array_equal(odd.rows, clean.rows)
     assert (odd.fps, dataclasses.replace(odd.skeleton, names=FIGURE.names)) == (60, clean.skeleton)
 
@@ -155,7 +159,9 @@ def test_a_damaged_bvh_file_gives_frames_or_a_message(share, cut, noise):
 
 def test_frames_ignore_place_and_heading_and_give_the_poses_back():
     turned = WALK.copy()
-    turned[:, 0], turned[:, 2], turned[:, 3] = WALK[:, 2] + 50, -WALK[:, 0], WALK[:, 3] + 90
+    turned[:, 0] = WALK[:, 2] + 50
+    turned[:, 2] = -WALK[:, 0]
+    turned[:, 3] = WALK[:, 3] + 90
     poses = FIGURE.to_poses(WALK)
     frames = to_frames(poses, 1, FIGURE.size)
     np.testing.assert_allclose(to_frames(FIGURE.to_poses(turned), 1, FIGURE.size), frames, atol=1e-5)
@@ -163,7 +169,8 @@ def test_frames_ignore_place_and_heading_and_give_the_poses_back():
 
 
 def test_a_mirror_swaps_the_sides_where_they_can_be_told_apart():
-    mirror, poses = find_mirror(FIGURE, 1), FIGURE.to_poses(np.random.RandomState(0).uniform(-90, 90, (3, 42)))
+    mirror = find_mirror(FIGURE, 1)
+    poses = FIGURE.to_poses(np.random.RandomState(0).uniform(-90, 90, (3, 42)))
     assert FIGURE.names[mirror.partners[FIGURE.names.index("LeftKnee")]] == "RightKnee"
     np.testing.assert_allclose(
         FIGURE.positions(mirror.of_poses(poses)), FIGURE.positions(poses)[:, mirror.partners] * [-1, 1, 1], atol=1e-6
@@ -230,3 +237,38 @@ def test_tables_take_their_class_from_file_or_folder_and_columns_go_by_name():
     assert [(clip.class_name, clip.frames.tolist()) for clip in read().items] == [
         (name, [[1, 2]] * 3) for name in ("nod", "wave", "wave")
     ]
+
+
+def peak_memory(read, path):
+    tracemalloc.start()
+    try:
+        with contextlib.suppress(UserError):
+            read(path)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(("read", "name"), [(read_table, "a.csv"), (read_bvh, "a.bvh")])
+def test_a_file_of_one_long_line_is_refused_without_splitting_it(read, name):
+    path = write(name, "10, " * 10**6)
+    with pytest.raises(UserError, match="line 1: it is over the limit of 1,000,000 characters"):
+        read(path)
+    assert peak_memory(read, path) < 4 * path.stat().st_size
+
+
+def test_a_table_takes_a_few_times_the_memory_of_its_numbers():
+    path = write("a.csv", ("1.5," * 50 + "\n") * 4000)
+    assert read_table(path).rows.shape == (4000, 50)
+    assert peak_memory(read_table, path) < 5 * 8 * 4000 * 50
+
+
+def test_the_limit_on_columns_is_exact():
+    assert read_table(write("a.csv", "1," * 5000)).rows.shape == (1, 5000)
+    with pytest.raises(UserError, match="over the limit of 5,000 columns"):
+        read_table(write("a.csv", "1," * 5001))
+
+
+def test_a_gap_in_the_first_frame_is_no_empty_column():
+    with pytest.raises(UserError, match="line 1, column 1: '' is no number"):
+        read_table(write("a.csv", ",2,3\n4,5,6\n"))

@@ -4,6 +4,7 @@ from pathlib import Path
 import av
 import numpy as np
 import pytest
+from PIL import Image, ImageSequence
 from samples import write
 
 from reprise.configs.video_pixel import VideoConfig
@@ -11,15 +12,18 @@ from reprise.core.errors import UserError
 from reprise.data.files import ReadOptions
 from reprise.data.video.bouncing import bouncing_clip, moving_mnist, shapes
 from reprise.data.video.clips import read_clips
-from reprise.data.video.decoding import write_clips
+from reprise.data.video.decoding import open_clips
+from reprise.data.video.encoding import grid_shape, write_clips
+from reprise.models.layers.scaling import resize_frames
 from reprise.tasks.video_pixel import VideoPrediction
 
 CLIPS = np.array([bouncing_clip(shapes(7), 12, (16, 16), np.random.RandomState(seed)) for seed in range(5)])
 CLIPS[:, :, 0, 0] = np.arange(12)  # no frame repeats the last, which a GIF would merge with it
 
 
-def read(root="data", order="auto", least=4):
-    return np.array([clip.frames for clip in read_clips(Path(root), (16, 16), least, order, ReadOptions()).items])
+def read(root="data", order="auto", min_frames=4):
+    corpus = read_clips(Path(root), (16, 16), resize_frames, min_frames, order, ReadOptions())
+    return np.array([clip.frames for clip in corpus.items])
 
 
 def write_video(path, codec, **options):
@@ -123,7 +127,8 @@ def test_moving_mnist_holds_out_digits_and_fixes_its_held_out_clips():
     for name, shades in (("train", range(1, 25)), ("t10k", range(101, 105))):
         digits = np.array(shades, np.uint8).repeat(28 * 28)
         write(f"data/{name}-images-idx3-ubyte", struct.pack(">4I", 0x803, len(shades), 28, 28) + digits.tobytes())
-    corpus, rng = moving_mnist(Path("data"), (64, 64)), np.random.default_rng(0)
+    corpus = moving_mnist(Path("data"), (64, 64))
+    rng = np.random.default_rng(0)
     shades = {
         part: set(np.unique([clip.window(1) for clip in corpus.part(part)])) - {0}
         for part in ("train", "validation", "test")
@@ -132,3 +137,42 @@ def test_moving_mnist_holds_out_digits_and_fixes_its_held_out_clips():
     clip = corpus.items[0]
     np.testing.assert_array_equal(clip.window(20)[:7], clip.window(7))
     assert not np.array_equal(clip.window(7, rng), clip.window(7, rng))
+
+
+@pytest.mark.parametrize(("name", "count", "side"), [("a.gif", 4100, 16 * 65), ("a.mp4", 1025, 16 * 33)])
+def test_clips_too_many_for_one_row_are_written_as_a_grid(name, count, side):
+    shades = np.arange(count) % 200
+    write_clips(Path(name), np.broadcast_to(shades[:, None, None, None], (count, 1, 16, 16)).astype(np.uint8))
+    (clip,) = open_clips([Path(name)], "auto")
+    (frame,) = clip.frames
+    assert frame.shape[1] == side
+    np.testing.assert_allclose(frame[8::16, 8::16, 0].ravel()[:count], shades, atol=3)
+
+
+def test_clips_too_many_for_a_grid_are_refused():
+    with pytest.raises(UserError, match=r"a.mp4: 600 clips of 512x512 do not fit.*\.npy"):
+        grid_shape(Path("a.mp4"), 600, 512, 512)
+
+
+def test_a_still_that_outlasts_a_gifs_longest_frame_keeps_its_length():
+    write_clips(Path("a.gif"), np.zeros((1, 7000, 2, 2), np.uint8))
+    with Image.open("a.gif") as gif:
+        assert sum(frame.info["duration"] for frame in ImageSequence.Iterator(gif)) == 700_000
+
+
+@pytest.mark.parametrize("side", [10_000, 60_000])
+def test_frames_over_the_pixel_limit_are_refused_from_their_header(side):
+    write_clips(Path("a.gif"), CLIPS[:1])
+    content = Path("a.gif").read_bytes()
+    write("a.gif", content[:6] + struct.pack("<2H", side, side) + content[10:])
+    np.lib.format.open_memmap("a.npy", "w+", np.uint8, (1, 10_000, 10_000))
+    for name in ("a.gif", "a.npy"):
+        with pytest.raises(UserError, match=f"{name}: .*over the limit of 80,000,000 pixels"):
+            read(name)
+
+
+def test_a_frame_converted_in_strips_has_the_same_pixels(monkeypatch):
+    np.save("a.npy", colours := np.random.RandomState(0).uniform(0, 1, (4, 16, 16, 3)))
+    monkeypatch.setattr("reprise.data.video.decoding.STRIP_PIXELS", 50)
+    expected = [Image.fromarray(np.rint(255 * frame).astype(np.uint8)).convert("L") for frame in colours]
+    np.testing.assert_array_equal(read("a.npy")[0], np.array(expected))

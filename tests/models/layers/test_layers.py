@@ -42,8 +42,11 @@ def values_and_gradients(layer, x):
 @pytest.mark.parametrize(("make_ours", "make_stock", "shape"), PAIRS.values(), ids=PAIRS)
 def test_a_tuned_layer_matches_the_stock_one(make_ours, make_stock, shape):
     keras.utils.set_random_seed(0)
-    ours, stock, x = make_ours(), make_stock(), tf.random.normal(shape)
-    ours.build(shape), stock.build(shape)
+    ours = make_ours()
+    stock = make_stock()
+    x = tf.random.normal(shape)
+    ours.build(shape)
+    stock.build(shape)
     ours.set_weights(stock.get_weights())
     for got, expected in zip(values_and_gradients(ours, x), values_and_gradients(stock, x), strict=True):
         np.testing.assert_allclose(got, expected, atol=2e-4)
@@ -70,10 +73,13 @@ def test_orthogonalising_keeps_the_directions_and_evens_their_sizes(shape):
 
 
 def test_what_is_no_hidden_kernel_follows_adam():
-    ours, theirs = keras.Variable(np.ones((2, 2), "float32")), keras.Variable(np.ones((2, 2), "float32"))
-    muon, adam = Muon(0.1, [ours], 0.2), keras.optimizers.AdamW(0.1, 0.2, beta_2=0.99, epsilon=1e-8)
+    ours = keras.Variable(np.ones((2, 2), "float32"))
+    theirs = keras.Variable(np.ones((2, 2), "float32"))
+    muon = Muon(0.1, [ours], 0.2)
+    adam = keras.optimizers.AdamW(0.1, 0.2, beta_2=0.99, epsilon=1e-8)
     for gradient in np.random.RandomState(0).randn(4, 2, 2).astype(np.float32):
-        muon.apply([tf.constant(gradient)], [ours]), adam.apply([tf.constant(gradient)], [theirs])
+        muon.apply([tf.constant(gradient)], [ours])
+        adam.apply([tf.constant(gradient)], [theirs])
     np.testing.assert_allclose(ours.numpy(), theirs.numpy(), atol=1e-5)
 
 
