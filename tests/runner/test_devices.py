@@ -1,5 +1,7 @@
 """With stand-ins for GPUs."""
 
+import json
+import os
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -57,3 +59,34 @@ def test_half_precision_is_chosen_only_where_every_gpu_gains(device, precision, 
     assert hardware.choose_precision(config, ImageClassifier) == precision
     assert hardware.choose_precision(config, MotionGenerator) == "float32"
     assert ("try --preset=large" in capsys.readouterr().err) == (device != "cpu")
+
+
+def test_deterministic_also_sets_what_cublas_needs(monkeypatch):
+    monkeypatch.setattr(os, "environ", {})
+    monkeypatch.setattr(tf.config.experimental, "enable_op_determinism", lambda: None)  # it would outlast the test
+    hardware.set_up_devices(CifarConfig(deterministic=True))
+    assert os.environ == {"CUBLAS_WORKSPACE_CONFIG": ":4096:8"}
+
+
+@pytest.mark.parametrize(("task", "allowed"), [("motion_rnn", False), ("cifar_crnn", True)])
+def test_tf32_is_off_for_motion_and_only_while_it_runs(task, allowed, cli, monkeypatch):
+    is_enabled = tf.config.experimental.tensor_float_32_execution_enabled
+    seen = []
+    monkeypatch.setattr("reprise.runner.training.train", lambda *_: seen.append(is_enabled()))
+    cli(f"--task={task}", "--dataset=demo")
+    assert seen == [allowed]
+    assert is_enabled()
+
+
+@pytest.mark.parametrize(
+    ("task", "message"),
+    [
+        ({"type": "evaluator", "index": 0}, "the role 'evaluator'"),
+        ({"type": "worker", "index": 1}, "does not describe a cluster"),
+        ({}, "does not describe a cluster"),
+    ],
+)
+def test_a_process_that_cannot_train_in_the_cluster_is_told_so(task, message, cli, monkeypatch):
+    cluster = {"worker": ["127.0.0.1:2222"], "evaluator": ["127.0.0.1:2223"]}
+    monkeypatch.setenv("TF_CONFIG", json.dumps({"cluster": cluster, "task": task}))
+    assert message in cli("--task=motion_rnn", "--dataset=demo", status=2).err

@@ -1,22 +1,35 @@
 import json
+import signal
 from pathlib import Path
 
+import distributed
 import numpy as np
 import processes
 import pytest
-from samples import tiny
+from samples import tiny, write_photos
 
 from reprise.checkpoint.store import CheckpointStore
+from reprise.configs import CifarConfig
 
 pytestmark = pytest.mark.process
+TERMINATED = -signal.SIGTERM
+
+
+def environments(*roles):
+    """The `TF_CONFIG` of each process of a cluster on this machine."""
+    cluster = {}
+    tasks = []
+    for role, port in zip(roles, processes.free_ports(len(roles)), strict=True):
+        cluster.setdefault(role, []).append(f"127.0.0.1:{port}")
+        tasks.append({"type": role, "index": len(cluster[role]) - 1})
+    return [{"TF_CONFIG": json.dumps({"cluster": cluster, "task": task})} for task in tasks]
 
 
 def start_workers(flags, killed_at=None):
-    cluster = {"worker": [f"127.0.0.1:{port}" for port in processes.free_ports(2)]}
-    configs = [json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}}) for index in range(2)]
+    first, second = environments("worker", "worker")
     return [
-        processes.start(processes.train, flags, index and killed_at, environment={"TF_CONFIG": config})
-        for index, config in enumerate(configs)
+        processes.start(processes.train, flags, environment=first),
+        processes.start(processes.train, flags, killed_at, environment=second),
     ]
 
 
@@ -25,9 +38,9 @@ def start_mirrored(flags, killed_at=None):
 
 
 def ends(started, *statuses):
-    assert [processes.finish(process) for process in started] == list(statuses or [0] * len(started)), Path(
-        "log.txt"
-    ).read_text()
+    """Waits for the processes, which must end with these statuses, or else all with 0."""
+    found = [processes.finish(process) for process in started]
+    assert found == list(statuses or [0] * len(started)), Path("log.txt").read_text()
 
 
 def saved(run, group):
@@ -65,3 +78,35 @@ def test_after_a_kill_all_end_and_the_run_resumes_exactly(task, start, statuses)
     assert ("Another worker has stopped" in Path("log.txt").read_text()) == (start is start_workers)
     ends([processes.start(processes.train, [*flags, "--run_dir=run", "--max_steps=9"])])
     assert "goes from 2 devices to 1" in Path("log.txt").read_text()
+
+
+@pytest.mark.parametrize("index", [0, 1])
+def test_sigterm_ends_a_worker_that_waits_for_the_others(index):
+    log = Path("log.txt")
+    log.touch()
+    environment = environments("worker", "worker")[index]
+    worker = processes.start(processes.train, tiny("cifar_crnn"), environment=environment)
+    processes.wait_until(lambda: "Waiting for all" in log.read_text(), worker)
+    worker.terminate()
+    ends([worker], TERMINATED)
+
+
+@pytest.mark.parametrize(
+    ("moment", "chiefs_status", "saved_steps"), [("before", 2, []), ("during", TERMINATED, [1]), ("after", 0, [2])]
+)
+def test_sigterm_to_one_worker_ends_it_and_the_chief_with_all_steps_saved(moment, chiefs_status, saved_steps):
+    flags = [*tiny("cifar_crnn"), "--architecture=wide_resnet", "--run_dir=run", "--max_steps=2"]
+    chief, worker, _ = environments("chief", "worker", "evaluator")
+    started = [
+        processes.start(processes.train, flags, environment=chief),
+        processes.start(distributed.train_with_sigterm, flags, moment, environment=worker),
+    ]
+    ends(started, chiefs_status, TERMINATED)
+    assert sorted(int(path.stem[5:]) for path in Path("run/checkpoints").glob("step-*.ckpt")) == saved_steps
+
+
+def test_one_process_trains_two_models_over_several_devices():
+    write_photos("data")
+    settings = {"data_dir": "data", "image_size": 9, "architecture": "wide_resnet", "batch_size": 4, "max_steps": 1}
+    configs = [CifarConfig(run_dir=f"run{width}", widths=width, strategy="mirrored", **settings) for width in (2, 3)]
+    ends([processes.start(distributed.fit_on_two_devices, configs)])
