@@ -154,10 +154,9 @@ class MotionGenerator(nn.Module):
         predicted = torch.cat([teacher_forced, *frames[2:]], 1)
         turn_errors = predicted[..., 2] - truth[..., 2]
         heading_errors = torch.cat([turn_errors[:, :-free], turn_errors[:, -free:].cumsum(1)], 1)
-        gaps = self.positions(predicted, heading_errors, batch["offsets"]) - self.positions(
-            truth, 0 * heading_errors.detach(), batch["offsets"]
-        )
-        errors = (gaps.square().sum(-1) + 1e-10).sqrt().mean(-1)
+        found = self.positions(predicted, heading_errors, batch["offsets"])
+        true = self.positions(truth, torch.zeros_like(heading_errors), batch["offsets"])
+        errors = ((found - true).square().sum(-1) + 1e-10).sqrt().mean(-1)
         l1 = ((predicted - truth) / self.std).abs()
         free_run_error = (predicted.detach() - truth)[:, -free:] / self.velocity_std / 2
         squares = (free_run_error.square() / torch.arange(1, free + 1)[:, None]).clamp(max=9)

@@ -40,7 +40,7 @@ class Turns:
 
     def tick(self):
         self.first_step_at = self.first_step_at or time.time()
-        self.steps_left = self.steps_left - 1
+        self.steps_left -= 1
         if self.steps_left:
             return
         seconds = time.perf_counter() - self.began
@@ -108,7 +108,8 @@ class SameBatches:
             from reprise.runner.modes import read_data
             from reprise.tasks.task import task_of
 
-            task = task_of(config := parse(self.flags).config())
+            config = parse(self.flags).config()
+            task = task_of(config)
             corpus, splits, _ = read_data(task)
             model = task.model_class(**task.model_arguments(corpus, splits))
             task.adapt(model, splits["train"])

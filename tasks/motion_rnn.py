@@ -247,12 +247,19 @@ def _match_model(clip: MotionClip, model: MotionGenerator) -> MotionClip:
 
 def _example_files(clips: Sequence[MotionClip], count: int = 5) -> list[tuple[str, str]]:
     """Files and their classes, from as many classes as there is room for."""
-    files_of = collections.defaultdict(list)
-    for name, class_name in {clip.name: clip.class_name for clip in clips}.items():
-        files_of[class_name].append((name, class_name))
-    groups = list(files_of.values())[:: max(len(files_of) // count, 1)]
-    in_turn = itertools.chain(*itertools.zip_longest(*groups))
-    return list(itertools.islice(filter(None, in_turn), count))
+    by_class: dict[str, dict[str, MotionClip]] = collections.defaultdict(dict)
+    for clip in clips:
+        by_class[clip.class_name].setdefault(clip.name, clip)  # a file that is split by time has several pieces
+    groups = [files.values() for files in by_class.values()][:: max(len(by_class) // count, 1)]
+    in_turn = filter(None, itertools.chain(*itertools.zip_longest(*groups)))
+    return [(clip.name, _describe_clip(clip)) for clip in itertools.islice(in_turn, count)]
+
+
+def _describe_clip(clip: MotionClip) -> str:
+    """For a table also its first numbers, which show a misread header or decimal mark."""
+    if clip.skeleton:
+        return clip.class_name
+    return f"{clip.class_name}; first frame: {listing((f'{value:g}' for value in clip.frames[0]), 4)}"
 
 
 def _guess_up_axis(clips: Sequence[MotionClip]) -> int:

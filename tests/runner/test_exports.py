@@ -65,7 +65,7 @@ def test_line_reader(stored, cli):
 def test_motion_step(stored, cli):
     stored("motion_rnn")
     model = keras.saving.load_model("run/best.keras")
-    sizes = {"frame": model.width, "classes": 2, "noise": model.width, "state": model.state_size}
+    sizes = {"frame": model.width, "classes": 2, "noise": model.width, "state": sum(model.state_sizes)}
     inputs = {name: RNG.rand(2, size).astype(np.float32) for name, size in sizes.items()}
     for (result,) in export_and_run(cli, {"saved_model": [inputs], "onnx": [inputs]}).values():
         for name, expected in model.step(**inputs).items():

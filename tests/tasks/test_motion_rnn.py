@@ -84,3 +84,11 @@ def test_the_summary_counts_classes_and_shows_files_of_each():
     assert summary.ranges["seconds a clip"] == (1.1, 1.1)
     assert [Path(name).parent.name for name, _ in summary.examples] == ["run", "walk", "run", "walk", "run"]
     assert all(Path(name).parent.name == label for name, label in summary.examples)
+
+
+def test_the_summary_of_a_table_shows_its_first_numbers():
+    write("data/nod.csv", "time;x;y\n" + "".join(f"{time};{time},5;-2\n" for time in range(99)))
+    task = MotionGeneration(MotionConfig(data_dir="data"))
+    summary = task.summarize(task.split(task.read()))
+    assert summary.ranges["values"] == (-2, 98.5)
+    assert [label for _, label in summary.examples] == ["nod; first frame: 0.5, -2"]
