@@ -1,7 +1,11 @@
-"""The batch stream of every task. Batch t, augmentation included, is a pure function of the seed and t."""
+"""The batch stream of every task. Batch t, augmentation included, is a pure function of the seed and t.
+
+So a run can resume at any step without replaying its input, and several threads can build batches side by side.
+"""
 
 import functools
 import math
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -9,24 +13,27 @@ import numpy as np
 import tensorflow as tf
 
 Example = dict[str, np.ndarray]
-SORTED_BATCHES = 32  # batches' worth of examples sorted by length at a time: little padding, yet new company each epoch
+# Examples are sorted by length within buckets of this many batches: little padding, and still new batches each epoch.
+BATCHES_PER_BUCKET = 32
+MAX_LOADER_THREADS = 8
 
 
 @dataclass(frozen=True)
 class SampleContext:
-    """One visit of the training stream to an example."""
+    """What the training stream knows each time that it loads an example."""
 
-    rng: np.random.Generator  # this visit's own, for augmentation
+    rng: np.random.Generator  # for this sample's augmentation alone
     epoch: int  # passes over the data before this one
 
 
 @dataclass(frozen=True)
 class Examples:
-    """One split of the data, read on demand.
+    """One split of the data, loaded on demand.
 
     Attributes:
-        load: Gives an example by its index, with a `SampleContext` in training and None in evaluation.
-        lengths: Where given, examples of like length share a batch.
+        load: Gives an example by its index, with a `SampleContext` in training and None in evaluation. Several threads
+            may call it at once, so it must change no shared state, and draw only from the context's generator.
+        lengths: If given, examples of similar length share a batch.
         ragged: Fields whose last axis varies, each with the multiple to which zeros pad it.
     """
 
@@ -38,7 +45,7 @@ class Examples:
 
 @dataclass(frozen=True)
 class Shard:
-    """The replicas that one process feeds, out of how many."""
+    """The replicas that one process feeds, out of how many. Its stream has a batch for each of them at every step."""
 
     replicas: range = range(1)
     num_replicas: int = 1
@@ -50,80 +57,95 @@ UNSHARDED = Shard()
 def training_stream(
     examples: Examples, batch_size: int, seed: int, start: int = 0, shard: Shard = UNSHARDED
 ) -> tf.data.Dataset:
-    """Batches `start`, `start + 1` and so on without end, in a new order on each pass over the examples."""
+    """The batches of step `start`, `start + 1` and so on without end, in a new order on each pass over the examples."""
+    batch_at = training_batches(examples, batch_size, seed, shard)
     first = start * len(shard.replicas)
-    return _dataset(
-        training_batches(examples, batch_size, seed, shard), examples, shard, first, tf.data.Dataset.counter(first)
-    )
+    return _dataset(batch_at, tf.data.Dataset.counter(first), first, examples, shard)
 
 
 def training_batches(
     examples: Examples, batch_size: int, seed: int, shard: Shard = UNSHARDED
 ) -> Callable[[int], Example]:
-    """The function from a place in the training stream to its batch."""
+    """The function from a position in the training stream to its batch."""
     steps_per_pass = math.ceil(examples.count / batch_size)
 
     @functools.lru_cache(maxsize=2)
-    def batches_of(epoch: int) -> np.ndarray:
+    def indexes_of(epoch: int) -> np.ndarray:
+        """(steps_per_pass, batch_size)"""
         rng = np.random.default_rng([seed, 0, epoch])
         order = np.resize(rng.permutation(examples.count), steps_per_pass * batch_size)  # fills the last batch
         if examples.lengths is not None:
-            pools = np.arange(len(order)) // (SORTED_BATCHES * batch_size)
-            order = order[np.lexsort((examples.lengths[order], pools))]
+            buckets = np.arange(len(order)) // (BATCHES_PER_BUCKET * batch_size)
+            order = order[np.lexsort((examples.lengths[order], buckets))]
         return rng.permutation(order.reshape(steps_per_pass, batch_size))
 
     def load(step: int, slot: int) -> Example:
         epoch, row = divmod(step, steps_per_pass)
         context = SampleContext(np.random.default_rng([seed, 1, step, slot]), epoch)
-        return examples.load(int(batches_of(epoch)[row, slot]), context)
+        return examples.load(int(indexes_of(epoch)[row, slot]), context)
 
-    return functools.partial(_assemble, examples, load, batch_size, math.inf, shard)
+    return functools.partial(_build_batch, examples, load, batch_size, math.inf, shard)
 
 
 def evaluation_stream(examples: Examples, batch_size: int, shard: Shard = UNSHARDED) -> tf.data.Dataset:
-    """Every example once. The field "index" says which, as they come shortest first where they have lengths."""
+    """Every example once, shortest first if they have lengths. The field "index" says which each one is."""
     order = np.arange(examples.count) if examples.lengths is None else np.argsort(examples.lengths, kind="stable")
 
     def load(step: int, slot: int) -> Example:
         index = order[step * batch_size + slot]
         return examples.load(int(index), None) | {"index": np.asarray(index, np.int64)}
 
-    places = tf.data.Dataset.range(math.ceil(examples.count / batch_size) * len(shard.replicas))
-    return _dataset(
-        functools.partial(_assemble, examples, load, batch_size, examples.count, shard), examples, shard, 0, places
-    )
+    batch_at = functools.partial(_build_batch, examples, load, batch_size, examples.count, shard)
+    positions = tf.data.Dataset.range(math.ceil(examples.count / batch_size) * len(shard.replicas))
+    return _dataset(batch_at, positions, 0, examples, shard)
 
 
-def _assemble(
-    examples: Examples, load: Callable[[int, int], Example], batch_size: int, total: float, shard: Shard, place: int
+def loader_threads() -> int:
+    """How many batches are built at once. Without a GPU, the model needs most of the cores itself."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    spare = cores // 2 if tf.config.get_visible_devices("GPU") else cores // 8
+    return min(max(spare, 1), MAX_LOADER_THREADS)
+
+
+def _build_batch(
+    examples: Examples, load: Callable[[int, int], Example], batch_size: int, total: float, shard: Shard, position: int
 ) -> Example:
-    """Each step has one batch for each of this process's replicas. Copies of weight 0 fill a short one."""
-    size, (step, nth) = math.ceil(batch_size / shard.num_replicas), divmod(place, len(shard.replicas))
-    slots = np.arange(size) + shard.replicas[nth] * size
-    real = slots < min(batch_size, total - step * batch_size)
-    rows = [load(step, int(slot)) for slot in slots[real]] or [load(step, 0)]
+    """One replica's part of a step's batch. Copies with a "weight" of 0 fill it where the `total` examples run out."""
+    step, local_replica = divmod(position, len(shard.replicas))
+    size = math.ceil(batch_size / shard.num_replicas)
+    slots = np.arange(size) + shard.replicas[local_replica] * size
+    is_real = slots < min(batch_size, total - step * batch_size)
+    rows = [load(step, int(slot)) for slot in slots[is_real]] or [load(step, 0)]
     rows += rows[-1:] * (size - len(rows))
     fields = {name: _stack([row[name] for row in rows], examples.ragged.get(name)) for name in rows[0]}
-    return fields | {"weight": real.astype(np.float32)}
+    return fields | {"weight": is_real.astype(np.float32)}
 
 
 def _dataset(
-    batch_at: Callable[[int], Example], examples: Examples, shard: Shard, first: int, places: tf.data.Dataset
+    batch_at: Callable[[int], Example], positions: tf.data.Dataset, first: int, examples: Examples, shard: Shard
 ) -> tf.data.Dataset:
-    like = batch_at(first)
+    """The batches at `positions`, in order. The one at `first` gives the shapes and types."""
+    template = batch_at(first)
     shapes = {
-        name: [*value.shape[:-1], None] if name in examples.ragged else value.shape for name, value in like.items()
+        name: [*value.shape[:-1], None] if name in examples.ragged else value.shape for name, value in template.items()
     }
-    kinds = [value.dtype for value in like.values()]
+    dtypes = [value.dtype for value in template.values()]
 
-    def as_tensors(place: tf.Tensor) -> dict[str, tf.Tensor]:
-        fields = tf.numpy_function(lambda place: list(batch_at(int(place)).values()), [place], kinds, stateful=False)
+    def arrays_at(position: np.ndarray) -> list[np.ndarray]:
+        return list(batch_at(int(position)).values())
+
+    @tf.autograph.experimental.do_not_convert
+    def tensors_at(position: tf.Tensor) -> dict[str, tf.Tensor]:
+        fields = tf.numpy_function(arrays_at, [position], dtypes, stateful=False)
         return {name: tf.ensure_shape(value, shapes[name]) for name, value in zip(shapes, fields, strict=True)}
 
-    return places.map(tf.autograph.experimental.do_not_convert(as_tensors)).prefetch(2 * len(shard.replicas))
+    threads = loader_threads()
+    parallelism = {"num_parallel_calls": threads, "deterministic": True} if threads > 1 else {}
+    return positions.map(tensors_at, **parallelism).prefetch(2 * len(shard.replicas))
 
 
 def _stack(arrays: Sequence[np.ndarray], multiple: int | None) -> np.ndarray:
+    """With `multiple`, zeros pad the last axis to a multiple of it."""
     if multiple is None:
         return np.stack(arrays)
     length = math.ceil(max(1, *(array.shape[-1] for array in arrays)) / multiple) * multiple

@@ -1,7 +1,12 @@
+import dataclasses
+import threading
+
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from reprise.data import stream
 from reprise.data.stream import Examples, Shard, evaluation_stream, training_stream
 
 
@@ -13,9 +18,9 @@ def numbered(count, lengths=None):
     )
 
 
-def take(stream, count=-1):
+def take(dataset, count=-1):
     return [
-        {name: values.tolist() for name, values in batch.items()} for batch in stream.take(count).as_numpy_iterator()
+        {name: values.tolist() for name, values in batch.items()} for batch in dataset.take(count).as_numpy_iterator()
     ]
 
 
@@ -29,7 +34,34 @@ def test_a_batch_depends_only_on_the_seed_and_its_step(count, batch_size, seed, 
     )
 
 
-def test_it_starts_anywhere_at_once_and_reads_only_what_it_gives():
+def test_threads_load_side_by_side_and_give_the_same_batches_in_the_same_order(monkeypatch):
+    examples = numbered(30, np.arange(30) % 5)
+    monkeypatch.setattr(stream, "loader_threads", lambda: 1)
+    expected = take(training_stream(examples, 4, 0), 20)
+    overtaken = threading.Event()
+
+    def load(index, context):
+        """The second batch waits until a later one has been begun."""
+        example = examples.load(index, context)
+        if example["noise"] == expected[1]["noise"][0]:
+            assert overtaken.wait(30)
+        if example["noise"] in expected[2]["noise"]:
+            overtaken.set()
+        return example
+
+    monkeypatch.setattr(stream, "loader_threads", lambda: 4)
+    assert take(training_stream(dataclasses.replace(examples, load=load), 4, 0), 20) == expected
+
+
+@pytest.mark.parametrize(("cores", "gpus", "threads"), [(2, 0, 1), (32, 0, 4), (8, 1, 4), (128, 4, 8)])
+def test_loading_takes_only_cores_that_the_model_can_spare(cores, gpus, threads, monkeypatch):
+    monkeypatch.setattr("os.sched_getaffinity", lambda process: range(cores), raising=False)
+    monkeypatch.setattr("tensorflow.config.get_visible_devices", lambda kind: [kind] * gpus)
+    assert stream.loader_threads() == threads
+
+
+def test_it_starts_anywhere_at_once_and_reads_only_what_it_gives(monkeypatch):
+    monkeypatch.setattr(stream, "loader_threads", lambda: 1)
     loaded = []
     examples = Examples(100, lambda index, _: loaded.append(index) or {"number": np.array(index)})
     assert len(take(training_stream(examples, 4, 0, start=10**12), 1)) == 1
