@@ -10,7 +10,7 @@ from ..configs.base import Config, Values
 from ..configs.command_line import Command
 from ..core.errors import UserError, listing
 from ..core.log import log
-from ..data.public_sets import is_at_hand
+from ..data.public_sets import is_available
 from .inheritance import inherit_settings
 from .run_folder import RunFolder
 from .run_record import RunRecord
@@ -134,7 +134,7 @@ def _choose_dataset(config: Config) -> str:
     """A cluster job never falls back on the demo set: nobody is there to read the warning."""
     public = config.public_dataset
     in_cluster = "TF_CONFIG" in os.environ or "SLURM_JOB_ID" in os.environ
-    if public is not None and (in_cluster or is_at_hand(public)):
+    if public is not None and (in_cluster or is_available(public)):
         return public
     reason = f"{public} is not cached and cannot be downloaded" if public else "No --data_dir was given"
     log.warning(f"{reason}, so this trains on the generated demo set. Pass --data_dir to use your own data.")

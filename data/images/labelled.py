@@ -60,9 +60,10 @@ def read_tfds_images(name: str, size: int, resize: Resize, options: ReadOptions)
     image_key, label_key = builder.info.supervised_keys or ("image", "label")
     try:
         class_names = builder.info.features[label_key].names
-        _, _, _ = builder.info.features[image_key].shape
+        height, width, _ = builder.info.features[image_key].shape
     except (AttributeError, KeyError, TypeError, ValueError):
         raise UserError(f"TFDS's {name} is no set of images with one label each. Choose another --dataset.") from None
+    batch_size = CHUNK_IMAGES if height and width else 1  # images of different sizes cannot share a batch
 
     def packs() -> Iterator[Pack]:
         for split in sorted(builder.info.splits):
@@ -71,9 +72,8 @@ def read_tfds_images(name: str, size: int, resize: Resize, options: ReadOptions)
                 log.info(f"Not read: the split {split!r} of {name}")
                 continue
             examples = builder.as_dataset(split, shuffle_files=False).filter(lambda example: example[label_key] >= 0)
-            examples = examples.map(lambda example: (_as_rgb(example[image_key]), example[label_key]))
-            is_one_size = None not in builder.info.features[image_key].shape
-            for images, labels in examples.batch(CHUNK_IMAGES if is_one_size else 1).as_numpy_iterator():
+            examples = examples.map(lambda example: (_as_rgb(example[image_key]), example[label_key]), tf.data.AUTOTUNE)
+            for images, labels in examples.batch(batch_size).as_numpy_iterator():
                 yield Pack(part, _to_rgb_squares(images, size, resize), labels)
 
     folder = Path(builder.data_dir)
