@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from natsort import natsort_keygen, ns
 
 from ..core.errors import UserError, listing
 from ..core.log import log
-from ..core.text import printable, valid_unicode
+from ..core.text import valid_unicode
 
 # Hidden files, and what operating systems and editors leave in folders.
 IGNORED = re.compile(r"\..*|__macosx|__pycache__|@eadir|thumbs\.db|desktop\.ini|icon\r|~\$.*", re.I | re.DOTALL)
@@ -80,7 +80,7 @@ def with_suffix(files: Iterable[Path], suffixes: Collection[str]) -> list[Path]:
 
 def note_unused(files: Iterable[Path], used: Iterable[Path], kind: str) -> None:
     if unused := sorted(set(files) - set(used)):
-        log.info(f"Not read, as they are no {kind}: {listing((printable(path.name) for path in unused), 5)}")
+        log.info(f"Not read, as they are no {kind}: {listing((path.name for path in unused), 5)}")
 
 
 def named_inputs(inputs: Sequence[str], suffixes: Collection[str], kind: str) -> list[Path]:
@@ -152,6 +152,11 @@ def read_text(path: Path) -> str:
     if "\0" in text:
         raise UserError(f"{path}: it is not UTF-8 text. Save it as UTF-8.")
     return text
+
+
+def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
+    """The lines of a text, counted from 1, without a list of them all in memory."""
+    return enumerate((match[0] for match in re.finditer("^.*", text, re.MULTILINE)), 1)
 
 
 def digest_file(path: Path) -> str:

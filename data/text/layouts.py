@@ -1,7 +1,6 @@
 """Recognises how a folder gives its line images their texts, and pairs them."""
 
 import collections
-import os
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -9,23 +8,30 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...core.errors import UserError, listing
+from ...core.text import printable
 from ..files import note_unused, part_named, part_of, read_text, walk, with_suffix
 from ..images.decoding import IMAGE_SUFFIXES
-from .label_files import LABEL_SUFFIXES, Label, read_label_file
+from .image_finder import ImageFinder
+from .label_files import LABEL_SUFFIXES, read_label_file
 
-NO_LABELS = re.compile(r"readme|licen[cs]e|copying|notes?\b|requirements|citation", re.IGNORECASE)
+NEVER_LABELS = re.compile(r"readme|licen[cs]e|copying|notes?\b|requirements|citation", re.IGNORECASE)
+LineId = tuple[Path, str]  # a folder, and a line's name in it
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Pair:
+    """An image and its text."""
+
     image: Path
     text: str
     part: str | None
-    place: str  # where the text stands
+    place: str  # the text's file, and its line there
 
 
 @dataclass
 class Pairing:
+    """What has been found so far. `layouts` says in words how the pairs were made."""
+
     layouts: list[str] = field(default_factory=list)
     pairs: list[Pair] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
@@ -40,17 +46,19 @@ def line_name(path: Path) -> str:
 
 def pair_lines(root: Path, labels: str | None) -> Pairing:
     """`root` is a folder, or a label file. `labels` names the one label file to use, or is "filenames"."""
-    listed_only = root.is_file()
-    if listed_only:
-        root, labels = root.parent, root.name
+    root_is_label_file = root.is_file()
+    if root_is_label_file:
+        labels = root.name
+        root = root.parent
     files = walk(root)
-    images, pairing = with_suffix(files, IMAGE_SUFFIXES), Pairing()
-    if not images and not listed_only:
+    images = with_suffix(files, IMAGE_SUFFIXES)
+    pairing = Pairing()
+    if not images and not root_is_label_file:
         raise UserError(f"{root} holds no images. Point --data_dir at the folder of line images and their texts.")
     if labels is None:
         texts = with_suffix(files, LABEL_SUFFIXES)
         _pair_with_text_files(root, images, with_suffix(texts, {".txt"}), pairing)
-        candidates = [path for path in texts if path not in pairing.accounted_for and not NO_LABELS.match(path.name)]
+        candidates = [path for path in texts if path not in pairing.accounted_for and not NEVER_LABELS.match(path.name)]
         _pair_with_label_files(root, images, candidates, pairing)
         _report_lone_texts(candidates, pairing)
     elif labels != "filenames":
@@ -63,28 +71,33 @@ def pair_lines(root: Path, labels: str | None) -> Pairing:
     if not pairing.layouts and not pairing.problems:
         _pair_with_file_names(root, images, labels is not None, pairing)
     _check_agreement(pairing.pairs)
-    if not listed_only:
+    if not root_is_label_file:
         pairing.problems += [f"{path}: it has no text." for path in images if path not in pairing.accounted_for]
         note_unused(files, {*images, *pairing.accounted_for}, "images or labels in use")
     return pairing
 
 
 def _pair_with_text_files(root: Path, images: Sequence[Path], texts: Sequence[Path], pairing: Pairing) -> None:
-    beside: dict[tuple[Path, str], Path] = {}
+    text_files: dict[LineId, Path] = {}
     for path in sorted(texts, key=_is_ground_truth):  # OCRopus keeps its own reading in X.txt, beside X.gt.txt
-        if (key := (path.parent, line_name(path))) in beside:
-            pairing.accounted_for.add(beside[key])
-        beside[key] = path
+        key = (path.parent, line_name(path))
+        if key in text_files:
+            pairing.accounted_for.add(text_files[key])
+        text_files[key] = path
     lines = dict.fromkeys((path.parent, line_name(path)) for path in images)
     image_folders = {folder for folder, _ in lines}
-    found = {line: beside[line] for line in lines if line in beside}
+    found = {line: text_files[line] for line in lines if line in text_files}
     apart = _match_across_folders(
-        [line for line in lines if line not in found], [key for key in beside if key[0] not in image_folders]
+        [line for line in lines if line not in found], [key for key in text_files if key[0] not in image_folders]
     )
-    pairing.layouts += ["texts beside the images"] * bool(found) + ["texts in parallel folders"] * bool(apart)
-    found |= {line: beside[key] for line, key in apart.items()}
+    if found:
+        pairing.layouts.append("texts beside the images")
+    if apart:
+        pairing.layouts.append("texts in parallel folders")
+    found |= {line: text_files[key] for line, key in apart.items()}
     for image in images:
-        if (line := (image.parent, line_name(image))) in found:
+        line = (image.parent, line_name(image))
+        if line in found:
             path = found[line]
             pairing.accounted_for |= {image, path}
             try:
@@ -93,27 +106,28 @@ def _pair_with_text_files(root: Path, images: Sequence[Path], texts: Sequence[Pa
                 pairing.problems.append(str(error))
 
 
-Line = tuple[Path, str]  # a folder, and a line's name in it
+def _match_across_folders(images: Sequence[LineId], texts: Sequence[LineId]) -> dict[LineId, LineId]:
+    """Gives each image its text where the match is unique.
 
-
-def _match_across_folders(images: Sequence[Line], texts: Sequence[Line]) -> dict[Line, Line]:
-    """Pairs those that have only each other: first by paths that differ in one folder's name, then by name alone."""
-    matched: dict[Line, Line] = {}
+    Paths that differ in one folder's name, such as `images/a/1` and `texts/a/1`, are matched first, then names alone.
+    """
+    matched: dict[LineId, LineId] = {}
     depth = max((len(folder.parts) for folder, _ in texts), default=0)
     for differing in [*range(depth), None] if texts else []:
-        groups: dict[object, tuple[list[Line], list[Line]]] = collections.defaultdict(lambda: ([], []))
+        groups: dict[object, tuple[list[LineId], list[LineId]]] = collections.defaultdict(lambda: ([], []))
         taken = {*matched, *matched.values()}
         for side, lines in enumerate((images, texts)):
             for folder, name in (line for line in lines if line not in taken):
                 rest = () if differing is None else folder.parts[:differing] + folder.parts[differing + 1 :]
                 groups[rest, name][side].append((folder, name))
-        for ours, theirs in groups.values():
-            if len(ours) == len(theirs) == 1 and _parts_in(ours[0][0]) in (_parts_in(theirs[0][0]), set()):
-                matched[ours[0]] = theirs[0]
+        for its_images, its_texts in groups.values():
+            if len(its_images) == len(its_texts) == 1 and _parts_in(its_images[0]) in (_parts_in(its_texts[0]), set()):
+                matched[its_images[0]] = its_texts[0]
     return matched
 
 
-def _parts_in(folder: Path) -> set[str | None]:
+def _parts_in(line: LineId) -> set[str | None]:
+    folder, _ = line
     return {part_named(name, exactly=False) for name in folder.parts} - {None}
 
 
@@ -130,15 +144,17 @@ def _report_lone_texts(candidates: Iterable[Path], pairing: Pairing) -> None:
 
 
 def _pair_with_label_files(root: Path, images: Sequence[Path], candidates: Sequence[Path], pairing: Pairing) -> None:
-    finder, used = ImageFinder(root, images), []
+    finder = ImageFinder(root, images)
+    used = []
     for path in (path for path in candidates if not _is_ground_truth(path)):
         try:
-            labels = read_label_file(path, finder.knows)
+            labels = read_label_file(path, finder.is_image_name)
         except UserError as error:
             raise UserError(
                 f"{error} If it holds no labels, move it away or name the right file with --labels."
             ) from None
-        used += [path] * bool(labels)
+        if labels:
+            used.append(path)
         file_part = part_named(path.stem, exactly=False) or part_of(path, root, exactly=False)
         for label in labels:
             try:
@@ -150,69 +166,24 @@ def _pair_with_label_files(root: Path, images: Sequence[Path], candidates: Seque
             part = label.part or file_part or part_of(image, root, exactly=False)
             pairing.pairs.append(Pair(image, label.text, part, label.place))
     pairing.accounted_for.update(used)
-    pairing.layouts += [f"labels in {listing((path.name for path in used), 5)}"] * bool(used)
+    if used:
+        pairing.layouts.append(f"labels in {listing((printable(path.name) for path in used), 5)}")
 
 
-class ImageFinder:
-    """Finds the image that a label file means, though its path may be from another machine."""
-
-    def __init__(self, root: Path, images: Sequence[Path]) -> None:
-        self.root, self.images = root, {str(path): path for path in images}
-        self.by_ending: dict[tuple[str, ...], list[Path]] = collections.defaultdict(list)
-        self.folder_names = set()
-        for path in images:
-            *folders, name = _folded(str(path.relative_to(root)))
-            self.folder_names.update(folders)
-            for spelling in {name, Path(name).stem}:
-                for start in range(len(folders) + 1):
-                    self.by_ending[(*folders[start:], spelling)].append(path)
-
-    def knows(self, name: str) -> bool:
-        return _folded(name)[-1:] in self.by_ending
-
-    def find(self, label: Label, folder: Path, part: str | None) -> Path:
-        if not label.image:
-            raise UserError(f"{label.place}: it names no image.")
-        direct = [os.path.normpath(base / label.image.replace("\\", "/")) for base in (folder, self.root)]
-        if exact := next((self.images[path] for path in direct if path in self.images), None):
-            return exact
-        names = _folded(label.image)
-        start = next((start for start in range(len(names)) if names[start:] in self.by_ending), 0)
-        # Where train/1.png is missing, test/1.png is another picture.
-        elsewhere = start and names[start - 1] in self.folder_names and len(names) - start == 1
-        found = [] if elsewhere else self.by_ending.get(names[start:], [])
-        inside = self.by_ending.get((*_folded(os.path.relpath(folder, self.root)), *names[start:]), [])
-        found = inside if inside and found else found
-        if len(found) > 1:
-            found = [path for path in found if path.is_relative_to(folder)] or found
-            found = [path for path in found if part and part_of(path, self.root, exactly=False) == part] or found
-            found = [path for path in found if label.image.endswith(path.name)] or found
-        if len(found) > 1:
-            raise UserError(f'{label.place}: "{label.image}" could be any of {listing(found, 3)}. Give its folder too.')
-        if found and part_of(folder / "_", self.root) in (None, part_of(found[0], self.root) or part):
-            return found[0]
-        if os.path.isfile(direct[0]):
-            return Path(direct[0])
-        raise UserError(f'{label.place}: "{label.image[:200]}" is not in {self.root} or beside the label file.')
-
-
-def _folded(path: str) -> tuple[str, ...]:
-    return tuple(name for name in re.split(r"[\\/]", unicodedata.normalize("NFC", path).casefold()) if name.strip("."))
-
-
-def _pair_with_file_names(root: Path, images: Sequence[Path], insisted: bool, pairing: Pairing) -> None:
+def _pair_with_file_names(root: Path, images: Sequence[Path], requested: bool, pairing: Pairing) -> None:
     texts = [re.sub(r" \(\d+\)$", "", line_name(path)) for path in images]  # a browser's mark on a second download
     numbered = [re.fullmatch(r"(.+)_(\d+)", text) for text in texts]
     serials = {(path.parent, match[2]) for path, match in zip(images, numbered, strict=True) if match}
-    serial = len(serials) == len(images)
-    texts = [match[1] for match in numbered if match] if serial else texts
-    if not insisted and not _look_like_texts(texts):
+    has_serials = len(serials) == len(images)
+    if has_serials:
+        texts = [match[1] for match in numbered if match]
+    if not requested and not _look_like_texts(texts):
         raise UserError(
             f"{root} has images but no texts for them, and names such as {listing(path.name for path in images[:3])} "
             "look like numbering. Add a label file or a .gt.txt for each image, or pass --labels=filenames if the "
             "names are the texts."
         )
-    pairing.layouts.append("labels in the file names" + ", before their serial numbers" * serial)
+    pairing.layouts.append("labels in the file names" + (", before their serial numbers" if has_serials else ""))
     pairing.pairs += [
         Pair(path, text, part_of(path, root, exactly=False), str(path))
         for path, text in zip(images, texts, strict=True)
@@ -221,23 +192,24 @@ def _pair_with_file_names(root: Path, images: Sequence[Path], insisted: bool, pa
 
 
 def _look_like_texts(names: Sequence[str]) -> bool:
-    """Counters differ only in their digits, and hashes in a long run of hexadecimal ones."""
-    shapes = {re.sub(r"\d+", "0", name) for name in names}
-    hashed = sum(bool(re.search(r"[0-9a-f-]{16}", name, re.IGNORECASE)) for name in names)
-    varied = len(shapes) > min(len(set(names)) / 2, 300)
+    """False for counters, which differ only in their digits or share a prefix, and for hashes."""
+    patterns = {re.sub(r"\d+", "0", name) for name in names}
+    hashes = sum(bool(re.search(r"[0-9a-f-]{16}", name, re.IGNORECASE)) for name in names)
+    varied = len(patterns) > min(len(set(names)) / 2, 300)
     prefixed = len({name[:3] for name in names}) == 1 and len(names[0]) >= 3
-    return varied and not prefixed and 2 * hashed < len(names)
+    return varied and not prefixed and 2 * hashes < len(names)
 
 
 def normalize_text(text: str) -> str:
-    """A tab or a no-break space looks like any other space."""
+    """To NFC and without outer spaces. Tabs and no-break spaces become spaces, as they look the same in an image."""
     return re.sub("[\t\u00a0\u202f]", " ", unicodedata.normalize("NFC", text)).strip()
 
 
 def _check_agreement(pairs: Sequence[Pair]) -> None:
     first: dict[Path, Pair] = {}
     for pair in pairs:
-        if normalize_text((other := first.setdefault(pair.image, pair)).text) != normalize_text(pair.text):
+        other = first.setdefault(pair.image, pair)
+        if other is not pair and normalize_text(other.text) != normalize_text(pair.text):
             raise UserError(
                 f"The labels of {pair.image.name} disagree: {normalize_text(other.text)[:200]!r} in {other.place}, and "
                 f"{normalize_text(pair.text)[:200]!r} in {pair.place}. Mend one, or choose a file with --labels=<file>."

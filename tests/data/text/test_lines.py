@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -35,7 +36,8 @@ def texts(corpus):
 
 
 def table(rows, **dialect):
-    csv.writer(content := io.StringIO(), **dialect).writerows(rows)
+    content = io.StringIO()
+    csv.writer(content, **dialect).writerows(rows)
     return content.getvalue()
 
 
@@ -63,7 +65,8 @@ LABEL_FILES = {
 def test_every_kind_of_label_file_gives_the_texts_as_typed(name):
     images(*(f"img/{image}" for image, _ in ROWS))
     write(f"data/{name}", LABEL_FILES[name])
-    assert texts(corpus := read()) == TEXTS
+    corpus = read()
+    assert texts(corpus) == TEXTS
     assert name in corpus.layout
     assert texts(read(root=f"data/{name}")) == TEXTS
 
@@ -118,7 +121,8 @@ def test_texts_beside_images_with_parts_and_several_images_of_a_line():
 
 def test_parallel_folders_pair_by_their_paths():
     images("Images/a/1.png", "Images/b/1.png")
-    write("data/Text/a/1.txt", "first"), write("data/Text/b/1.TXT", "second")
+    write("data/Text/a/1.txt", "first")
+    write("data/Text/b/1.TXT", "second")
     assert texts(read()) == ["first", "second"]
 
 
@@ -189,6 +193,32 @@ def test_bad_labels_are_named(name, content, message):
     write(f"data/{name}", content)
     with pytest.raises(UserError, match=message):
         read()
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "repeated", "message"),
+    [
+        ("a.csv", "1.png", ",ab", "line 1: it is over the limit of 1,000,000 characters"),
+        ("a.txt", "1.png", " ab", "line 1: it is over the limit of 1,000,000 characters"),
+        ("a.json", "[", "[{},", "over the limit of 10,000,000 values"),
+    ],
+)
+def test_a_huge_row_is_refused_before_it_is_cut_into_cells(name, start, repeated, message):
+    path = write(name, start + repeated * 3_400_000)
+    tracemalloc.start()
+    try:
+        with pytest.raises(UserError, match=message):
+            read_label_file(path, lambda _: False)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 4 * path.stat().st_size
+
+
+def test_json_lines_may_hold_more_values_than_one_document(monkeypatch):
+    monkeypatch.setattr("reprise.data.text.json_labels.MAX_VALUES", 5)
+    path = write("lines.jsonl", LABEL_FILES["lines.jsonl"])
+    assert [label.text for label in read_label_file(path, lambda _: False)] == TEXTS
 
 
 def test_odd_spaces_are_spaces_and_a_line_break_in_a_cell_is_reported():
