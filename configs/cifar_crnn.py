@@ -15,7 +15,7 @@ class CifarConfig(Config):
     public_dataset = "cifar10"
     formats = ("saved_model", "onnx", "graph")
     task_defaults: ClassVar[Values] = {
-        "batch_size": 256,  # a smaller one spends more of each step on the optimizer, and learns no more
+        "batch_size": 256,  # smaller batches spend more of the time in the optimizer, and learn no more
         "learning_rate": 0.012,  # batch norm follows every convolution, so it can be high
         "example_budget": 380_000,  # eight passes over CIFAR: 15 to 30 minutes on two cores
     }
@@ -51,14 +51,14 @@ class CifarConfig(Config):
     widths: tuple[int, ...] = setting((64, 128, 256), "Channels of each stage. Each stage halves the map.", minimum=1)
     blocks: int = setting(1, "Residual blocks in each stage.", minimum=1)
     rnn_size: int = setting(96, "Units in each direction of the CRNN's LSTM.", minimum=1)
-    dropout: float = setting(0.0, "Share of the features dropped before the last layer.", minimum=0, maximum=0.9)
+    dropout: float = setting(0.0, "Fraction of the features dropped before the last layer.", minimum=0, maximum=0.9)
     label_smoothing: float = setting(
-        0.2, "Share of each target spread over all classes, so that easy images stop pulling.", minimum=0, maximum=0.9
+        0.2, "Fraction of each target that is spread over all classes.", minimum=0, maximum=0.9
     )
-    mirror: bool | None = setting(None, "Use mirror images too; by default unless classes are numbers or letters.")
-    shift: float = setting(0.0625, "The largest random shift, as a share of the side.", minimum=0, maximum=0.5)
+    mirror: bool | None = setting(None, "Use mirror images too. On unless the classes are numbers or letters.")
+    shift: float = setting(0.0625, "The largest random shift, as a fraction of the side.", minimum=0, maximum=0.5)
     erase: float = setting(
-        0.0, "Side of a square greyed out at random, as a share. For long runs.", minimum=0, maximum=1
+        0.0, "Side of a square greyed out at random, as a fraction. For long runs.", minimum=0, maximum=1
     )
 
     def _finalize(self) -> None:

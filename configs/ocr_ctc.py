@@ -14,7 +14,7 @@ class OcrConfig(Config):
     summary = "Reads lines of text, learnt from line images and their texts."
     formats = ("saved_model", "onnx", "graph")
     task_defaults: ClassVar[Values] = {
-        "batch_size": 8,  # a line holds dozens of characters, so a few are a large batch
+        "batch_size": 8,  # a line holds dozens of characters, so a few lines are a large batch
         "learning_rate": 0.004,
         "grad_clip": 50.0,  # one mistranscribed line has a gradient hundreds of times the usual
         "example_budget": 58_000,  # for thousands of long lines, 15 to 25 minutes on two cores
@@ -38,9 +38,9 @@ class OcrConfig(Config):
     line_height: int = setting(32, "Lines are scaled to this height, in pixels.", minimum=8, maximum=256)
     widths: tuple[int, ...] = setting((24, 48, 96), "Channels of each convolution; three or more.", minimum=1)
     rnn_size: int = setting(128, "Units in each direction of an LSTM.", minimum=1)
-    num_layers: int = setting(1, "Bidirectional LSTMs, one on another.", minimum=1)
-    dropout: float = setting(0.2, "Share of each LSTM's output dropped in training.", minimum=0, maximum=0.9)
-    beam_width: int = setting(1, "Texts kept while decoding; 1 is greedy.", COMMAND, minimum=1, maximum=1000)
+    num_layers: int = setting(1, "Stacked bidirectional LSTMs.", minimum=1)
+    dropout: float = setting(0.2, "Fraction of each LSTM's output dropped in training.", minimum=0, maximum=0.9)
+    beam_width: int = setting(1, "Width of the beam search; 1 decodes greedily.", COMMAND, minimum=1, maximum=1000)
 
     def _finalize(self) -> None:
         if len(self.widths) < 3:

@@ -47,6 +47,12 @@ def fingerprint(*values: Any) -> str:
     return hashlib.sha256(json.dumps(values).encode()).hexdigest()[:16]
 
 
+def evenly_spaced(items: Sequence[Item], count: int) -> list[Item]:
+    """Up to `count` items from all over the sequence."""
+    count = min(count, len(items))
+    return [items[(2 * index + 1) * len(items) // (2 * count)] for index in range(count)]
+
+
 def split_corpus(corpus: Corpus[Item], val_fraction: float, test_fraction: float, seed: int) -> Splits[Item]:
     """Keeps the data's own parts, and cuts those that it lacks from its training part."""
     indexes = _split_indexes(corpus, {"validation": val_fraction, "test": test_fraction}, seed)

@@ -1,5 +1,6 @@
 """The image classifier of `cifar_crnn`: a convolutional recurrent network, or a wide residual one."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -12,12 +13,19 @@ from .base import BaseModel, Batch, Logs
 from .layers.batch_norm import BatchNorm
 from .layers.convolution import Conv2D
 from .layers.lstm import BidirectionalLSTM
-from .layers.scaling import to_square
+from .layers.scaling import resize_squares, to_square
 from .stored_model import Weights, numbered, weights_of
 
 
 class ImageClassifier(BaseModel):
-    """Classifies RGB images. `classify` goes from pixels to class names."""
+    """Classifies RGB images. `classify` goes from pixels to class names.
+
+    Args:
+        architecture: "crnn" or "wide_resnet".
+        widths: The channels of each stage.
+        blocks: The residual blocks in each stage.
+        mirror: Whether a prediction averages the image and its mirror image.
+    """
 
     stored_name = "ImageClassifier"
 
@@ -35,8 +43,10 @@ class ImageClassifier(BaseModel):
         **kwargs: Any,
     ) -> None:
         super().__init__(["accuracy"], **kwargs)
-        self.class_names, self.image_size = tuple(class_names), image_size
-        self.label_smoothing, self.mirror = label_smoothing, mirror
+        self.class_names = tuple(class_names)
+        self.image_size = image_size
+        self.label_smoothing = label_smoothing
+        self.mirror = mirror
         pixels = keras.Input((image_size, image_size, 3))
         self.whitening = Conv2D(24, 2, trainable=False, name="whitening")
         if architecture == "crnn":
@@ -65,14 +75,14 @@ class ImageClassifier(BaseModel):
             weights[-2:] = self.network.get_layer("classes").get_weights()
         self.network.set_weights(weights)
 
-    def adapt(self, images: np.ndarray) -> None:
+    def adapt(self, images: Iterable[np.ndarray]) -> None:
         """Sets the first layer to whiten 2x2 patches of these training images (Jordan, arXiv 2404.00498).
 
         Neighbouring pixels are nearly alike, and a network spends its first epochs learning to see past that.
         Each direction comes with its negative, so that the activation after it loses nothing.
         """
-        patches = np.lib.stride_tricks.sliding_window_view(images[:, :32, :32] / 255, (2, 2, 3), axis=(1, 2, 3))
-        patches = patches.reshape(-1, 12)
+        corners = np.stack([image[:32, :32] for image in images]) / 255  # these hold enough patches
+        patches = np.lib.stride_tricks.sliding_window_view(corners, (2, 2, 3), axis=(1, 2, 3)).reshape(-1, 12)
         variances, directions = np.linalg.eigh(np.cov(patches.T))
         kernel = directions / np.sqrt(variances + 5e-4)
         kernel = np.hstack([kernel, -kernel])
@@ -88,46 +98,52 @@ class ImageClassifier(BaseModel):
 
     def train_step(self, batch: Batch) -> Logs:
         with tf.GradientTape() as tape:
-            losses, hits = self.score(self(batch["image"], training=True), batch["label"])
+            losses, hits = self.losses_and_hits(self(batch["image"], training=True), batch["label"])
         return self.apply_gradients(tape, losses, batch["weight"], accuracy=(hits, batch["weight"]))
 
     def test_step(self, batch: Batch) -> Logs:
-        losses, hits = self.score(self(batch["image"]), batch["label"])
+        losses, hits = self.losses_and_hits(self(batch["image"]), batch["label"])
         return self.report(losses, batch["weight"], accuracy=(hits, batch["weight"]))
 
-    def score(self, logits: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def losses_and_hits(self, logits: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Each image's smoothed cross-entropy, and 1 where its likeliest class is right."""
         classes = len(self.class_names)
         targets = tf.one_hot(labels, classes) * (1 - self.label_smoothing) + self.label_smoothing / classes
         hits = tf.argmax(logits, axis=-1, output_type=labels.dtype) == labels
         return tf.nn.softmax_cross_entropy_with_logits(targets, logits), tf.cast(hits, tf.float32)
 
     def probabilities(self, images: tf.Tensor) -> tf.Tensor:
-        """(batch, height, width, 3) bytes of any size to (batch, classes)."""
+        """For exports: (batch, height, width, 3) bytes of any size to (batch, classes)."""
         scaled = tf.ensure_shape(to_square(images, self.image_size), [None, self.image_size, self.image_size, 3])
         return tf.nn.softmax(self(scaled))
 
-    def classify(self, images: Iterable[np.ndarray]) -> list[tuple[str, float]]:
+    def classify(self, images: Iterable[np.ndarray], batch_size: int = 32) -> list[tuple[str, float]]:
         """Returns the class name and its probability for each uint8 image, grey or RGB, of any size."""
+        if batch_size < 1:
+            raise ValueError(f"Expected a batch_size of 1 or more; received {batch_size}.")
+        squares = map(self._resize, images)
         results = []
-        for image in map(np.asarray, images):
-            if image.dtype != np.uint8 or image.shape[2:] not in ((), (1,), (3,)) or image.ndim < 2:
-                raise ValueError(
-                    f"Expected uint8 images of (height, width[, 3]); received {image.dtype} {image.shape}."
-                )
-            rgb = np.broadcast_to(np.atleast_3d(image), (*image.shape[:2], 3))
-            results.append(to_square(tf.constant(rgb), self.image_size))
-        batches = (tf.stack(results[start : start + 256]) for start in range(0, len(results), 256))
-        chances = [row for batch in batches for row in tf.nn.softmax(self(batch)).numpy()]
-        return [(self.class_names[int(np.argmax(row))], float(np.max(row))) for row in chances]
+        while batch := list(itertools.islice(squares, batch_size)):
+            probabilities = tf.nn.softmax(self(np.stack(batch))).numpy()
+            results += [(self.class_names[row.argmax()], float(row.max())) for row in probabilities]
+        return results
+
+    def _resize(self, image: np.ndarray) -> np.ndarray:
+        image = np.asarray(image)
+        if image.dtype != np.uint8 or image.ndim < 2 or image.shape[2:] not in ((), (1,), (3,)):
+            raise ValueError(f"Expected uint8 images of (height, width[, 3]); received {image.dtype} {image.shape}.")
+        square = resize_squares(np.atleast_3d(image)[None], self.image_size)[0]
+        return np.broadcast_to(square, (self.image_size, self.image_size, 3))
 
 
 def crnn(x: Any, widths: Sequence[int], blocks: int, rnn_size: int) -> Any:
+    """Residual stages that each halve the map, then an LSTM over its cells."""
     x = layers.ReLU()(x)
     for width in widths:
-        x = layers.MaxPooling2D()(convolve(x, width))  # pooling first leaves a quarter of the map to normalise
-        x = activate(x)
+        x = layers.MaxPooling2D()(conv(x, width))  # pooling first leaves a quarter of the map to normalise
+        x = norm_relu(x)
         for _ in range(blocks):
-            x = x + activate(convolve(x, width))
+            x = x + norm_relu(conv(x, width))
     x = layers.Reshape((-1, widths[-1]))(x)  # the map's cells in reading order: (batch, cells, channels)
     x = layers.Concatenate()([x, BidirectionalLSTM(rnn_size)(x)])
     return layers.GlobalAveragePooling1D()(x)
@@ -135,19 +151,19 @@ def crnn(x: Any, widths: Sequence[int], blocks: int, rnn_size: int) -> Any:
 
 def wide_resnet(x: Any, widths: Sequence[int], blocks: int) -> Any:
     """Zagoruyko and Komodakis, arXiv 1605.07146. Its depth is 6 * blocks + 4."""
-    x = convolve(x, 16)
+    x = conv(x, 16)
     for stage, width in enumerate(widths):
         for block in range(blocks):
             stride = 2 if stage and not block else 1
-            activated = activate(x)
-            shortcut = x if block else convolve(activated, width, stride, size=1)
-            x = shortcut + convolve(activate(convolve(activated, width, stride)), width)
-    return layers.GlobalAveragePooling2D()(activate(x))
+            activated = norm_relu(x)
+            shortcut = x if block else conv(activated, width, stride, size=1)
+            x = shortcut + conv(norm_relu(conv(activated, width, stride)), width)
+    return layers.GlobalAveragePooling2D()(norm_relu(x))
 
 
-def convolve(x: Any, width: int, stride: int = 1, size: int = 3) -> Any:
+def conv(x: Any, width: int, stride: int = 1, size: int = 3) -> Any:
     return Conv2D(width, size, stride, padding="same", use_bias=False)(x)
 
 
-def activate(x: Any) -> Any:
+def norm_relu(x: Any) -> Any:
     return layers.ReLU()(BatchNorm()(x))

@@ -1,6 +1,7 @@
 """Reading lines of text."""
 
 import collections
+import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,26 +12,26 @@ from rapidfuzz.distance import Levenshtein
 
 from ..callbacks import Summaries
 from ..configs.ocr_ctc import OcrConfig
-from ..core.atomic import write_text
+from ..core.atomic import check_outputs, write_text
 from ..core.errors import listing
 from ..core.log import log
 from ..core.pictures import save_png
 from ..data.files import named_inputs
 from ..data.images.decoding import IMAGE_SUFFIXES, read_in_batches
-from ..data.splits import Corpus, Splits
+from ..data.splits import Corpus, Splits, evenly_spaced
 from ..data.stream import Example, Examples, SampleContext, evaluation_stream
 from ..data.text.augmentation import distort_line
 from ..data.text.demo import demo_lines
 from ..data.text.lines import LineFormat, TextLine, frames_needed, read_line, read_text_lines
 from ..models.layers.scaling import resize_line
-from ..models.line_reader import PIXELS_PER_FRAME, LineReader, frames_in
+from ..models.line_reader import PIXELS_PER_FRAME, WIDTH_MULTIPLE, LineReader, frames_in
 from ..reports.plots import draw_sheet
 from ..reports.tables import write_predictions
-from .task import Export, Task
+from .task import DataSummary, Export, Task
 
-SHOWN = 12
-REPORTED = 30
-WIDTH_STEP = 64  # XLA compiles the LSTM's loop once for each width, so batches come in few
+PREVIEW_LINES = 12
+REPORT_LENGTH = 30  # confusions, and lines, in the report of errors
+MAX_LISTED_CHARACTERS = 300
 
 
 class LineReading(Task[OcrConfig, LineReader, TextLine]):
@@ -50,74 +51,95 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
         return self.settings("line_height", "widths", "rnn_size", "num_layers", "dropout") | {"alphabet": alphabet}
 
     def describe(self, model: LineReader, splits: Splits[TextLine]) -> str:
-        lines = [f"Alphabet of {len(model.alphabet)}: {model.alphabet!r}"]
+        more = " and more" if len(model.alphabet) > MAX_LISTED_CHARACTERS else ""
+        lines = [f"Alphabet of {len(model.alphabet):,}: {model.alphabet[:MAX_LISTED_CHARACTERS]!r}{more}"]
         for name in ("validation", "test"):
-            if unknown := _unknown(model, splits[name]):
+            if unknown := _unknown_characters(model, splits[name]):
                 lines.append(f"Only in the {name} part, and so errors there: {listing(map(repr, unknown), 100)}")
+        alphabet = set(model.alphabet)
+        if splits["validation"] and not any(alphabet.issuperset(line.text) for line in splits["validation"]):
+            lines.append("Every validation line has such a character, so there is a val_cer but no val_loss.")
         return "\n".join(lines)
+
+    def summarize(self, splits: Splits[TextLine]) -> DataSummary:
+        lines = [line for items in splits.values() for line in items]
+        widths = [line.images[0].shape[1] for line in lines]
+        lengths = [len(line.text) for line in lines]
+        return DataSummary(
+            ranges={
+                f"width in pixels, at height {self.config.line_height}": (min(widths), max(widths)),
+                "characters in a text": (min(lengths), max(lengths)),
+            },
+            examples=[(line.name, line.text) for line in evenly_spaced(lines, 5)],
+        )
 
     def examples(self, model: LineReader, items: Sequence[TextLine], training: bool) -> Examples:
         classes = {character: index for index, character in enumerate(model.alphabet)}
 
         def load(index: int, context: SampleContext | None) -> Example:
-            images = items[index].images
-            text = items[index].text
-            line = images[0 if context is None else context.epoch % len(images)]
+            line = items[index]
+            image = line.images[0 if context is None else context.epoch % len(line.images)]
             if context is not None and self.config.augment_data:
-                line = distort_line(line, context.rng, least_width=PIXELS_PER_FRAME * frames_needed(text))
-            label = np.array([classes.get(character, -1) for character in text], np.int32)
-            sizes = {"width": np.array(line.shape[1], np.int32), "length": np.array(len(label), np.int32)}
-            return {"line": line, "label": label} | sizes
+                image = distort_line(image, context.rng, min_width=PIXELS_PER_FRAME * frames_needed(line.text))
+            return {
+                "line": image,
+                "label": np.array([classes.get(character, -1) for character in line.text], np.int32),
+                "width": np.array(image.shape[1], np.int32),
+                "length": np.array(len(line.text), np.int32),
+            }
 
         widths = np.array([line.images[0].shape[1] for line in items])
-        return Examples(len(items), load, widths, ragged={"line": WIDTH_STEP, "label": 1})
+        return Examples(len(items), load, lengths=widths, ragged={"line": WIDTH_MULTIPLE, "label": 1})
 
     def draw_batch(self, model: LineReader, batch: dict[str, np.ndarray]) -> np.ndarray:
         lines = [line[:, :width] for line, width in zip(batch["line"], batch["width"], strict=True)]
-        labels = (label[:length] for label, length in zip(batch["label"], batch["length"], strict=True))
-        return draw_sheet(lines, ["".join(model.alphabet[i] for i in label)[:110] for label in labels], 2, (7, 0.62))
+        labels = [label[:length] for label, length in zip(batch["label"], batch["length"], strict=True)]
+        captions = ["".join(model.alphabet[index] for index in label[:110]) for label in labels]
+        return draw_sheet(lines, captions, 2, (7, 0.62))
 
     def preview(self, model: LineReader, items: Sequence[TextLine], stem: Path, summaries: Summaries) -> None:
-        shown = items[:: max(len(items) // SHOWN, 1)][:SHOWN]
-        readings = (_read_alone(model, line.images[0], 1) for line in shown)
-        captions = [f"true: {line.text}\nread: {text}" for line, (text, _) in zip(shown, readings, strict=True)]
-        sheet = draw_sheet([line.images[0] for line in shown], captions, 2, (6, 0.9))
+        shown = evenly_spaced(items, PREVIEW_LINES)
+        images = [line.images[0] for line in shown]
+        texts = [text for image in images for text, _ in model.read_resized([image])]
+        captions = [f"true: {line.text}\nread: {text}" for line, text in zip(shown, texts, strict=True)]
+        sheet = draw_sheet(images, captions, 2, (6, 0.9))
         save_png(Path(f"{stem}.png"), sheet)
         write_text(Path(f"{stem}.txt"), "\n\n".join(captions) + "\n")  # the picture's font lacks many scripts
         summaries.image("predictions", sheet)
         summaries.text("texts", "\n\n".join(captions))
 
     def evaluate(self, model: LineReader, items: Sequence[TextLine], stem: Path) -> dict[str, Any]:
-        texts, losses = [""] * len(items), []
+        report = Path(f"{stem}-errors.txt")
+        check_outputs(report)
+        texts = [""] * len(items)
+        losses = []
         for batch in evaluation_stream(self.examples(model, items, training=False), self.config.batch_size):
             logits = model.infer(batch["line"], batch["width"])
             readings = model.transcribe(logits, batch["width"], self.config.beam_width)
             for index, (text, _) in zip(batch["index"].numpy(), readings, strict=True):
                 texts[index] = text
-            values, weights = model.known_losses(logits, batch)
-            losses += values[weights > 0].numpy().tolist()
-        pairs = [(line.text, text) for line, text in zip(items, texts, strict=True)]
-        write_text(report := Path(f"{stem}-errors.txt"), _error_report(items, texts))
+            batch_losses, weights = model.finite_losses(logits, batch)
+            losses += batch_losses[weights > 0].numpy().tolist()
+        write_text(report, _error_report(items, texts))
         log.info(f"Wrote {report}")
+        pairs = [(line.text, text) for line, text in zip(items, texts, strict=True)]
         return {
             "examples": len(items),
             "loss": float(np.mean(losses)) if losses else None,
             "cer": _error_rate(pairs),
             "wer": _error_rate([(true.split(), read.split()) for true, read in pairs]),
             "line_accuracy": sum(true == read for true, read in pairs) / len(pairs),
-            "unknown_characters": "".join(_unknown(model, items)),
+            "unknown_characters": "".join(_unknown_characters(model, items)),
         }
 
     def predict(self, model: LineReader, samples: Path) -> None:
-        config, paths = self.config, named_inputs(self.config.input, IMAGE_SUFFIXES, "images")
+        config = self.config
+        paths = named_inputs(config.input, IMAGE_SUFFIXES, "images")
+        read = functools.partial(read_line, line_format=LineFormat(model.line_height, resize_line, frames_in))
 
         def rows() -> Iterator[list[Any]]:
-            line_format = LineFormat(model.line_height, resize_line, frames_in)
-            for files, lines in read_in_batches(
-                paths, lambda path: read_line(path, line_format), config.batch_size, self.read_options
-            ):
-                for path, line in zip(files, lines, strict=True):
-                    text, confidence = _read_alone(model, line, config.beam_width)
+            for files, lines in read_in_batches(paths, read, config.batch_size, self.read_options):
+                for path, (text, confidence) in zip(files, model.read_resized(lines, config.beam_width), strict=True):
                     yield [str(path), text, round(confidence, 4)]
 
         write_predictions(["file", "text", "confidence"], rows(), config.output)
@@ -129,16 +151,12 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
         return Export(model.read_greedily, [tf.TensorSpec([None, None, None], tf.uint8, "lines")], notes)
 
 
-def _read_alone(model: LineReader, line: np.ndarray, beam_width: int) -> tuple[str, float]:
-    widths = tf.constant(line.shape[1:])
-    return model.transcribe(model.infer(line[None], widths), widths, beam_width)[0]
-
-
-def _unknown(model: LineReader, lines: Sequence[TextLine]) -> list[str]:
+def _unknown_characters(model: LineReader, lines: Sequence[TextLine]) -> list[str]:
     return sorted({character for line in lines for character in line.text} - set(model.alphabet))
 
 
 def _error_rate(pairs: Sequence[tuple[Sequence[str], Sequence[str]]]) -> float:
+    """All edits over all true characters or words."""
     return sum(Levenshtein.distance(true, read) for true, read in pairs) / sum(len(true) for true, _ in pairs)
 
 
@@ -152,9 +170,9 @@ def _error_report(lines: Sequence[TextLine], texts: Sequence[str]) -> str:
         if edit.tag != "equal"
     )
     report = ["The commonest confusions (count, true, read)", ""]
-    report += [f"{count:6}  {true!r} -> {read!r}" for (true, read), count in confusions.most_common(REPORTED)]
+    report += [f"{count:6}  {true!r} -> {read!r}" for (true, read), count in confusions.most_common(REPORT_LENGTH)]
     report += ["", f"The worst lines, of {len(wrong)} with errors"]
-    report += [f"\n{line.name!r}\n  true: {line.text}\n  read: {text}" for line, text in wrong[:REPORTED]]
+    report += [f"\n{line.name!r}\n  true: {line.text}\n  read: {text}" for line, text in wrong[:REPORT_LENGTH]]
     return "\n".join(report) + "\n"
 
 

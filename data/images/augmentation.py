@@ -4,18 +4,33 @@ import numpy as np
 
 from ..stream import SampleContext
 
+GREY = 128
+
 
 def augment_image(
     image: np.ndarray, index: int, context: SampleContext, shift: float, mirror: bool, erase: float
 ) -> np.ndarray:
-    """Shifts a square image by up to `shift` of its side, mirrors it, and greys out a square of side `erase`."""
+    """Shifts a square image, mirrors it, and greys out a square. `shift` and `erase` are fractions of its side."""
     side = len(image)
-    reach, hole = round(shift * side), round(erase * side)
-    down, right, top, left = context.rng.integers([-reach, -reach, 0, 0], [reach + 1, reach + 1, side, side])
-    rows, columns = (side - 1 - np.abs(side - 1 - np.abs(np.arange(side) + by)) for by in (down, right))  # reflected
+    max_shift = round(shift * side)
+    down, right, erased_row, erased_column = context.rng.integers(
+        [-max_shift, -max_shift, 0, 0], [max_shift + 1, max_shift + 1, side, side]
+    )
+    rows = _shifted_indexes(side, down)
+    columns = _shifted_indexes(side, right)
     # Mirroring on every other pass, not at random, shows both views in any two (Jordan, arXiv 2404.00498).
     if mirror and (index + context.epoch) % 2:
         columns = columns[::-1]
     view = image.take(rows, axis=0).take(columns, axis=1)
-    view[max(top - hole // 2, 0) : top + hole // 2, max(left - hole // 2, 0) : left + hole // 2] = 128
+    radius = round(erase * side) // 2
+    view[_around(erased_row, radius), _around(erased_column, radius)] = GREY
     return view
+
+
+def _shifted_indexes(side: int, offset: int) -> np.ndarray:
+    """Indexes past either edge are reflected back."""
+    return side - 1 - np.abs(side - 1 - np.abs(np.arange(side) + offset))
+
+
+def _around(centre: int, radius: int) -> slice:
+    return slice(max(centre - radius, 0), centre + radius)

@@ -6,10 +6,11 @@ from PIL import Image, ImageDraw
 from .labelled import Images, packed_corpus
 
 COUNTS = {"train": 4000, "validation": 500, "test": 1000}
-CANVAS = 64
+CANVAS = 64  # shapes are drawn at this size, and then scaled
 
 
 def _polygon(*radii: float, repeat: int) -> np.ndarray:
+    """Corners at even angles, as complex numbers, which a multiplication turns and scales."""
     angles = np.linspace(0, 2 * np.pi, len(radii) * repeat, endpoint=False)
     return np.tile(radii, repeat) * np.exp(1j * angles)
 
@@ -31,21 +32,24 @@ OUTLINES = {
 def demo_images(size: int) -> Images:
     parts = [part for part, count in COUNTS.items() for _ in range(count)]
     labels = [index % len(OUTLINES) for index in range(len(parts))]
-    rng, outlines = np.random.RandomState(0), list(OUTLINES.values())  # NumPy never changes this generator's numbers
+    outlines = list(OUTLINES.values())
+    rng = np.random.RandomState(0)  # NumPy never changes this generator's numbers
     pixels = np.stack([_draw(outlines[label], size, rng) for label in labels])
     return packed_corpus(f"generated shapes, at {size}x{size}", pixels, labels, parts, list(OUTLINES), digest="demo")
 
 
 def _draw(outline: np.ndarray, size: int, rng: np.random.RandomState) -> np.ndarray:
-    ground = rng.randint(0, 256, 3)
-    patches = (ground + rng.normal(0, 22, (4, 4, 3))).clip(0, 255).astype(np.uint8)
-    image = Image.fromarray(patches).resize((CANVAS, CANVAS), Image.Resampling.BILINEAR)
+    background = rng.randint(0, 256, 3)
+    blotches = (background + rng.normal(0, 22, (4, 4, 3))).clip(0, 255).astype(np.uint8)
+    image = Image.fromarray(blotches).resize((CANVAS, CANVAS), Image.Resampling.BILINEAR)
     pen = ImageDraw.Draw(image)
     for _ in range(3):
         pen.line(rng.randint(0, CANVAS, 4).tolist(), tuple(rng.randint(0, 256, 3).tolist()), 1)
-    points = outline * rng.uniform(15, 24) * np.exp(1j * rng.uniform(0, 2 * np.pi)) + complex(*rng.uniform(24, 40, 2))
-    pen.polygon(
-        [(point.real, point.imag) for point in points], tuple(((ground + rng.randint(70, 186, 3)) % 256).tolist())
-    )
+    radius = rng.uniform(15, 24)
+    rotation = np.exp(1j * rng.uniform(0, 2 * np.pi))
+    centre = complex(*rng.uniform(24, 40, 2))
+    colour = (background + rng.randint(70, 186, 3)) % 256  # far from the background in every channel
+    corners = outline * radius * rotation + centre
+    pen.polygon([(corner.real, corner.imag) for corner in corners], tuple(colour.tolist()))
     pixels = np.asarray(image.resize((size, size), Image.Resampling.BOX)) + rng.normal(0, 6, (size, size, 3))
     return pixels.clip(0, 255).astype(np.uint8)

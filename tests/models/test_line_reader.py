@@ -1,47 +1,93 @@
+import collections
 import itertools
 
 import keras
 import numpy as np
+import pytest
 import tensorflow as tf
 
-from reprise.models.line_reader import LineReader, ctc_loss, frames_in
+from reprise.models.layers.ctc import beam_search, ctc_loss
+from reprise.models.line_reader import LineReader, frames_in
 
 
 def reader(alphabet="abc"):
     return LineReader(alphabet, 16, (4, 4, 4), 5, 2, 0.0)
 
 
-def chances_by_enumeration(logits):
+def probabilities_by_enumeration(logits):
     """Each label's probability, as the sum over every path of classes that collapses to it."""
-    probabilities, blank, chances = tf.nn.softmax(logits), logits.shape[1] - 1, {}
+    probabilities = tf.nn.softmax(logits)
+    blank = logits.shape[1] - 1
+    totals = {}
     for path in itertools.product(range(blank + 1), repeat=len(logits)):
         label = tuple(one for one, _ in itertools.groupby(path) if one != blank)
-        chances[label] = chances.get(label, 0) + tf.reduce_prod(tf.gather(probabilities, path, batch_dims=1))
-    return chances
+        totals[label] = totals.get(label, 0) + tf.reduce_prod(tf.gather(probabilities, path, batch_dims=1))
+    return totals
 
 
 def test_the_loss_and_its_gradient_match_enumeration():
-    logits, frames, labels = tf.constant(np.random.RandomState(0).randn(2, 4, 3), tf.float32), [4, 3], [(0, 0), (1,)]
+    logits = tf.constant(np.random.RandomState(0).randn(2, 4, 3), tf.float32)
+    frames = [4, 3]
+    labels = [(0, 0), (1,)]
     with tf.GradientTape(persistent=True) as tape:
         tape.watch(logits)
         ours = ctc_loss(logits, tf.constant(frames), tf.constant([[0, 0], [1, 0]]), tf.constant([2, 1]))
         theirs = tf.stack(
-            [-tf.math.log(chances_by_enumeration(logits[row, : frames[row]])[labels[row]]) for row in range(2)]
+            [-tf.math.log(probabilities_by_enumeration(logits[row, : frames[row]])[labels[row]]) for row in range(2)]
         )
     np.testing.assert_allclose(ours, theirs, rtol=1e-5)
     np.testing.assert_allclose(tape.gradient(ours, logits), tape.gradient(theirs, logits), atol=1e-5)
 
 
+def test_the_loss_never_offers_a_gpu_the_cudnn_kernel():
+    traced = tf.function(ctc_loss).get_concrete_function(
+        tf.zeros([1, 4, 3]), tf.constant([4]), tf.constant([[0]]), tf.constant([1])
+    )
+    graph = traced.graph.as_graph_def()
+    nodes = [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
+    assert {node.op for node in nodes if node.op.startswith("CTC")} == {"CTCLoss"}
+
+
+def plain_beam_search(probabilities, beam_width):
+    """Prefix beam search as in the textbook, trying every class after every prefix."""
+    beam = {(): (1.0, 0.0)}
+    for *frame, blank in probabilities:
+        grown = collections.defaultdict(lambda: np.zeros(2))
+        for prefix, (in_blank, in_class) in beam.items():
+            grown[prefix][0] += (in_blank + in_class) * blank
+            for index, probability in enumerate(frame):
+                repeats = prefix[-1:] == (index,)
+                grown[prefix][1] += in_class * probability * repeats
+                grown[(*prefix, index)][1] += (in_blank + in_class * (not repeats)) * probability
+        beam = dict(sorted(grown.items(), key=lambda item: -item[1].sum())[:beam_width])
+    return list(next(iter(beam)))
+
+
+@pytest.mark.parametrize(("classes", "beam_width"), [(2, 3), (3, 50), (5, 2), (20, 4)])
+def test_beam_search_loses_nothing_by_trying_only_the_likeliest_classes(classes, beam_width):
+    for probabilities in np.random.RandomState(0).dirichlet([0.5] * classes, (20, 12)):
+        assert beam_search(np.log(probabilities), beam_width) == plain_beam_search(probabilities, beam_width)
+
+
+def test_lines_that_all_have_unknown_characters_have_no_loss():
+    batch = {"line": np.zeros((1, 16, 8), np.uint8), "width": [8], "label": [[-1]], "length": [1], "weight": [1.0]}
+    logs = reader().test_step({name: tf.constant(value) for name, value in batch.items()})
+    assert np.isnan(logs["loss"])
+    assert logs["cer"] >= 1
+
+
 def test_beam_search_finds_the_likeliest_text_where_greed_does_not():
-    logits, model = tf.math.log([[[0.4, 0.6], [0.4, 0.6]]]), reader("a")
+    logits = tf.math.log([[[0.4, 0.6], [0.4, 0.6]]])
+    model = reader("a")
     for beam_width, text, confidence in ((1, "", 0.36), (4, "a", 0.64)):
-        ((read, chance),) = model.transcribe(logits, tf.constant([8]), beam_width)
-        assert (read, round(chance, 4)) == (text, confidence)
+        ((read, probability),) = model.transcribe(logits, tf.constant([8]), beam_width)
+        assert (read, round(probability, 4)) == (text, confidence)
 
 
 def test_a_line_reads_the_same_whatever_it_is_batched_with():
     keras.utils.set_random_seed(0)
-    model, rng = reader(), np.random.RandomState(0)
+    model = reader()
+    rng = np.random.RandomState(0)
     model.set_weights(
         [weight + rng.uniform(0, 0.2, weight.shape).astype(weight.dtype) for weight in model.get_weights()]
     )
@@ -52,7 +98,9 @@ def test_a_line_reads_the_same_whatever_it_is_batched_with():
 
 
 def test_starting_from_another_alphabet_keeps_the_shared_characters():
-    old, new, line = reader("abc"), reader("bxc"), np.random.RandomState(0).randint(0, 255, (1, 16, 8), np.uint8)
+    old = reader("abc")
+    new = reader("bxc")
+    line = np.random.RandomState(0).randint(0, 255, (1, 16, 8), np.uint8)
     new.take_weights(old)
     before, after = (model(line, tf.constant([8])).numpy() for model in (old, new))
     np.testing.assert_allclose(after[..., [0, 2, 3]], before[..., 1:], atol=1e-6)

@@ -56,7 +56,8 @@ def test_every_colour_mode_gives_the_same_grey(image):
 def test_one_bit_images_and_exif_rotation():
     Image.fromarray(RAMP > 127).save("bits.tif")
     np.testing.assert_array_equal(read_image(Path("bits.tif"), "L"), (RAMP > 127) * 255)
-    (exif := Image.Exif())[0x0112] = 6
+    exif = Image.Exif()
+    exif[0x0112] = 6  # the orientation
     Image.fromarray(np.rot90(RAMP)).save("turned.png", exif=exif)
     np.testing.assert_array_equal(read_image(Path("turned.png"), "L"), RAMP)
 
@@ -86,7 +87,8 @@ def test_cifar_reads_the_same_unpacked_and_from_an_archive_that_cannot_write_any
     write_cifar()
     with tarfile.open("cifar-10-binary.tar.gz", "w:gz") as archive:
         archive.add("data", "../outside")
-    corpus, packed = read(), read("cifar-10-binary.tar.gz")
+    corpus = read()
+    packed = read("cifar-10-binary.tar.gz")
     assert [image.class_name for image in corpus.part("test")] == ["dog", "cat", "dog", "cat"]
     np.testing.assert_array_equal([image.pixels for image in packed.part("train")], [*PIXELS, *PIXELS])
     assert packed.fingerprint == corpus.fingerprint
@@ -108,7 +110,8 @@ def test_idx_files():
 
 
 def test_an_archive_past_the_limit_is_refused_before_it_is_read():
-    (member := tarfile.TarInfo("data_batch_1.bin")).size = 2**33 - 1
+    member = tarfile.TarInfo("data_batch_1.bin")
+    member.size = 2**33 - 1
     write("big.tar", member.tobuf())
     with pytest.raises(UserError, match="over the limit of 2 GiB"):
         read("big.tar")
@@ -180,13 +183,15 @@ def test_all_bad_files_are_listed_and_can_be_skipped(capsys):
 
 
 def unlike_parts():
-    write_photos("data/train", 2), write_photos("data/Val", 1, seed=1)
+    write_photos("data/train", 2)
+    write_photos("data/Val", 1, seed=1)
     shutil.rmtree("data/Val/red")
 
 
 def cut_archive():
     write_cifar("whole")
-    with tarfile.open(fileobj=(content := io.BytesIO()), mode="w:gz") as archive:
+    content = io.BytesIO()
+    with tarfile.open(fileobj=content, mode="w:gz") as archive:
         archive.add("whole")
     write("data/cifar-10-binary.tar.gz", content.getvalue()[:9000])
 
