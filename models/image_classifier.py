@@ -112,6 +112,11 @@ class ImageClassifier(BaseModel):
         hits = tf.argmax(logits, axis=-1, output_type=labels.dtype) == labels
         return tf.nn.softmax_cross_entropy_with_logits(targets, logits), tf.cast(hits, tf.float32)
 
+    @tf.function(input_signature=[tf.TensorSpec([None, None, None, 3], tf.uint8)], autograph=False)
+    def infer(self, images: tf.Tensor) -> tf.Tensor:
+        """`call` as a graph."""
+        return self(tf.ensure_shape(images, [None, self.image_size, self.image_size, 3]))
+
     def probabilities(self, images: tf.Tensor) -> tf.Tensor:
         """For exports: (batch, height, width, 3) bytes of any size to (batch, classes)."""
         scaled = tf.ensure_shape(to_square(images, self.image_size), [None, self.image_size, self.image_size, 3])
@@ -124,7 +129,7 @@ class ImageClassifier(BaseModel):
         squares = map(self._resize, images)
         results = []
         while batch := list(itertools.islice(squares, batch_size)):
-            probabilities = tf.nn.softmax(self(np.stack(batch))).numpy()
+            probabilities = tf.nn.softmax(self.infer(np.stack(batch))).numpy()
             results += [(self.class_names[row.argmax()], float(row.max())) for row in probabilities]
         return results
 

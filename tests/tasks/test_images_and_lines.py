@@ -65,20 +65,19 @@ def test_line_files_that_are_not_utf_8_are_spelt_out(cli):
 
 
 @pytest.mark.parametrize(
-    ("task", "model", "method", "expected"),
-    [("cifar_crnn", ImageClassifier, "call", [10, 10, 4]), ("ocr_ctc", LineReader, "transcribe", [10] * 6)],
+    ("task", "model", "expected"), [("cifar_crnn", ImageClassifier, [10, 10, 4]), ("ocr_ctc", LineReader, [10] * 6)]
 )
-def test_predict_goes_batch_by_batch(task, model, method, expected, cli, stored, monkeypatch):
+def test_predict_goes_batch_by_batch(task, model, expected, cli, stored, monkeypatch):
     stored(task)
     alone = cli("--run_dir=run", "--mode=predict", "--input=data", "--batch_size=1").out
     sizes = []
-    original = getattr(model, method)
+    infer = vars(model)["infer"]
 
-    def spy(self, batch, *arguments, **options):
+    def spy(self, batch, *arguments):
         sizes.append(len(batch))
-        return original(self, batch, *arguments, **options)
+        return infer.__get__(self, model)(batch, *arguments)
 
-    monkeypatch.setattr(model, method, spy)
+    monkeypatch.setattr(model, "infer", spy)
     batched = cli("--run_dir=run", "--mode=predict", "--input=data", "--batch_size=10").out
     assert sizes == expected
     assert [row.split("\t")[:2] for row in batched.splitlines()] == [row.split("\t")[:2] for row in alone.splitlines()]
