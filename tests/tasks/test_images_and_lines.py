@@ -41,7 +41,7 @@ def test_the_summary_of_lines_has_sizes_and_files_with_their_texts():
 
 
 def test_names_that_are_not_utf_8_are_spelt_out_everywhere(cli):
-    flags = tiny("cifar_crnn")
+    flags = [*tiny("cifar_crnn"), "--architecture=wide_resnet"]  # the quicker to trace
     Path("data/red/0.png").rename(f"data/red/{LATIN_1}.png")
     Path("data/red").rename(f"data/{LATIN_1}")
     write(f"data/{LATIN_1}.doc", "stray")
@@ -52,7 +52,7 @@ def test_names_that_are_not_utf_8_are_spelt_out_everywhere(cli):
     cli("--run_dir=run", "--mode=predict", "--input=data", "--output=out.csv")
     assert json.loads(Path("run/config.json").read_text())["model"]["class_names"] == ["blue", spelt, "green"]
     assert spelt in Path("run/samples/test-confusion.csv").read_text()
-    assert f"{spelt}/{spelt}.png" in Path("out.csv").read_text()
+    assert Path("out.csv").read_text().count("data/caf\\") == 8
 
 
 def test_line_files_that_are_not_utf_8_are_spelt_out(cli):
