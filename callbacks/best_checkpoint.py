@@ -16,8 +16,8 @@ from ..checkpoint.backends.replicas import is_chief
 from ..checkpoint.keras_internals import each_metric, metric_direction
 from ..core.atomic import atomic_write
 from ..core.errors import UserError, listing
-from ..core.storage import Place, Url, local_file, locate
-from ..core.uploads import Upload, clear_spool, spool_file, uploader
+from ..core.storage import Place, Url, local_file, locate, scratch_path
+from ..core.uploads import Upload, uploader
 from .progress import Logs, Progress
 
 RECORD_NAME = "reprise_best.json"  # a member of a .keras file, or an attribute of a .weights.h5 file
@@ -83,7 +83,6 @@ class BestCheckpoint(keras.callbacks.Callback):
     def on_train_end(self, logs: Logs | None = None) -> None:
         if isinstance(self._path, Url) and self._progress.is_chief:
             uploader.finish(self._path.bucket)
-            clear_spool(self._path)
 
     def _read_best(self) -> Record | None:
         if not self._path.exists():
@@ -138,7 +137,7 @@ def save_model(model: keras.Model, path: Place, record: Record | None = None) ->
         with tempfile.TemporaryDirectory() as scratch:
             _write_model(model, Path(scratch, path.name), record)
     elif isinstance(path, Url):
-        spooled = spool_file(path, path.name)
+        spooled = scratch_path(path.name)
         _write_model(model, spooled, record)
         uploader.submit(Upload(path, spooled))
     else:

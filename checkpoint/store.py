@@ -12,10 +12,21 @@ from typing import TypeVar
 
 from ..core.atomic import atomic_write, write_bytes
 from ..core.errors import UserError, listing
-from ..core.lock import FolderLock, lock_folder
+from ..core.lock import FolderLock, lock_folder, locks_of_this_thread
 from ..core.log import log
-from ..core.storage import Place, PlaceName, StorageError, Url, key_of, list_folder, local_file, locate, private_folder
-from ..core.uploads import Upload, clear_spool, spool_file, uploader
+from ..core.storage import (
+    Place,
+    PlaceName,
+    StorageError,
+    Url,
+    key_of,
+    list_folder,
+    local_file,
+    locate,
+    private_folder,
+    scratch_path,
+)
+from ..core.uploads import Upload, uploader
 from . import format, migrations
 from .format import DamagedCheckpoint, State
 from .writer import BackgroundWriter, wait_for_writes
@@ -128,8 +139,6 @@ class CheckpointStore:
             return
         top._wait_for_saves()
         top._lock = lock_folder(top._as_given(), on_lost=self._writer.fail)
-        if isinstance(top._place, Url):
-            clear_spool(top._place)
 
     def release(self) -> None:
         """Finishes the saves, uploads included, and frees the folder even if that fails. Any thread may call it."""
@@ -177,7 +186,7 @@ class CheckpointStore:
         def write() -> None:
             target = self._place / name
             if isinstance(target, Url):
-                spooled = spool_file(self._top._place, name)
+                spooled = scratch_path(name)
                 _write_step(spooled, state, spooled.parent)
                 series = target.key if keep else f"{self.key}/newest"
                 uploader.submit(Upload(target, spooled, series, is_checkpoint=True, locks=locks, on_done=finish))
@@ -209,7 +218,11 @@ class CheckpointStore:
         return self._place if moved else self._given
 
     def _locks(self) -> list[FolderLock]:
-        return [] if self._top._lock is None else [self._top._lock]
+        """For a URL, these include a lock on a folder around this one, such as a run's."""
+        own = [] if self._top._lock is None else [self._top._lock]
+        if isinstance(self._place, Path):
+            return own
+        return own + [lock for lock in locks_of_this_thread() if self._top.key.startswith(f"{key_of(lock.folder)}/")]
 
     def _check_lock(self) -> None:
         for lock in self._locks():

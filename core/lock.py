@@ -20,7 +20,7 @@ import filelock
 
 from .atomic import write_bytes
 from .errors import UserError
-from .storage import Place, Url, private_folder
+from .storage import Place, Url, key_of, private_folder
 
 TOKEN_FILE = ".writer"
 NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
@@ -91,6 +91,7 @@ class FolderLock:
             self.folder = self.folder.absolute()
             write_bytes(self.folder / TOKEN_FILE, token)
         self._token = token
+        _tokens_held.difference_update([lock for lock in _tokens_held if key_of(lock.folder) == key_of(self.folder)])
         _tokens_held.add(self)
 
 

@@ -7,6 +7,8 @@ import os
 import posixpath
 import re
 import secrets
+import shutil
+import socket
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -21,8 +23,11 @@ from .errors import UserError
 
 # `Path("s3://bucket")` has lost a slash, and is still meant as a URL. A single letter is a Windows drive.
 SCHEME = re.compile(r"(?P<chain>(?:\w+::)*)(?P<scheme>[a-zA-Z][a-zA-Z0-9+.-]+)://?")
-PASSWORD = re.compile(r"://[^/:@]*:(.+)@")
+PASSWORD = re.compile(r"://[^/:@]*:(?!\d+/)(.+)@")  # it may have slashes, as AWS keys do; a port is none
+QUERY = re.compile(r"\?[\w.-]+=.*")
 QUERY_VALUE = re.compile(r"[?&][\w.-]+=([^&]+)")
+SCRATCH_OWNER = re.compile(r"(?:\.draft-)?(\d+)-")
+SCRATCH_LIFETIME = 24 * 3600  # seconds; time to rescue a checkpoint that could not be uploaded
 SCHEME_ALIASES = {"s3a": "s3", "gcs": "gs", "az": "abfs"}
 OBJECT_STORES = ("s3", "gs", "abfs")  # an object appears there whole, or not at all
 EXTRAS = {"s3": "s3", "gs": "gcs"}
@@ -58,11 +63,16 @@ class Url:
         return Url(self.address, (*self.parts, *name.split("/")))
 
     def __str__(self) -> str:
-        shown = PASSWORD.sub(_hide_group, self.address)
-        return posixpath.join(QUERY_VALUE.sub(_hide_group, shown), *self.parts)
+        return QUERY_VALUE.sub(_hide_group, PASSWORD.sub(_hide_group, self.full_address))
 
     def __repr__(self) -> str:
         return f"Url({str(self)!r})"
+
+    @property
+    def full_address(self) -> str:
+        """With the credentials, so not for messages."""
+        location, query = _split_query(self.address)
+        return posixpath.join(location, *self.parts) + query
 
     @property
     def scheme(self) -> str:
@@ -72,8 +82,8 @@ class Url:
     @property
     def key(self) -> str:
         """The same text for every spelling of this place."""
-        place = re.sub(r"^[^/:@]*:\*\*\*@", "", str(self).partition("://")[2])
-        return f"{self.scheme}://{posixpath.normpath(place).strip('/')}"
+        location, _ = _split_query(PASSWORD.sub("://", self.full_address))
+        return f"{self.scheme}://{posixpath.normpath(location.partition('://')[2]).strip('/')}"
 
     @property
     def bucket(self) -> str:
@@ -91,14 +101,15 @@ class Url:
     def with_name(self, name: str) -> "Url":
         if self.parts:
             return Url(self.address, (*self.parts[:-1], name))
-        return Url(self.address.rstrip("/").rpartition("/")[0], (name,))
+        location, query = _split_query(self.address)
+        head, _, path = location.partition("://")
+        return Url(f"{head}://{posixpath.dirname(path.rstrip('/'))}{query}", (name,))
 
     def exists(self) -> bool:
-        try:
-            self._call("read", lambda fs, path: fs.info(path))  # `fs.exists` takes any failure for a no
-        except FileNotFoundError:
-            return False
-        return True
+        return self._type() is not None
+
+    def is_file(self) -> bool:
+        return self._type() == "file"
 
     def entries(self) -> dict[str, dict[str, Any]]:
         """fsspec's description of each thing in this folder, by name. A folder that is not there is empty."""
@@ -138,10 +149,12 @@ class Url:
             try:
                 self._put(fs, draft, content)
                 _move(fs, draft, path)
-            except BaseException:
+            except BaseException as error:
                 with contextlib.suppress(Exception):
                     fs.rm_file(draft)
-                raise
+                if not isinstance(error, NotImplementedError):
+                    raise
+                self._put(fs, path, content)  # it can neither rename nor copy
 
         try:
             self._call("write", put)
@@ -155,6 +168,14 @@ class Url:
         with contextlib.suppress(StorageError):
             probe.unlink(missing_ok=True)
 
+    def copy(self, target: "Url") -> None:
+        """Within one file system, which does the work itself if it can."""
+        if self.scheme in OBJECT_STORES:
+            self._call("copy", lambda fs, path: fs.cp_file(path, target._connect()[1]))
+            return
+        with local_file(self) as file:
+            target.upload(file)
+
     def rename(self, target: "Url") -> None:
         """On an object store, this is a copy and a deletion."""
         self._call("move", lambda fs, path: _move(fs, path, target._connect()[1]))
@@ -165,6 +186,12 @@ class Url:
         except FileNotFoundError:
             if not missing_ok:
                 raise
+
+    def _type(self) -> str | None:
+        try:
+            return self._call("read", lambda fs, path: fs.info(path)["type"])  # `fs.exists` takes any failure for a no
+        except FileNotFoundError:
+            return None
 
     def _put(self, fs: fsspec.AbstractFileSystem, path: str, content: bytes | Path) -> None:
         size = len(content) if isinstance(content, bytes) else content.stat().st_size
@@ -239,6 +266,11 @@ def locate(name: PlaceName) -> Place:
     return Url(f"{match['chain']}{scheme}://{text[match.end() :]}")
 
 
+def full_name(place: Place) -> str:
+    """The text that `locate` turns into this place."""
+    return place.full_address if isinstance(place, Url) else str(place)
+
+
 def key_of(place: Place) -> str:
     """The same text for every spelling of one place."""
     return place.key if isinstance(place, Url) else place.resolve().as_posix()
@@ -265,9 +297,57 @@ def local_file(place: Place) -> Iterator[Path]:
     if isinstance(place, Path):
         yield place
         return
-    with tempfile.TemporaryDirectory(prefix="download-", dir=_private_root()) as scratch:
-        place.download(Path(scratch, place.name))
-        yield Path(scratch, place.name)
+    with scratch_folder() as scratch:
+        place.download(scratch / place.name)
+        yield scratch / place.name
+
+
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """Yields a new local folder, and deletes it afterwards."""
+    folder = scratch_path("folder")
+    folder.mkdir()
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def scratch_path(name: str) -> Path:
+    """A new local path that ends in `name`. It is not in the temporary folder, which is often held in memory.
+
+    What a process leaves at such paths is deleted by another, a day later.
+    """
+    folder = _private_root() / f"scratch-{socket.gethostname()}"
+    folder.mkdir(exist_ok=True)
+    _delete_abandoned(folder)
+    return folder / f"{os.getpid()}-{secrets.token_hex(4)}-{name}"
+
+
+def _delete_abandoned(folder: Path) -> None:
+    for path in folder.iterdir():
+        match = SCRATCH_OWNER.match(path.name)
+        if match is None or _is_running(int(match[1])):
+            continue
+        with contextlib.suppress(OSError):
+            if time.time() - path.stat().st_mtime < SCRATCH_LIFETIME:
+                continue
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink()
+
+
+def _is_running(process_id: int) -> bool:
+    if os.name != "posix":  # on Windows, `os.kill` would end it
+        return True
+    try:
+        os.kill(process_id, 0)
+    except ProcessLookupError:
+        return False
+    except PermissionError:
+        pass
+    return True
 
 
 def private_folder(place: Place) -> Path:
@@ -298,6 +378,11 @@ def _move(fs: fsspec.AbstractFileSystem, source: str, target: str) -> None:
     else:
         fs.cp_file(source, target)  # the generic `mv` would expand glob characters
         fs.rm_file(source)
+
+
+def _split_query(address: str) -> tuple[str, str]:
+    query = QUERY.search(address)
+    return (address, "") if query is None else (address[: query.start()], query[0])
 
 
 def _hide_group(match: re.Match[str]) -> str:

@@ -4,9 +4,8 @@ The order is what keeps a bucket fit to resume from: a checkpoint goes up after 
 whatever else was written before it, and a failure holds back the later uploads to the same bucket.
 """
 
+import contextlib
 import os
-import secrets
-import shutil
 import threading
 import time
 from collections.abc import Callable
@@ -17,7 +16,7 @@ from .errors import listing
 from .lock import FolderLock, TakenOver, locks_of_this_thread
 from .log import log
 from .shutdown import at_exit
-from .storage import Place, StorageError, Url, private_folder
+from .storage import StorageError, Url
 
 # All in seconds
 FIRST_PAUSE = 1.0  # after a failure; it doubles with each further one
@@ -30,7 +29,7 @@ class Upload:
     """A file on its way to a URL.
 
     Attributes:
-        content: Bytes, or a file from `spool_file`, which is deleted once it is no longer needed.
+        content: Bytes, or a file from `scratch_path`, which is deleted once it is no longer needed.
         series: A newer upload of the same series replaces one that is still waiting. By default, the target.
         is_checkpoint: Goes after the other files that are waiting.
         delay: Seconds that it may wait for newer content, unless something else goes up first.
@@ -49,7 +48,8 @@ class Upload:
 
     def discard(self) -> None:
         if isinstance(self.content, Path):
-            self.content.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):
+                self.content.unlink()
 
 
 @dataclass
@@ -81,10 +81,11 @@ class Uploader:
         """Returns at once."""
         upload.series = upload.series or upload.target.key
         with self._changed:
+            if self._thread is None:  # first, so that nothing is left waiting if no thread can start
+                thread = threading.Thread(target=self._work, name="reprise-uploads", daemon=True)
+                thread.start()
+                self._thread = thread
             self._enqueue(upload)
-            if self._thread is None:
-                self._thread = threading.Thread(target=self._work, name="reprise-uploads", daemon=True)
-                self._thread.start()
             self._changed.notify_all()
 
     def keep_up(self, seconds: float, only_checkpoints: bool = False) -> None:
@@ -205,18 +206,6 @@ class Uploader:
         outage.failures += 1
         if outage.failures.bit_count() == 1:  # ever more rarely: at 1, 2, 4, 8, ...
             log.warning(f"An upload failed, and will be tried again (failure {outage.failures}). {error}")
-
-
-def spool_file(owner: Place, name: str) -> Path:
-    """A new local path, where a file for `owner` can wait for its upload."""
-    folder = private_folder(owner) / "uploads"
-    folder.mkdir(exist_ok=True)
-    return folder / f"{secrets.token_hex(4)}-{name}"
-
-
-def clear_spool(owner: Url) -> None:
-    """Deletes what killed processes left waiting for `owner`. This process must have nothing waiting there."""
-    shutil.rmtree(private_folder(owner) / "uploads", ignore_errors=True)
 
 
 def _attempt(upload: Upload) -> Exception | None:

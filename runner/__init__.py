@@ -1,5 +1,6 @@
 """The path that every task takes. TensorFlow loads only once the command is known to make sense."""
 
+import dataclasses
 from typing import Any
 
 from ..configs.base import Config
@@ -7,12 +8,19 @@ from ..configs.command_line import Command
 from ..core.errors import UserError
 from .inputs import protect_inputs
 from .locate import locate_run
+from .run_folder import RunFolder
 from .startup import load_tensorflow
+from .working_copy import working_copy
 
 
 def run(command: Command) -> Any:
     """Does what a command asks. Training returns the model and its history."""
-    config, folder = locate_run(command)
+    with working_copy(command) as (local_command, copy):
+        config, folder = locate_run(local_command)
+        return _act(command, config, dataclasses.replace(folder, copy=copy))
+
+
+def _act(command: Command, config: Config, folder: RunFolder) -> Any:
     load_tensorflow(config.verbosity)
     from ..tasks.task import task_of
     from . import hardware, modes, training

@@ -23,7 +23,7 @@ def protect_inputs(
 def _list_inputs(config: Config, folder: RunFolder, flag_files: Sequence[Path]) -> Iterator[Input]:
     """Where a file has several roles, messages give the last."""
     if not config.trains:
-        for path in (folder.config, folder.best, folder.final, folder.metrics, *folder.checkpoints.glob("*")):
+        for path in (folder.config, folder.best, folder.final, folder.metrics, *folder.path.glob("checkpoints/*")):
             yield Input(path, "part of the run")
     yield from _files_of("data_dir", config.data_dir)
     yield from _files_of("labels", getattr(config, "labels", None))

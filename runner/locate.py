@@ -10,6 +10,7 @@ from ..configs.base import Config, Values
 from ..configs.command_line import Command
 from ..core.errors import UserError, listing
 from ..core.log import log
+from ..core.storage import locate
 from ..data.public_sets import is_available
 from .inheritance import inherit_settings
 from .run_folder import RunFolder
@@ -74,7 +75,7 @@ def _with_absolute_paths(given: Values) -> Values:
     for name in ("data_dir", "summary_dir", "cache_dir"):
         if given.get(name) == "":
             raise UserError(f"--{name} is empty. Give a path, or leave the flag out.")
-        if given.get(name) is not None:
+        if given.get(name) is not None and isinstance(locate(given[name]), Path):
             absolute[name] = os.path.abspath(os.path.expanduser(given[name]))
     return given | absolute
 

@@ -12,8 +12,10 @@ from ..configs.base import Config
 from ..core.errors import UserError
 from ..core.lock import lock_folder
 from ..core.log import log
+from ..core.storage import Place
 from ..data.files import walk
 from .run_record import RunRecord
+from .working_copy import WorkingCopy
 
 
 @dataclass(frozen=True)
@@ -22,14 +24,15 @@ class RunFolder:
 
     path: Path
     record: RunRecord | None
+    copy: WorkingCopy | None = None  # where `--run_dir` is a URL, for which `path` stands in
 
     @property
     def config(self) -> Path:
         return self.path / "config.json"
 
     @property
-    def checkpoints(self) -> Path:
-        return self.path / "checkpoints"
+    def checkpoints(self) -> Place:
+        return self.original(self.path / "checkpoints")
 
     @property
     def best(self) -> Path:
@@ -59,6 +62,10 @@ class RunFolder:
     def export(self) -> Path:
         return self.path / "export"
 
+    def original(self, path: Path) -> Place:
+        """A path of the run itself, or its URL if this is a working copy."""
+        return path if self.copy is None else self.copy.url_of(path)
+
     def check_apart_from_inputs(self, config: Config) -> None:
         """Refuses a new run whose files would mix with its data, or whose `--fresh` would move what it needs."""
         if config.data_dir is not None and self._overlaps(Path(config.data_dir)):
@@ -86,11 +93,16 @@ class RunFolder:
         if self.record is None and (taken := self._taken()):
             if not (fresh and self._holds_a_run()):
                 raise UserError(f"{taken[0]} is there already, and is not part of this run. Choose another --run_dir.")
-            self._move_aside()
+            if self.copy is None:
+                self._move_aside()
+            else:
+                self.copy.move_aside(record.started_from)
         lock = lock_folder(self.path)
         try:
             if self.record is None:
                 record.write(self.path)
+            if self.copy is not None:
+                self.copy.claim()
             yield
         finally:
             lock.release()
@@ -104,7 +116,7 @@ class RunFolder:
         data_folders = {path.parent for path in walk(data_dir)}
         return any(is_inside(folder, self.path) for folder in data_folders)
 
-    def _taken(self) -> list[Path]:
+    def _taken(self) -> list[Place]:
         """What a new run would overwrite."""
         paths = (self.config, self.checkpoints, self.best, self.final, self.metrics, self.curves)
         return [path for path in paths if path.exists()]

@@ -19,6 +19,7 @@ from ..checkpoint.store import Checkpoint, CheckpointStore
 from ..configs.base import Config
 from ..core.errors import UserError
 from ..core.log import log
+from ..core.storage import full_name
 from ..data.splits import Splits
 from ..data.stream import Shard, evaluation_stream, training_stream
 from ..models import migrations as model_migrations
@@ -33,6 +34,7 @@ from .recorded_model import blame_record, recorded_model
 from .run_folder import RunFolder
 from .run_record import RunRecord
 from .strategy import choose_strategy, explain_lost_workers
+from .upload_changes import UploadChanges
 
 Trained = tuple[BaseModel, keras.callbacks.History]
 # An epoch is reported before it is saved, and its save may take until the next one has ended.
@@ -244,16 +246,20 @@ def _callbacks(
     task: Task, folder: RunFolder, splits: Splits, validates: bool, is_chief: bool
 ) -> list[keras.callbacks.Callback]:
     config = task.config
-    summaries = Summaries(config.summary_dir or folder.logs, config.summary_every, settings=config.stored())
+    logs = config.summary_dir or full_name(folder.original(folder.logs))
+    summaries = Summaries(logs, config.summary_every, settings=config.stored())
     callbacks = [UnmeasuredAsNan(), Diagnostics(config.log_every, list_devices=False), summaries]
     if validates:
         metric, mode = task.monitor
-        callbacks.append(BestCheckpoint(folder.best, f"val_{metric}", mode=mode, from_epoch=config.best_from_epoch))
+        best = full_name(folder.original(folder.best))
+        callbacks.append(BestCheckpoint(best, f"val_{metric}", mode=mode, from_epoch=config.best_from_epoch))
     if is_chief:
         previews = Previews(task, splits["validation" if validates else "train"], folder.samples, summaries)
         callbacks += [MetricsFile(folder), previews]
+        if folder.copy is not None:
+            callbacks.append(UploadChanges(folder.copy))
     resume = Resume(
-        folder.checkpoints,
+        full_name(folder.checkpoints),
         config.save_every,
         max_to_keep=config.max_to_keep,
         keep_every=config.keep_every,

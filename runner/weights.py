@@ -12,6 +12,7 @@ from ..checkpoint.store import Checkpoint, CheckpointStore, read_checkpoint
 from ..configs.base import Config
 from ..core.errors import UserError
 from ..core.log import log
+from ..core.storage import Place, local_file, locate
 from ..models.base import BaseModel
 from .recorded_model import recorded_model
 from .run_folder import RunFolder
@@ -19,14 +20,19 @@ from .run_folder import RunFolder
 ModelT = TypeVar("ModelT", bound=BaseModel)
 
 
-def load_model(model_class: type[ModelT], path: Path) -> ModelT:
+def load_model(model_class: type[ModelT], path: Place) -> ModelT:
     """Makes only our own class, whatever the file asks for, so that opening it can run no one else's code."""
+    with local_file(path) as file:
+        return _load_model_file(model_class, file, path)
+
+
+def _load_model_file(model_class: type[ModelT], file: Path, path: Place) -> ModelT:
     try:
-        with zipfile.ZipFile(path) as archive:
+        with zipfile.ZipFile(file) as archive:
             saved = json.loads(archive.read("config.json"))
         if saved["registered_name"] == keras.saving.get_registered_name(model_class):
             model = model_class.from_config(saved["config"])
-            model.load_weights(path)
+            model.load_weights(file)
             return model
         found = saved["class_name"]
     except UserError as error:
@@ -39,7 +45,7 @@ def load_model(model_class: type[ModelT], path: Path) -> ModelT:
 def trained_model(model_class: type[ModelT], config: Config, folder: RunFolder) -> ModelT:
     """The model to evaluate, predict with or export."""
     source = _chosen_weights(config, folder)
-    if isinstance(source, Path):
+    if not isinstance(source, Checkpoint):
         log.info(f"Using {source}")
         return load_model(model_class, source)
     log.info(f"Using {source.path}")
@@ -48,7 +54,7 @@ def trained_model(model_class: type[ModelT], config: Config, folder: RunFolder) 
     return model
 
 
-def _chosen_weights(config: Config, folder: RunFolder) -> Path | Checkpoint:
+def _chosen_weights(config: Config, folder: RunFolder) -> Place | Checkpoint:
     """A `.keras` file or a checkpoint."""
     choice = config.checkpoint or "best"
     if choice not in ("best", "latest"):
@@ -72,7 +78,11 @@ def starting_point(config: Config, folder: RunFolder) -> str | None:
         return recorded
     if config.checkpoint == "best":
         raise UserError(f"Training from the best model takes a new --run_dir, with --checkpoint={folder.best}.")
-    path = Path(config.checkpoint).expanduser().resolve()
+    path = locate(config.checkpoint)
+    if isinstance(path, Path):
+        path = path.resolve()
+    elif str(path) != path.full_address:
+        raise UserError(f"--checkpoint={path} is stored with the run. Give the credentials in the environment instead.")
     if folder.record is not None and str(path) != recorded:
         raise UserError(f"{folder.path} holds a run already. Training from --checkpoint={path} takes a new --run_dir.")
     return str(path)
@@ -93,7 +103,7 @@ def load_starting_point(model: BaseModel, started_from: str | None, folder: RunF
     return checkpoint
 
 
-def _transfer_weights(path: Path, model: BaseModel) -> None:
+def _transfer_weights(path: Place, model: BaseModel) -> None:
     pretrained = load_model(type(model), path)
     try:
         model.take_weights(pretrained)
@@ -108,12 +118,12 @@ def _transfer_weights(path: Path, model: BaseModel) -> None:
     model.trained_steps.assign(0)
 
 
-def _is_keras_file(path: Path) -> bool:
+def _is_keras_file(path: Place) -> bool:
     return path.suffix.lower() == ".keras"
 
 
-def _existing_file(name: str) -> Path:
-    path = Path(name).expanduser()
+def _existing_file(name: str) -> Place:
+    path = locate(name)
     if not path.is_file():
-        raise UserError(f"--checkpoint={name} is no file. Give latest, best, a .keras file or a .ckpt file.")
+        raise UserError(f"--checkpoint={path} is no file. Give latest, best, a .keras file or a .ckpt file.")
     return path

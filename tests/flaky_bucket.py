@@ -1,6 +1,7 @@
 """`flaky://`: fsspec's memory file system, with writes that fail on demand and leave a part behind."""
 
 import secrets
+from pathlib import Path
 
 import fsspec
 import pytest
@@ -18,8 +19,8 @@ class FlakyFileSystem(MemoryFileSystem):
         return super()._strip_protocol(path.removeprefix("flaky://"))
 
     def put_file(self, source, path, **options):
-        with open(source, "rb") as file:
-            self.pipe_file(path, file.read())
+        if Path(source).is_file():
+            self.pipe_file(path, Path(source).read_bytes())
 
     def pipe_file(self, path, value, **options):
         if self.failing is not None and self.failing in path:

@@ -2,6 +2,7 @@
 import errno
 import fcntl
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -154,7 +155,10 @@ raise KeyError("elsewhere")
     assert CheckpointStore("good").newest_step() == 1
 
 
-def test_an_outage_keeps_the_last_whole_checkpoint_and_the_newest_goes_up_after_it(bucket, capsys):
+def test_an_outage_keeps_the_last_whole_checkpoint_and_the_newest_goes_up_after_it(
+    bucket, capsys, monkeypatch, tmp_path
+):
+    move_to_another_machine(monkeypatch, tmp_path)
     store = CheckpointStore(f"{bucket.url}/run")
     store.claim()
     save(store, 1, max_to_keep=1)
@@ -166,7 +170,7 @@ def test_an_outage_keeps_the_last_whole_checkpoint_and_the_newest_goes_up_after_
     bucket.recover()
     store.release()
     assert bucket.names("run") == ["step-00000002.kept.ckpt", "step-00000005.ckpt"]
-    assert not list((store.local_folder / "uploads").iterdir())
+    assert not list(tmp_path.rglob("*.ckpt"))
 
 
 def test_release_says_so_if_the_newest_checkpoint_is_not_in_the_bucket(bucket):
@@ -174,10 +178,11 @@ def test_release_says_so_if_the_newest_checkpoint_is_not_in_the_bucket(bucket):
     store.claim()
     bucket.fail()
     save(store, 4)
-    with pytest.raises(StorageError, match=r"Not uploaded.*step-00000004\.ckpt \(a copy is at .*network is down"):
+    with pytest.raises(
+        StorageError, match=r"Not uploaded.*step-00000004\.ckpt \(a copy is at .*network is down"
+    ) as error:
         store.release()
-    (copy,) = (store.local_folder / "uploads").iterdir()
-    assert read_checkpoint(copy).step == 4
+    assert read_checkpoint(re.search(r"a copy is at (.*?)\)", str(error.value))[1]).step == 4
 
 
 def test_a_checkpoint_never_overtakes_what_was_written_before_it(bucket):
@@ -254,5 +259,5 @@ def test_a_missing_driver_is_named_and_no_local_folder_is_made(url, message, mon
 
 def test_credentials_are_not_shown(bucket):
     url = locate("flaky://me:hunter/2@host/run?token=sesame") / "step-1.ckpt"
-    assert str(url) == "flaky://me:***@host/run?token=***/step-1.ckpt"
+    assert str(url) == "flaky://me:***@host/run/step-1.ckpt?token=***"
     assert "hunter" not in str(url._explain("read", OSError(f"bad name {url.address}")))
