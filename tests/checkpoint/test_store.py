@@ -9,6 +9,7 @@ import threading
 import weakref
 from pathlib import Path
 
+import fsspec
 import numpy as np
 import pytest
 from flaky_bucket import bucket, move_to_another_machine  # noqa: F401
@@ -17,7 +18,7 @@ from reprise.checkpoint import format
 from reprise.checkpoint.store import CheckpointStore, read_checkpoint
 from reprise.core.errors import UserError
 from reprise.core.lock import TakenOver
-from reprise.core.storage import StorageError, locate
+from reprise.core.storage import StorageError, locate, scratch_path
 
 
 @pytest.fixture(params=["disk", "url"])
@@ -144,6 +145,7 @@ def test_a_full_disk_is_raised_once_and_the_lock_is_freed(monkeypatch):
 @pytest.mark.process
 def test_an_exit_finishes_the_save_and_logs_an_error_that_nobody_asked_for():
     program = """
+import fsspec
 import numpy as np
 from reprise.checkpoint.store import CheckpointStore
 CheckpointStore("good").save({"step": 1, "weights": np.zeros(10**7)})
@@ -261,3 +263,23 @@ def test_credentials_are_not_shown(bucket):
     url = locate("flaky://me:hunter/2@host/run?token=sesame") / "step-1.ckpt"
     assert str(url) == "flaky://me:***@host/run/step-1.ckpt?token=***"
     assert "hunter" not in str(url._explain("read", OSError(f"bad name {url.address}")))
+
+
+def test_a_file_system_that_can_neither_rename_nor_copy_is_written_in_place(bucket, monkeypatch):
+    monkeypatch.setattr(type(bucket.fs), "cp_file", fsspec.AbstractFileSystem.cp_file)
+    store = CheckpointStore(bucket.url)
+    save(store, 1)
+    assert store.newest_step() == 1
+    assert list(locate(bucket.url).entries()) == ["step-00000001.ckpt"]
+
+
+def test_local_copies_are_deleted_once_their_process_has_been_gone_for_a_day(monkeypatch, tmp_path):
+    move_to_another_machine(monkeypatch, tmp_path)
+    running = scratch_path("running")
+    no_such_process = 2**22 + 1  # above Linux's highest
+    recent, abandoned = (running.with_name(f"{no_such_process}-{name}") for name in ("recent", "abandoned"))
+    for path in (running, recent, abandoned):
+        path.touch()
+    for path in (running, abandoned):
+        os.utime(path, (0, 0))
+    assert set(scratch_path("next").parent.iterdir()) == {running, recent}
