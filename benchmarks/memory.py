@@ -105,15 +105,15 @@ def predict_images(data: Path, large: bool) -> Job:
     training = data.with_name("training")
     save_classes(training, 2, 3)
     count = 512 if large else 8
-    save_classes(data, 1, count, side=256)
+    save_classes(data, 1, count, side=128)
     command = [f"--run_dir={training}-run", "--mode=predict", f"--input={data}", "--batch_size=8"]
-    return Job([command], count * 256 * 256 * 3, one_step([*TINY_CLASSIFIER, "--image_size=256"], training))
+    return Job([command], count * 128 * 128 * 3, one_step([*TINY_CLASSIFIER, "--image_size=128"], training))
 
 
 def predict_lines(data: Path, large: bool) -> Job:
     training = data.with_name("training")
     save_lines(training, ["ab"] * 4)
-    count = 2000 if large else 8
+    count = 1000 if large else 8
     save_lines(data, [""] * count, width=1000)
     command = [f"--run_dir={training}-run", "--mode=predict", f"--input={data}", "--batch_size=8"]
     return Job([command], count * 32 * 1000, one_step(TINY_READER, training))

@@ -24,8 +24,10 @@ MAX_CAUSES = 20
 MAX_LINE_LENGTH = 500
 # A file's name may hold a colon too, so a place that ends in a suffix, a line number or the like is tried first.
 PLACE = re.compile(r"""[^"]*?(\.\w{2,6}(\[.*?\])?|, [a-z]+ [\d,]+): |.*?: """)
-PARTICULAR = r"""(?<!\w)(?:"(?:.*?)"(?!\w)|'(?:.*?)'(?!\w)|\(.*\)|-?\d(?:[\d,.x]*\d)?(?:e[+-]\d+)?|nan\b|-?inf\b)"""
-PARTICULARS = re.compile(rf"{PARTICULAR}(?:, {PARTICULAR})*(?: and [\d,]+ more)?")
+QUOTED = r"""(".*?"|'.*?')(?!\w)|\(.*\)"""
+NUMBER = r"-?\d([\d,.x]*\d)?(e[+-]\d+)?|nan\b|-?inf\b"
+DETAIL = rf"(?<!\w)({QUOTED}|{NUMBER})"
+DETAILS = re.compile(rf"{DETAIL}(, {DETAIL})*( and [\d,]+ more)?")  # one, or a list of them
 
 
 def report_problems(problems: Sequence[str], usable: int, unit: str, source: Path, options: ReadOptions) -> None:
@@ -53,9 +55,9 @@ def _summarize(problems: Sequence[str]) -> str:
     groups = collections.defaultdict(list)
     for problem in problems:
         problem = problem if len(problem) <= MAX_LINE_LENGTH else f"{problem[:MAX_LINE_LENGTH]}..."
-        groups[PARTICULARS.sub("...", _split(problem)[1])].append(problem)
-    commonest = sorted(groups, key=lambda cause: -len(groups[cause]))
-    lines = [line for cause in commonest[:MAX_CAUSES] for line in _describe(cause, groups[cause])]
+        groups[DETAILS.sub("...", _split(problem)[1])].append(problem)
+    commonest = sorted(groups.values(), key=len, reverse=True)
+    lines = [line for group in commonest[:MAX_CAUSES] for line in _describe(group)]
     if len(groups) > MAX_CAUSES:
         lines.append(f"... and {len(groups) - MAX_CAUSES:,} more causes.")
     return "\n".join(lines)
@@ -67,21 +69,23 @@ def _split(problem: str) -> tuple[str, str]:
     return (place[0].removesuffix(": "), problem[place.end() :]) if place else (problem, problem)
 
 
-def _describe(cause: str, problems: Sequence[str]) -> list[str]:
+def _describe(problems: Sequence[str]) -> list[str]:
+    """The lines for problems of one cause. A wording that they all share is given once."""
     if len(problems) == 1:
         return [problems[0]]
+    heading = f"{len(problems):,} like these:"
     examples = problems[:EXAMPLES_PER_CAUSE]
     wordings = {_split(problem)[1] for problem in problems}
     if len(wordings) == 1:
-        cause = wordings.pop()
+        heading = f"{len(problems):,} times: {wordings.pop()}"
         examples = [_split(problem)[0] for problem in examples]
-    return [f"{len(problems):,} times: {cause}", *(f"    {example}" for example in examples)]
+    return [heading, *(f"    {example}" for example in examples)]
 
 
 def _save_list(problems: Sequence[str], source: Path, options: ReadOptions) -> str:
     """Writes the problems to the cache folder, or to a temporary one if that is among the data, and says where."""
     folder = cache_folder(options.cache_dir)
-    path = folder / f"problems-{fingerprint(os.path.abspath(source), problems)}.txt"
+    path = folder / f"problems-{fingerprint(os.path.abspath(source))}.txt"
     try:
         if folder.resolve().is_relative_to(source.resolve() if source.is_dir() else source.resolve().parent):
             path = Path(tempfile.mkdtemp(prefix="reprise-"), "problems.txt")

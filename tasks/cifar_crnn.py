@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -70,16 +71,20 @@ class ImageClassification(Task[CifarConfig, ImageClassifier, LabelledImage]):
 
     def summarize(self, splits: Splits[LabelledImage]) -> DataSummary:
         images = [image for items in splits.values() for image in items]
-        keys = {name: natural_key(name) for name in {image.class_name for image in images}}
-        images.sort(key=lambda image: keys[image.class_name])  # so that the examples are of different classes
-        class_names = list(dict.fromkeys(image.class_name for image in images))
+        by_class = collections.defaultdict(list)
+        for image in images:
+            by_class[image.class_name].append(image)
+        class_names = sorted(by_class, key=natural_key)
+        # The examples are of as many classes as there is room for.
+        candidates = [evenly_spaced(by_class[name], 5) for name in evenly_spaced(class_names, 5)]
+        examples = [image for turn in itertools.zip_longest(*candidates) for image in turn if image][:5]
         counts = {split: collections.Counter(image.class_name for image in items) for split, items in splits.items()}
         darkest = min(int(image.pixels.min()) for image in images)
         brightest = max(int(image.pixels.max()) for image in images)
         return DataSummary(
             class_counts={split: {name: counts[split][name] for name in class_names} for split in splits},
             ranges={"pixel values": (darkest, brightest)},
-            examples=[(image.name, image.class_name) for image in evenly_spaced(images, 5)],
+            examples=[(image.name, image.class_name) for image in examples],
         )
 
     def examples(self, model: ImageClassifier, items: Sequence[LabelledImage], training: bool) -> Examples:

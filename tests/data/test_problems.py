@@ -46,7 +46,7 @@ def test_each_cause_has_a_count_and_three_examples_and_the_rest_is_in_a_file():
 def test_causes_are_grouped_whatever_numbers_and_names_they_hold(form):
     names = ["a", "it's", "b: c", "d (1)", "caf\udce9"]
     message = report([form.format(name=name, number=10 ** (2 * n)) for n, name in enumerate(names)])
-    assert message.splitlines()[1].startswith("5 times: ")
+    assert message.splitlines()[1] == "5 like these:"
     assert len(message.splitlines()) == 7
 
 

@@ -66,7 +66,7 @@ def test_a_set_that_two_want_at_once_is_prepared_once(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("shape", [(28, 28, 1), (None, None, 1)])
-def test_a_tfds_set_is_scaled_as_exports_scale_it_and_unlabelled_images_are_left_out(shape, monkeypatch):
+def test_a_tfds_set_is_scaled_and_unlabelled_images_are_left_out(shape, monkeypatch):
     images = np.random.RandomState(0).randint(0, 256, (3, 28, 28, 1), np.uint8)
     features = {"image": SimpleNamespace(shape=shape), "label": SimpleNamespace(names=["even", "odd"])}
     builder = SimpleNamespace(
@@ -77,4 +77,5 @@ def test_a_tfds_set_is_scaled_as_exports_scale_it_and_unlabelled_images_are_left
     monkeypatch.setattr(labelled, "prepared_builder", lambda name: builder)
     items = labelled.read_tfds_images("digits", 24, resize_squares, ReadOptions()).items
     assert [image.class_name for image in items] == ["odd", "even"]
-    np.testing.assert_array_equal([image.pixels[..., 1:2] for image in items], to_square(tf.constant(images[::2]), 24))
+    scaled = tf.data.Dataset.from_tensor_slices(images[::2]).map(lambda image: to_square(image, 24))
+    np.testing.assert_array_equal([image.pixels[..., 1:2] for image in items], list(scaled.as_numpy_iterator()))

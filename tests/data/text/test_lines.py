@@ -182,11 +182,12 @@ def test_one_report_lists_every_problem(capsys):
         ("a.jsonl", '{"file": "1.png", "text": "a"}\n{"file": ', "line 2: it is not JSON"),
         ("a.csv", "1.png,é".encode("latin-1"), "line 1: it is not UTF-8"),
         ("a.csv", "1.png,12,ab\n", "several columns that could be the text"),
+        ("a.tsv", 'a"\t1.png\nb', "its quotes hide the images' names"),
         ("1.gt.txt", "a" * 2001, "limit of 2,000 characters"),
         ("1.gt.txt", "two\nlines", "several lines"),
         ("2.gt.txt", "lost", "2.gt.txt: it has no image"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_bad_labels_are_named(name, content, message):
     images("1.png")
