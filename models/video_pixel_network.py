@@ -27,7 +27,7 @@ class State(NamedTuple):
 class CausalConv(keras.Layer):
     """A 3x3 convolution masked to read left, up-left, up and up-right, and with `include_centre` the pixel itself.
 
-    Those are PixelCNN's masks A and B. Only the taps that the mask leaves are weights: (taps, channels in,
+    That is PixelCNN's mask B, or else its mask A. Only the unmasked taps are weights: (taps, channels in,
     channels out), in reading order.
     """
 
