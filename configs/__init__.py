@@ -6,5 +6,5 @@ from .motion_rnn import MotionConfig as MotionConfig
 from .ocr_ctc import OcrConfig as OcrConfig
 from .video_pixel import VideoConfig as VideoConfig
 
-# Importing its config above is all that lists a task.
+# A task is listed here as soon as its config is imported above.
 CONFIGS: dict[str, type[Config]] = {config.task: config for config in Config.__subclasses__()}

@@ -1,1 +1,1 @@
-"""The little that the other packages share. It imports none of them."""
+"""Errors, the log, safe writes and locks. This package imports no other, and no framework."""

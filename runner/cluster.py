@@ -16,7 +16,8 @@ RETRY_SECONDS = 0.1
 
 @dataclass(frozen=True)
 class Cluster:
-    """
+    """What `TF_CONFIG` says.
+
     Attributes:
         addresses: The host and port of each process that trains. The first is the chief.
         is_chief: Whether that is this process.

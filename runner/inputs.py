@@ -9,7 +9,7 @@ from ..configs.base import Config
 from ..core.errors import UserError
 from ..core.output_guard import Input, guard_outputs
 from ..data.files import walk
-from .run_folder import RunFolder
+from .run_folder import RunFolder, is_inside
 
 
 def protect_inputs(
@@ -25,7 +25,9 @@ def _list_inputs(config: Config, folder: RunFolder, flag_files: Sequence[Path]) 
     if not config.trains:
         for path in (folder.config, folder.best, folder.final, folder.metrics, *folder.path.glob("checkpoints/*")):
             yield Input(path, "part of the run")
-    yield from _files_of("data_dir", config.data_dir)
+    shares_folder_with_data = config.data_dir is not None and is_inside(config.data_dir, folder.path)
+    if not (config.trains and shares_folder_with_data):  # runs of format 1 may, and must still write their own files
+        yield from _files_of("data_dir", config.data_dir)
     yield from _files_of("labels", getattr(config, "labels", None))
     if config.checkpoint not in ("best", "latest"):
         yield from _files_of("checkpoint", config.checkpoint)

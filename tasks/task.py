@@ -24,7 +24,8 @@ ItemT = TypeVar("ItemT")
 
 @dataclass(frozen=True)
 class Export:
-    """
+    """What `--mode=export` writes.
+
     Attributes:
         function: From the inputs to named outputs.
         notes: What a user of the outputs needs, such as class names. Each is written as `<name>.json`.
@@ -55,7 +56,7 @@ class Task(abc.ABC, Generic[ConfigT, ModelT, ItemT]):
 
     model_class: type[ModelT]
     monitor: ClassVar[tuple[str, str]]  # the validation metric that picks the best model, and "min" or "max"
-    unit: ClassVar[str]  # what its items are called
+    unit: ClassVar[str]  # what its items are called, such as "images"
 
     def __init__(self, config: ConfigT) -> None:
         self.config = config
@@ -65,6 +66,7 @@ class Task(abc.ABC, Generic[ConfigT, ModelT, ItemT]):
         return ReadOptions(self.config.cache_dir, self.config.skip_bad_files)
 
     def settings(self, *names: str) -> dict[str, Any]:
+        """These settings by name, for those that a model takes as they are."""
         return {name: getattr(self.config, name) for name in names}
 
     @abc.abstractmethod
@@ -115,4 +117,5 @@ class Task(abc.ABC, Generic[ConfigT, ModelT, ItemT]):
 
 
 def task_of(config: Config) -> Task[Any, Any, Any]:
+    """Each task's module is named after it, and calls its class `TASK`."""
     return importlib.import_module(f"{__package__}.{config.task}").TASK(config)

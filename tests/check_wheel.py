@@ -20,7 +20,8 @@ def run(*command, cwd, status=0):
 
 
 def install(scratch):
-    if not (sources := sys.argv[1:]):
+    sources = sys.argv[1:]
+    if not sources:
         run(sys.executable, "-m", "build", "--outdir", scratch, ROOT, cwd=scratch)  # the wheel is built from the sdist
         sources = list(scratch.glob("*.whl"))
     venv.create(scratch / "env", with_pip=True)
@@ -31,7 +32,8 @@ def install(scratch):
 
 
 def try_task(task, scratch):
-    (folder := scratch / task).mkdir()
+    folder = scratch / task
+    folder.mkdir()
 
     def reprise(*flags, status=0):
         return run(scratch / "env/bin/reprise", "--run_dir=run", "--cache_dir=cache", *flags, cwd=folder, status=status)

@@ -63,8 +63,8 @@ def cli(capsys, monkeypatch):
         try:
             main()
             code = 0
-        except SystemExit as exit:
-            code = exit.code
+        except SystemExit as ending:
+            code = ending.code
         result = Result(code, *capsys.readouterr())
         assert result.status == status, result.err
         return result

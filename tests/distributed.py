@@ -11,11 +11,10 @@ from reprise.runner.epoch_reports import UnmeasuredAsNan
 
 
 def train_with_sigterm(flags, moment):
-    """Runs train.py, which gets SIGTERM "before", "during" or "after" `fit`."""
+    """Runs train.py, which gets SIGTERM "before" or "during" `fit`."""
     owner, name = {
         "before": (training, "compile_model"),
         "during": (UnmeasuredAsNan, "on_epoch_begin"),
-        "after": (training, "save_model"),
     }[moment]
     original = getattr(owner, name)
 

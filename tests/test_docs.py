@@ -31,7 +31,8 @@ def test_a_pages_commands_run_in_order(page, cli):
     """Shortened: the data and models are tiny, and a run has two steps."""
     for folder, task in FOLDERS.items():
         tiny(task, folder)
-    shutil.copy("scans/0.png", "line.png"), shutil.copy("photos/red/0.png", "cat.png")
+    shutil.copy("scans/0.png", "line.png")
+    shutil.copy("photos/red/0.png", "cat.png")
     write_digits(Path("mnist"))
     for flags in commands(page):
         command = parse(flags)

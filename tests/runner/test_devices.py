@@ -18,8 +18,8 @@ from reprise.runner import devices, hardware
 @pytest.fixture
 def gpus(monkeypatch):
     both = [
-        SimpleNamespace(device_name=name, compute_capability=(age, 0), grows=False)
-        for name, age in (("New", 8), ("Old", 6))
+        SimpleNamespace(device_name=name, compute_capability=(major, 0), grows=False)
+        for name, major in (("New", 8), ("Old", 6))
     ]
     visible = list(both)
     monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: both)
@@ -55,7 +55,8 @@ def test_a_card_that_tensorflow_cannot_see_is_explained(monkeypatch, capsys):
 
 @pytest.mark.parametrize(("device", "precision"), [("gpu:0", "mixed_float16"), ("auto", "float32"), ("cpu", "float32")])
 def test_half_precision_is_chosen_only_where_every_gpu_gains(device, precision, gpus, capsys):
-    hardware.set_up_devices(config := CifarConfig(device=device))
+    config = CifarConfig(device=device)
+    hardware.set_up_devices(config)
     assert hardware.choose_precision(config, ImageClassifier) == precision
     assert hardware.choose_precision(config, MotionGenerator) == "float32"
     assert ("try --preset=large" in capsys.readouterr().err) == (device != "cpu")

@@ -30,10 +30,10 @@ def export_and_run(cli, cases):
 @pytest.mark.process
 def test_classifier(stored, cli):
     stored("cifar_crnn")
-    images, model = RNG.randint(0, 255, (3, 20, 17, 3), np.uint8), keras.saving.load_model("run/best.keras")
-    for format, (result,) in export_and_run(
-        cli, {format: [{"images": images}] for format in ("saved_model", "onnx", "graph")}
-    ).items():
+    images = RNG.randint(0, 255, (3, 20, 17, 3), np.uint8)
+    model = keras.saving.load_model("run/best.keras")
+    cases = {format: [{"images": images}] for format in ("saved_model", "onnx", "graph")}
+    for format, (result,) in export_and_run(cli, cases).items():
         np.testing.assert_allclose(result["probabilities"], model.probabilities(images), atol=1e-4)
         assert json.loads(Path(f"export/{format}/classes.json").read_text()) == ["blue", "green", "red"]
 
@@ -75,12 +75,13 @@ def test_motion_step(stored, cli):
 @pytest.mark.process
 def test_video_sampler(stored, cli):
     stored("video_pixel")
-    clips, model = np.load("data/clips.npy")[:2, :3], keras.saving.load_model("run/best.keras")
+    clips = np.load("data/clips.npy")[:2, :3]
+    model = keras.saving.load_model("run/best.keras")
     calls = [
-        {"clips": clips, "frames": np.int32(2), "temperature": np.float32(heat), "seed": np.int64(5)} for heat in (0, 1)
+        {"clips": clips, "frames": np.int32(2), "temperature": np.float32(temperature), "seed": np.int64(5)} for temperature in (0, 1)
     ]
-    for heat, result in enumerate(export_and_run(cli, {"saved_model": calls})["saved_model"]):
-        np.testing.assert_array_equal(result["frames"], model.sample(clips, 2, heat, 5))
+    for temperature, result in enumerate(export_and_run(cli, {"saved_model": calls})["saved_model"]):
+        np.testing.assert_array_equal(result["frames"], model.sample(clips, 2, temperature, 5))
 
 
 def test_a_missing_extra_names_its_install_command(stored, cli, monkeypatch):

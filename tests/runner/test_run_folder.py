@@ -24,7 +24,8 @@ def lines(folder="run"):
 
 
 def test_a_finished_run_trains_nothing_and_every_mistake_leaves_it_whole(stored, cli):
-    flags, before = stored("cifar_crnn"), contents()
+    flags = stored("cifar_crnn")
+    before = contents()
     assert "nothing to train" in cli(*flags).err
     write_photos("other", seed=1)
     write("broken/a/1.png", "?")
@@ -90,7 +91,8 @@ def test_a_diverging_run_names_the_step_and_keeps_its_last_checkpoint(cli):
 def test_one_class_or_an_unwritable_folder_is_refused(cli):
     flags = tiny("cifar_crnn")
     assert "Cannot write to" in cli(*flags, f"--run_dir={write('file', '')}/run", status=2).err
-    shutil.rmtree("data/red"), shutil.rmtree("data/blue")
+    shutil.rmtree("data/red")
+    shutil.rmtree("data/blue")
     assert "only one class, 'green'" in cli(*flags, status=2).err
 
 

@@ -19,19 +19,20 @@ def weights(path):
     return keras.saving.load_model(path).get_weights()
 
 
+def launch(flags, killed_at=None):
+    process = processes.start(processes.train, [*flags, "--run_dir=run"], killed_at)
+    assert processes.finish(process) == (0 if killed_at is None else -9), Path("log.txt").read_text()
+
+
 @pytest.mark.process
 def test_killed_twice_and_damaged_it_ends_with_the_uninterrupted_weights(task):
     flags = [*tiny(task), "--epochs=2", "--steps_per_epoch=4", "--save_every=3"]
     whole = processes.start(processes.train, [*flags, "--run_dir=whole"], log="whole.txt")
     for step in (4, 7):
-        assert processes.finish(processes.start(processes.train, [*flags, "--run_dir=run"], step)) == -9, Path(
-            "log.txt"
-        ).read_text()
+        launch(flags, killed_at=step)
     newest = Path("run/checkpoints/step-00000006.ckpt")
     newest.write_bytes(newest.read_bytes()[:1000])
-    assert processes.finish(processes.start(processes.train, [*flags, "--run_dir=run"])) == 0, Path(
-        "log.txt"
-    ).read_text()
+    launch(flags)
     assert processes.finish(whole) == 0
     assert "step-00000006.ckpt is damaged" in Path("log.txt").read_text()
     for name in ("model.keras", "best.keras"):
@@ -46,7 +47,8 @@ def numbers(report):
 
 @pytest.mark.parametrize("version", [1])
 def test_a_stored_run_moved_elsewhere_evaluates_predicts_and_resumes(task, version, stored, cli):
-    flags, expected = stored(task, version), json.loads(Path("evaluation.json").read_text())
+    flags = stored(task, version)
+    expected = json.loads(Path("evaluation.json").read_text())
     report = json.loads(cli(*flags, "--mode=eval").out)
     assert numbers(report) == pytest.approx(numbers(expected), rel=0.02, abs=1e-4)
     assert {"task", "dataset", "split", "examples", "step", "loss"} < report.keys()
@@ -60,5 +62,7 @@ def test_a_stored_run_moved_elsewhere_evaluates_predicts_and_resumes(task, versi
 
 
 def test_a_dry_run_describes_the_demo_and_trains_nothing(task, cli):
-    assert "Splits: " in cli(f"--task={task}", "--dataset=demo", "--dry_run").out
+    report = cli(f"--task={task}", "--dataset=demo", "--dry_run").out
+    assert "Splits: " in report
+    assert "Read as" in report
     assert [str(path) for path in Path("runs").rglob("*.*")] == [f"runs/{task}-demo/samples/dry_run.png"]
