@@ -12,7 +12,7 @@ MAX_CLASS_ROWS = 100
 
 def format_summary(summary: DataSummary) -> str:
     """Up to three tables, with empty lines around them."""
-    ranges = [[name, f"{_number(low)} to {_number(high)}"] for name, (low, high) in summary.ranges.items()]
+    ranges = [[name, _range(*bounds)] for name, bounds in summary.ranges.items()]
     tables = [
         _class_table(summary.class_counts),
         aligned(ranges),
@@ -30,6 +30,10 @@ def _class_table(counts: Mapping[str, Mapping[str, int]]) -> list[str]:
         totals = [sum(split.get(name, 0) for name in rest) for split in counts.values()]
         rows.append([f"({len(rest):,} more)", *totals])
     return aligned([["Class", *counts], *rows])
+
+
+def _range(minimum: float, maximum: float) -> str:
+    return _number(minimum) if minimum == maximum else f"{_number(minimum)} to {_number(maximum)}"
 
 
 def _number(value: float) -> str:

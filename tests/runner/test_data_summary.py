@@ -5,7 +5,7 @@ from reprise.tasks.task import DataSummary
 def test_columns_line_up_and_users_text_is_escaped():
     summary = DataSummary(
         class_counts={"train": {"10": 1200, "猫": 7, "9": 3}, "test": {"10": 40}},
-        ranges={"width": (8, 1500), "seconds": (0.25, 12.0)},
+        ranges={"width": (8, 1500), "seconds": (0.25, 12.0), "joints": (13, 13)},
         examples=[("a\x1b[2J.png", "two\nlines"), ("b.png", "9")],
     )
     assert format_summary(summary).splitlines() == [
@@ -17,6 +17,7 @@ def test_columns_line_up_and_users_text_is_escaped():
         "",
         "width    8 to 1,500",
         "seconds  0.25 to 12",
+        "joints   13",
         "",
         "Input         Read as",
         "a\\x1b[2J.png  two\\nlines",

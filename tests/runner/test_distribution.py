@@ -91,9 +91,7 @@ def test_sigterm_ends_a_worker_that_waits_for_the_others(index):
     ends([worker], TERMINATED)
 
 
-@pytest.mark.parametrize(
-    ("moment", "chiefs_status", "saved_steps"), [("before", 2, []), ("during", TERMINATED, [1])]
-)
+@pytest.mark.parametrize(("moment", "chiefs_status", "saved_steps"), [("before", 2, []), ("during", TERMINATED, [1])])
 def test_sigterm_to_one_worker_ends_it_and_the_chief_with_all_steps_saved(moment, chiefs_status, saved_steps):
     flags = [*tiny("cifar_crnn"), "--architecture=wide_resnet", "--run_dir=run", "--max_steps=2"]
     chief, worker, _ = environments("chief", "worker", "evaluator")

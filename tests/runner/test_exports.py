@@ -78,7 +78,8 @@ def test_video_sampler(stored, cli):
     clips = np.load("data/clips.npy")[:2, :3]
     model = keras.saving.load_model("run/best.keras")
     calls = [
-        {"clips": clips, "frames": np.int32(2), "temperature": np.float32(temperature), "seed": np.int64(5)} for temperature in (0, 1)
+        {"clips": clips, "frames": np.int32(2), "temperature": np.float32(temperature), "seed": np.int64(5)}
+        for temperature in (0, 1)
     ]
     for temperature, result in enumerate(export_and_run(cli, {"saved_model": calls})["saved_model"]):
         np.testing.assert_array_equal(result["frames"], model.sample(clips, 2, temperature, 5))
