@@ -87,9 +87,9 @@ class Task(abc.ABC, Generic[ConfigT, ModelT, ItemT]):
     def describe(self, model: ModelT, splits: Splits[ItemT]) -> str:
         """The classes, alphabet or the like, for the log."""
 
+    @abc.abstractmethod
     def summarize(self, splits: Splits[ItemT]) -> DataSummary:
         """What lets a user see at a glance whether the data was read as they meant."""
-        return DataSummary()
 
     @abc.abstractmethod
     def examples(self, model: ModelT, items: Sequence[ItemT], training: bool) -> Examples:
