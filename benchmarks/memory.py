@@ -269,12 +269,12 @@ def in_capped_process(jobs: Sequence[Sequence[Command]], folder: Path) -> list[O
     try:
         while not ours.poll(0.02):
             if peak_mb(process.pid) > CAP_MB:
+                process.kill()
                 raise RuntimeError(f"it passed the cap of {CAP_MB:,} MB")
         return ours.recv()
     except EOFError:
         raise RuntimeError((folder / "log.txt").read_text()[-2000:]) from None
     finally:
-        process.kill()
         process.join()
 
 

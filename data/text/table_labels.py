@@ -13,6 +13,7 @@ from ..files import numbered_lines, part_named
 from ..images.decoding import IMAGE_SUFFIXES
 from .labels import PART_FIELDS, TEXT_FIELDS, Label, check_row_length, field_name, has_image_suffix
 
+MAX_LINES = 10_000_000
 SEPARATORS = "\t,;|"
 # The layout is told from the first lines, and from the first characters and cells of each.
 SAMPLE_LINES = 200
@@ -44,6 +45,8 @@ def _filled_lines(text: str) -> Iterator[tuple[int, str]]:
 
 
 def _checked_lines(path: Path, text: str) -> Lines:
+    if text.count("\n") > MAX_LINES:
+        raise UserError(f"{path}: it is over the limit of {MAX_LINES:,} lines. Split it.")
     lines = dict(_filled_lines(text))
     for number, line in lines.items():
         check_row_length(path, number, line)

@@ -201,10 +201,11 @@ def test_bad_labels_are_named(name, content, message):
     [
         ("a.csv", "1.png", ",ab", "line 1: it is over the limit of 1,000,000 characters"),
         ("a.txt", "1.png", " ab", "line 1: it is over the limit of 1,000,000 characters"),
+        ("a.csv", "1.png,a", "x\n" * 3, "over the limit of 10,000,000 lines"),
         ("a.json", "[", "[{},", "over the limit of 10,000,000 values"),
     ],
 )
-def test_a_huge_row_is_refused_before_it_is_cut_into_cells(name, start, repeated, message):
+def test_a_label_file_past_the_limits_is_refused_before_it_is_parsed(name, start, repeated, message):
     path = write(name, start + repeated * 3_400_000)
     tracemalloc.start()
     try:
