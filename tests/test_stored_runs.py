@@ -32,7 +32,8 @@ def test_more_steps_make_of_a_stored_run_what_they_did(task, version, stored, ca
     expected, found = dict(np.load("continuation.npz")), results.continuation(task)
     movement = expected.pop("movement")
     assert np.linalg.norm(found["movement"] - movement) < 0.02 * np.linalg.norm(movement)
-    assert {name: found[name] for name in expected} == pytest.approx(expected, rel=1e-3, abs=1e-5)
+    for name, value in expected.items():
+        assert float(found[name]) == pytest.approx(float(value), rel=1e-3, abs=1e-5), name
     assert "Warning" not in capsys.readouterr().err
 
 
