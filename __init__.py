@@ -3,12 +3,14 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    import os
+
     import keras
 
     from .configs.base import Config
 
 __version__ = "1.0.0"
-__all__ = ["configure_devices", "fit"]
+__all__ = ["configure_devices", "fit", "load_weights"]
 
 
 def configure_devices() -> None:
@@ -32,3 +34,14 @@ def fit(config: "Config") -> "tuple[keras.Model, keras.callbacks.History]":
     from . import runner
 
     return runner.fit(config)
+
+
+def load_weights(model: "keras.Model", path: "str | os.PathLike[str]") -> int:
+    """Gives a built model the weights of one of `Resume`'s checkpoints, and returns that checkpoint's step.
+
+    Args:
+        path: A `.ckpt` file, or a folder, of which the newest whole checkpoint is taken. Either may be an fsspec URL.
+    """
+    from .checkpoint import weights
+
+    return weights.load_weights(model, path)

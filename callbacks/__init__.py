@@ -1,4 +1,4 @@
-"""Callbacks for any Keras model on the TensorFlow backend. They work alone or together, in any order."""
+"""Callbacks for any Keras model on TensorFlow, JAX or PyTorch. They work alone or together, in any order."""
 
 from .best_checkpoint import BestCheckpoint
 from .diagnostics import Diagnostics

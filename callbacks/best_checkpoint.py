@@ -12,7 +12,7 @@ from pathlib import Path
 import h5py
 import keras
 
-from ..checkpoint.backends.replicas import is_chief
+from ..checkpoint.backends import backend_of
 from ..checkpoint.keras_internals import each_metric, metric_direction
 from ..core.atomic import atomic_write
 from ..core.errors import UserError, listing
@@ -68,9 +68,8 @@ class BestCheckpoint(keras.callbacks.Callback):
             raise UserError(f'Expected `mode` to be "auto", "min" or "max"; received {mode!r}.')
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
-        self._progress = Progress.joined_by(self)
-        self._progress.judge = self._is_best
-        if isinstance(self._path, Url) and self._progress.is_chief:
+        self._progress = Progress.of_running_fit()
+        if isinstance(self._path, Url) and self._progress.backend.is_chief:
             uploader.finish(self._path.bucket)  # an earlier `fit` in this process may have left a better model waiting
             self._path.check_writable()
         self._best = self._read_best()
@@ -81,7 +80,7 @@ class BestCheckpoint(keras.callbacks.Callback):
             save_model(self.model, self._path, self._best)
 
     def on_train_end(self, logs: Logs | None = None) -> None:
-        if isinstance(self._path, Url) and self._progress.is_chief:
+        if isinstance(self._path, Url) and self._progress.backend.is_chief:
             uploader.finish(self._path.bucket)
 
     def _read_best(self) -> Record | None:
@@ -133,7 +132,7 @@ def save_model(model: keras.Model, path: Place, record: Record | None = None) ->
 
     Every worker must call it, because reading some variables needs them all. Only the chief's file is kept.
     """
-    if not is_chief(model.distribute_strategy):
+    if not backend_of(model).is_chief:
         with tempfile.TemporaryDirectory() as scratch:
             _write_model(model, Path(scratch, path.name), record)
     elif isinstance(path, Url):

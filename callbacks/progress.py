@@ -1,119 +1,143 @@
-"""Where a `fit` stands and what its last step measured. One object tells all of our callbacks."""
+"""What the callbacks of one `fit` share: where it stands, and what its steps measured."""
 
+import math
 import time
-from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 import keras
 import numpy as np
 
-from ..checkpoint.backends.replicas import is_chief
-from ..checkpoint.keras_internals import RunningFit, each_metric
-from ..core.errors import UserError
+from ..checkpoint import keras_internals
+from ..checkpoint.backends import backend_of
+from ..checkpoint.hooks import InternalCallback
+from ..checkpoint.keras_internals import RunningFit
+from ..checkpoint.state import Logs as Logs
+from ..checkpoint.state import Position
 
-Logs = dict[str, Any]
+Sums = dict[str, tuple[float, float]]  # for each metric, a total and its weight
 
 
-class Scaffold(keras.callbacks.Callback):
-    """A callback that we add to one `fit`, and that no later one may inherit."""
+@dataclass
+class Window:
+    """What some steps measured. The names of these fields are stored in checkpoints."""
+
+    steps: int = 0
+    seconds: float = 0.0
+    examples: float = 0.0
+    sums: Sums = field(default_factory=dict)
+
+    def add(self, other: "Window") -> None:
+        self.steps += other.steps
+        self.seconds += other.seconds
+        self.examples += other.examples
+        for name, (total, weight) in other.sums.items():
+            total_before, weight_before = self.sums.get(name, (0.0, 0.0))
+            self.sums[name] = total_before + total, weight_before + weight
+
+    def means(self) -> dict[str, float]:
+        return {name: total / weight for name, (total, weight) in self.sums.items() if weight}
 
 
-class Progress(Scaffold):
-    """Runs before every other callback.
+class Progress(InternalCallback):
+    """Runs before every other callback. They only read it, but for `Resume`, which restores its position.
 
     Attributes:
-        callbacks: All of the fit's callbacks, in the order they run.
-        step: Training steps since the run began, over all its launches.
-        batch: Steps taken in this epoch.
-        sums: For each metric, the last step's own total and weight. Keras logs only running means.
+        callbacks: All of the fit's callbacks, in the order in which they run.
+        last_step: What the last call of the step function measured by itself. Keras logs only running means.
         running: The metrics that are no mean, such as AUC, as they stand in this epoch.
     """
 
-    def __init__(self, fit: RunningFit, model: keras.Model, params: dict[str, Any]) -> None:
+    stored_name = "reprise.progress"
+
+    def __init__(self, fit: RunningFit) -> None:
         super().__init__()
-        self.set_model(model)
-        self.set_params(params)
         self.fit = fit
-        self.callbacks = [self, *(other for other in fit.callback_list.callbacks if not isinstance(other, Scaffold))]
-        self.is_chief = is_chief(model.distribute_strategy)
-        self.step = int(model.optimizer.iterations.numpy()) if isinstance(model.optimizer, keras.Optimizer) else 0
-        self.epoch, self.batch, self.epoch_ended = fit.initial_epoch, 0, False
-        self.last_step: int | None = None  # where `Resume` will end the run, if before its last epoch does
-        self.judge: Callable[[int, Logs], bool] | None = None  # `BestCheckpoint`'s answer to whether an epoch is best
-        self.sums: dict[str, tuple[float, float]] = {}
+        self.backend = backend_of(fit.model)
+        others = (one for one in fit.callback_list.callbacks if not isinstance(one, InternalCallback))
+        self.callbacks: list[keras.callbacks.Callback] = [self, *others]
+        optimizer = fit.model.optimizer
+        step = int(self.backend.peek(optimizer.iterations)) if isinstance(optimizer, keras.Optimizer) else 0
+        self.position = Position(step, fit.initial_epoch)
+        self.last_step = Window()
         self.running: dict[str, float] = {}
-        self.steps_taken, self.seconds, self.examples = 0, 0.0, 0.0
-        self._totals: dict[str, tuple[float, float]] = {}
-        self._metrics: dict[str, keras.Metric] | None = None
-        self._batch_size = fit.batch_size()
-        self._first_batch, self._began = 0, 0.0
+        self._totals: Sums = {}  # over this epoch
+        self._metrics: dict[str, keras.Metric] = {}
+        self._batch_size = fit.epochs.batch_size()
+        self._first_batch = 0
+        self._began = 0.0
 
     @classmethod
-    def joined_by(cls, callback: keras.callbacks.Callback) -> "Progress":
-        """The running fit's one `Progress`. Call it from `on_train_begin`."""
-        if keras.config.backend() != "tensorflow":
-            raise UserError(
-                f"{type(callback).__name__} needs Keras's TensorFlow backend, and this is {keras.config.backend()}. "
-                "Set KERAS_BACKEND=tensorflow before importing keras."
-            )
+    def of_running_fit(cls) -> "Progress":
+        """The fit's one `Progress`, which the first of our callbacks to ask adds. Call it from `on_train_begin`."""
         fit = RunningFit()
-        progress = getattr(fit.callback_list, "reprise_progress", None)
-        if progress is None or not progress.fit.is_same(fit):
-            progress = fit.callback_list.reprise_progress = cls(fit, callback.model, callback.params)
-            fit.callback_list.callbacks = progress.callbacks
+        first = fit.callback_list.callbacks[0]
+        if isinstance(first, Progress) and first.fit.epochs.inner is fit.epochs.inner:
+            return first
+        progress = cls(fit)
+        fit.use_callbacks(progress.callbacks)
         return progress
+
+    @property
+    def step(self) -> int:
+        return self.position.step
 
     def crossed(self, every: int | None) -> bool:
         """Whether the last step reached or passed a multiple of `every`."""
-        return bool(every and self.step // every > (self.step - self.steps_taken) // every)
-
-    @property
-    def at_last_batch(self) -> bool:
-        return self.batch >= (self.params.get("steps") or np.inf)
+        return bool(every and self.step // every > (self.step - self.last_step.steps) // every)
 
     def current_learning_rate(self) -> float:
-        return float(keras.ops.convert_to_numpy(getattr(self.model.optimizer, "learning_rate", np.nan)))
+        self.backend.sync_variables()
+        return float(keras.ops.convert_to_numpy(getattr(self.fit.model.optimizer, "learning_rate", np.nan)))
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
-        self.epoch, self.batch, self.epoch_ended, self._totals = epoch, 0, False, {}
+        self.position.epoch = epoch
+        self.position.batch = 0
+        self.position.epoch_ended = False
+        self._totals = {}
+        self._metrics = {}
 
     def on_train_batch_begin(self, batch: int, logs: Logs | None = None) -> None:
-        self._first_batch, self._began = batch, time.perf_counter()
+        self._first_batch = batch
+        self._began = time.perf_counter()
 
     def on_train_batch_end(self, batch: int, logs: Logs | None = None) -> None:
-        self.seconds = time.perf_counter() - self._began
-        self.batch = batch + 1
-        if self.fit.steps_per_epoch is None and self.at_last_batch:
-            self.batch = self.params["steps"]  # `steps_per_execution` overshoots the end of the input
-        self.steps_taken = self.batch - self._first_batch
-        self.step += self.steps_taken
+        seconds = time.perf_counter() - self._began
+        end = self._first_batch + self.fit.model.steps_per_execution
+        if self.fit.steps_per_epoch is None:  # the last execution stops at the end of the input
+            end = min(end, self.fit.params.get("steps") or math.inf)
+        self.last_step = Window(steps=end - self._first_batch, seconds=seconds)
+        self.position.batch = end
+        self.position.step += self.last_step.steps
         self._measure({name: float(value) for name, value in (logs or {}).items() if np.ndim(value) == 0})
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
-        self.epoch_ended = True
+        self.position.epoch_ended = True
 
     def get_state(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("step", "epoch", "batch", "epoch_ended", "running", "_totals")}
+        return {"running": self.running, "totals": self._totals}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        for name in self.get_state():
-            setattr(self, name, state[name])
+        self.running = state["running"]
+        self._totals = state["totals"]
 
     def _measure(self, logs: dict[str, float]) -> None:
-        if self._metrics is None:
-            self._metrics = {metric.name: metric for metric in each_metric(self.model)}
-        self.sums, self.running = {}, {}
+        if not self._metrics:
+            self._metrics = {metric.name: metric for metric in keras_internals.each_metric(self.fit.model)}
+        sums = self.last_step.sums
+        self.running = {}
         for name, value in logs.items():
             metric = self._metrics.get(name)
             if metric is not None and type(metric).result is not keras.metrics.Mean.result:
                 self.running[name] = value
-            elif metric is not None and (count := float(metric.count.numpy())):
-                total = float(metric.total.numpy())
+            elif metric is not None and (count := float(self.backend.peek(metric.count))):
+                total = float(self.backend.peek(metric.total))
                 total_before, count_before = self._totals.get(name, (0.0, 0.0))
-                self._totals[name], self.sums[name] = (total, count), (total - total_before, count - count_before)
+                self._totals[name] = total, count
+                sums[name] = total - total_before, count - count_before
             else:  # a `train_step` that returns plain numbers gives each step's own
-                self.sums[name] = value, 1.0
-        if type(self.model).train_step is keras.Model.train_step:  # which weighs each loss by its batch's size
-            self.examples = self.sums["loss"][1]
+                sums[name] = value, 1.0
+        if type(self.fit.model).train_step is keras.Model.train_step:  # which weighs each loss by its batch's size
+            self.last_step.examples = sums["loss"][1]
         else:
-            self.examples = self.steps_taken * (self._batch_size or 0)
+            self.last_step.examples = self.last_step.steps * (self._batch_size or 0)

@@ -15,14 +15,12 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.text.summary_v2 import text_pb
 
-from ..checkpoint.keras_internals import traced_graph
 from ..core.log import log
 from ..core.pictures import encode_gif
 from ..core.storage import StorageError, Url, locate
 from ..core.uploads import uploader
 from .event_files import EventWriter
-from .progress import Logs, Progress
-from .window import Window
+from .progress import Logs, Progress, Window
 
 SPLITS = ("train", "validation")  # each is a subfolder, which TensorBoard shows as a run
 
@@ -41,6 +39,8 @@ class Summaries(keras.callbacks.Callback):
         show = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: summaries.image("sample", draw(model)))
         model.fit(x, y, epochs=20, callbacks=[summaries, show])
     """
+
+    stored_name = "reprise.summaries"
 
     def __init__(
         self,
@@ -73,16 +73,16 @@ class Summaries(keras.callbacks.Callback):
         self._write("validation", summary=_plain_text_summary(tag, text))
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
-        self._joined_progress = Progress.joined_by(self)
+        self._joined_progress = Progress.of_running_fit()
         self._window = Window()
         self._wrote_settings = False
         self._marked_start = False
-        self._writers = self._open_writers() if self._progress.is_chief else {}
+        self._writers = self._open_writers() if self._progress.backend.is_chief else {}
 
     def on_train_batch_end(self, batch: int, logs: Logs | None = None) -> None:
         if not self._wrote_settings:
             self._write_settings_and_graph()
-        self._window.add(self._progress)
+        self._window.add(self._progress.last_step)
         if self._progress.crossed(self._summary_every):
             self._write_window()
 
@@ -114,7 +114,7 @@ class Summaries(keras.callbacks.Callback):
         step = self._progress.step
         self._mark_start(
             train=step if self._window.steps else step + 1,
-            validation=step + 1 if self._progress.epoch_ended else step,
+            validation=step + 1 if self._progress.position.epoch_ended else step,
         )
 
     @property
@@ -141,8 +141,8 @@ class Summaries(keras.callbacks.Callback):
         settings = self._settings or {"optimizer": type(optimizer).__name__, **optimizer.get_config(), **self.params}
         text = json.dumps(settings, indent=2, default=str, ensure_ascii=False)
         self._write("train", summary=_plain_text_summary("settings", text))
-        if (graph := traced_graph(self.model)) is not None:
-            self._write("train", graph_def=graph.SerializeToString())
+        if (graph := self._progress.backend.serialized_graph()) is not None:
+            self._write("train", graph_def=graph)
 
     def _write_window(self) -> None:
         """Writes the means over the steps since the last training point, and begins the next such window."""
@@ -170,7 +170,7 @@ class Summaries(keras.callbacks.Callback):
     def _write(self, split: str, **content: Any) -> None:
         progress = self._progress
         if not self._marked_start:
-            first_step = progress.step - progress.steps_taken
+            first_step = progress.step - progress.last_step.steps
             self._mark_start(train=first_step, validation=first_step)
         if split in self._writers:
             self._writers[split].write(Event(wall_time=time.time(), step=progress.step, **content))

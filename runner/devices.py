@@ -4,7 +4,8 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from ..checkpoint.backends.tensorflow import describe_devices
+from ..checkpoint.backends.base import describe_devices
+from ..checkpoint.backends.tensorflow import visible_gpus
 from ..core.log import log
 
 NVIDIA_DRIVER_CARDS = Path("/proc/driver/nvidia/gpus")
@@ -25,6 +26,6 @@ def configure_devices() -> None:
             "It is too late for memory growth: TensorFlow has already taken the GPUs. Restart the kernel, and call "
             "`reprise.configure_devices()` before making any model or tensor."
         )
-    log.info(describe_devices())
+    log.info(describe_devices(visible_gpus()))
     if not tf.config.list_physical_devices("GPU") and any(NVIDIA_DRIVER_CARDS.glob("*")):
         log.warning(f"This machine has a GPU that TensorFlow cannot see. {GPU_EXTRA}")

@@ -34,6 +34,8 @@ class UnmeasuredAsNan(keras.callbacks.Callback):
 class MetricsFile(keras.callbacks.Callback):
     """Keeps its lines in the checkpoint and writes them all anew, so that each epoch stands exactly once."""
 
+    stored_name = "reprise.metrics_file"
+
     def __init__(self, folder: RunFolder) -> None:
         super().__init__()
         self.folder = folder
@@ -41,7 +43,7 @@ class MetricsFile(keras.callbacks.Callback):
         self.drawn_at = -math.inf
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
-        self.progress = Progress.joined_by(self)
+        self.progress = Progress.of_running_fit()
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         values = {name: value if math.isfinite(value) else None for name, value in (logs or {}).items()}

@@ -7,8 +7,8 @@ from typing import TypeVar
 
 import keras
 
-from ..checkpoint import model_state
 from ..checkpoint.store import Checkpoint, CheckpointStore, read_checkpoint
+from ..checkpoint.weights import restore_model
 from ..configs.base import Config
 from ..core.errors import UserError
 from ..core.log import log
@@ -50,7 +50,7 @@ def trained_model(model_class: type[ModelT], config: Config, folder: RunFolder) 
         return load_model(model_class, source)
     log.info(f"Using {source.path}")
     model = recorded_model(model_class, folder)
-    model_state.restore(model, source, groups=("model",))
+    restore_model(model, source)
     return model
 
 
@@ -98,7 +98,7 @@ def load_starting_point(model: BaseModel, started_from: str | None, folder: RunF
         log.info(f"Starting from the weights of {path}")
         return None
     checkpoint = read_checkpoint(path)
-    model_state.restore(model, checkpoint, groups=("model",))  # refuses another model before the run is made
+    restore_model(model, checkpoint)  # refuses another model before the run is made
     log.info(f"Starting from step {checkpoint.step} of {path}")
     return checkpoint
 

@@ -230,7 +230,7 @@ def test_a_crash_leaves_the_model_fit_for_other_use():
 @pytest.mark.parametrize(
     "make", [lambda: Resume("run"), lambda: BestCheckpoint("a.keras"), lambda: Summaries("logs"), Diagnostics]
 )
-def test_another_backend_gets_a_clear_error(make, monkeypatch):
-    monkeypatch.setattr(keras.config, "backend", lambda: "jax")
-    with pytest.raises(UserError, match="KERAS_BACKEND=tensorflow"):
-        make().on_train_begin()
+def test_a_backend_that_is_not_supported_is_refused_by_name(make, monkeypatch):
+    pretend = stock.LambdaCallback(on_train_begin=lambda _: monkeypatch.setattr(keras.config, "backend", lambda: "mlx"))
+    with pytest.raises(UserError, match="mlx backend"):
+        fit(compiled(), [pretend, make()])

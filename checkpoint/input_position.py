@@ -1,0 +1,124 @@
+"""Notes, as training goes, what a later launch needs in order to bring the input to the same place."""
+
+import time
+from typing import Any
+
+from .backends.base import Backend
+from .input_source import InputSource, moved_between
+from .keras_internals import RunningFit
+from .state import EpochRecord, InputState, RestartPoint, SavedInput
+
+MAX_ITERATOR_BYTES = 2**28  # an iterator's checkpoint holds its shuffle buffer
+# Taking one may cost this many seconds an epoch, or else this share of the time since the last.
+FREE_SECONDS = 0.1
+TIME_SHARE = 0.02
+SETTLING_TRIES = 20  # for the input's threads to fill their buffers and pause
+
+
+class InputPosition:
+    """The training input's record of epochs and its last restart point, and the validation input's state."""
+
+    def __init__(self, fit: RunningFit, backend: Backend) -> None:
+        self.training = InputSource(backend, fit.x, fit.arrays)
+        self.validation = None
+        if fit.validation is not None:
+            self.validation = InputSource(backend, fit.validation["x"], list(fit.validation.values()), self.training)
+        self._epochs = fit.epochs
+        self._backend = backend
+        self._records: list[EpochRecord] = []
+        self._generators: dict[str, Any] = {}  # at the last epoch's start
+        self._start: InputState | None = None
+        self._validation_start: InputState | None = None
+        self._restart: RestartPoint | None = None
+        self._had_hidden_state = False
+        self._before_iterator: InputState | None = None
+        self._next_iterator_at = 0.0
+        if fit.steps_per_epoch is not None:
+            self._epochs.before_each_pass(self._note_new_pass)
+
+    @property
+    def identities(self) -> set[int]:
+        return self.training.identities | (self.validation.identities if self.validation else set())
+
+    def begin_epoch(self) -> None:
+        """Call it after every other callback, just before the epoch's first batch is read."""
+        restart = self._restart_point()
+        state = restart.state if restart else self.training.capture(with_shuffles=False)
+        if not self._records:
+            self._start = state
+            self._validation_start = self._capture_validation()
+        moved = {name: one for name, one in state.generators.items() if one != self._generators.get(name)}
+        self._records.append(EpochRecord(None, moved, state.shuffles))
+        self._generators = state.generators
+        self._restart = restart or self._restart
+
+    def note_first_batches(self, digest: str) -> None:
+        self._records[-1].digest = digest
+
+    def capture(self, epoch_ended: bool) -> SavedInput:
+        sources = filter(None, (self.training, self.validation))
+        # Workers' inputs differ, and only the chief's state is saved.
+        is_hidden = self._had_hidden_state or self._backend.has_peers or any(one.has_hidden_state() for one in sources)
+        between_passes = epoch_ended and not self._is_within_pass()
+        return SavedInput(
+            epochs=list(self._records),
+            has_hidden_state=is_hidden,
+            start=self._start,
+            current=self.training.capture(with_shuffles=between_passes or self._is_quiet()),
+            restart=self._restart,
+            epoch_end=self._restart_point() if epoch_ended else None,
+            validation_start=self._validation_start,
+            validation=self._capture_validation(),
+        )
+
+    def go_on_from(self, saved: SavedInput) -> None:
+        self._records = list(saved.epochs)
+        self._start = saved.start
+        self._validation_start = saved.validation_start
+        self._restart = saved.restart
+        self._had_hidden_state = saved.has_hidden_state and saved.start is not None
+
+    def note_changes(self) -> None:
+        for source in filter(None, (self.training, self.validation)):
+            source.note_changes()
+
+    def _restart_point(self) -> RestartPoint | None:
+        index = len(self._records)
+        counts = self._epochs.counts
+        if self._epochs.kept_iterator is None:
+            return RestartPoint(index, self.training.capture(), counts)
+        if not self._is_within_pass():
+            return RestartPoint(index, self.training.capture(), counts, before_iterator=self._before_iterator)
+        pipeline = self.training.pipeline
+        began = time.monotonic()
+        if pipeline is None or began < self._next_iterator_at:
+            return None
+        for _ in range(SETTLING_TRIES):
+            before = self.training.capture(with_shuffles=False)
+            content = pipeline.save_iterator(self._epochs.kept_iterator)
+            state = self.training.capture(with_shuffles=pipeline.is_quiet)
+            seconds = time.monotonic() - began
+            if content is None or len(content) > MAX_ITERATOR_BYTES:
+                self._next_iterator_at = float("inf")
+                return None
+            self._next_iterator_at = 0.0 if seconds < FREE_SECONDS else began + seconds / TIME_SHARE
+            if not moved_between(before, state):  # else a thread drew from a generator in between
+                return RestartPoint(index, state, counts, iterator=content)
+            if seconds > FREE_SECONDS:
+                break
+        return None
+
+    def _note_new_pass(self) -> None:
+        self._before_iterator = self.training.capture()
+
+    def _is_within_pass(self) -> bool:
+        return self._epochs.kept_iterator is not None and self._epochs.counts.steps_seen > 0
+
+    def _is_quiet(self) -> bool:
+        return self.training.pipeline is None or self.training.pipeline.is_quiet
+
+    def _capture_validation(self) -> InputState | None:
+        if self.validation is None:
+            return None
+        shares_stages = not {*map(id, self.validation.stages)}.isdisjoint(map(id, self.training.stages))
+        return self.validation.capture(with_shuffles=self._is_quiet() or not shares_stages)

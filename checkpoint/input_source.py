@@ -1,0 +1,162 @@
+"""Finds what decides an input's batches, besides its position: generators, shuffles, variables and attributes."""
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import keras
+
+from . import generators, values
+from .attributes import Attributes
+from .backends.base import Backend
+from .memory import PerObject
+from .state import InputState
+from .walk import walk
+
+if TYPE_CHECKING:
+    from .backends.tf_data import Pipeline
+
+MAX_ATTRIBUTE_BYTES = 2**25  # an input that changes a larger attribute is read again instead
+MAX_VARIABLE_SIZE = 1024  # seeds and counters; larger variables are weights, which reading does not change
+_pipelines: PerObject["Pipeline"] = PerObject()
+_fingerprints: PerObject[str] = PerObject()
+
+
+class InputSource:
+    """The training or the validation input of a fit.
+
+    Args:
+        x: As `fit` was given it.
+        arrays: With the targets and sample weights.
+        beside: For the validation input, the training input, which keeps whatever both draw from.
+
+    Attributes:
+        fingerprint: Tells it from other data, whatever order it gives its batches in. Nothing is read for it.
+        identities: Of the variables and generators that it keeps.
+    """
+
+    def __init__(self, backend: Backend, x: Any, arrays: list[Any], beside: "InputSource | None" = None) -> None:
+        self._backend = backend
+        self._keeps_globals = beside is None
+        is_stream = isinstance(x, keras.utils.PyDataset | Iterator) or hasattr(x, "element_spec") or _is_loader(x)
+        parts = list(walk({"input": x}, self._is_leaf)) if is_stream else []
+        taken = beside.identities if beside else set()
+        own = [(path, part) for path, part in parts if self._identity(part) not in taken]
+        self._generators = {path: part for path, part in own if generators.is_generator(part)}
+        self._variables = {path: part for path, part in own if self._is_small_variable(part)}
+        self.identities: set[int] = set(map(self._identity, [*self._generators.values(), *self._variables.values()]))
+        self._has_iterators = any(isinstance(part, Iterator) for _, part in parts)
+        self._keeps_workers = _is_loader(x) and x.persistent_workers
+        has_attributes = isinstance(x, keras.utils.PyDataset) or _is_loader(x)
+        self._owner: Any = x if has_attributes and not (beside and beside._owner is x) else None
+        if self._owner is not None:
+            Attributes.of(x).note_settings(x)
+        self.stages = [part for _, part in parts if _is_dataset(part)]
+        self.pipeline = _pipeline_of(x, self.stages)
+        if is_stream:  # its attributes change as it is read, so the first sight of it counts
+            self.fingerprint = _fingerprints.get(x) or _fingerprints.set(x, _digest_of_data(parts))
+        else:
+            self.fingerprint = values.digest([_rows_of(array) for array in keras.tree.flatten(arrays)])
+
+    def has_hidden_state(self) -> bool:
+        """Whether it is known to depend on something that cannot be saved, such as a Python generator's place."""
+        if self._has_iterators or self._keeps_workers or (self.pipeline and self.pipeline.shuffles is None):
+            return True
+        owner = self._owner
+        return owner is not None and Attributes.of(owner).has_unsaved_changes(owner, MAX_ATTRIBUTE_BYTES)
+
+    def capture(self, with_shuffles: bool = True) -> InputState:
+        state = InputState({name: generators.get_state(one) for name, one in self._all_generators().items()})
+        if with_shuffles and self.pipeline and self.pipeline.shuffles:
+            state.shuffles = [shuffle.count for shuffle in self.pipeline.shuffles]
+        if self._variables:
+            self._backend.sync_variables()
+            rows = self._backend.read(list(self._variables.values()), per_replica=False)
+            state.variables = dict(zip(self._variables, rows, strict=True))
+        if self._owner is not None:
+            state.attributes = Attributes.of(self._owner).capture(self._owner, MAX_ATTRIBUTE_BYTES)
+        return state
+
+    def restore(self, state: InputState, with_attributes: bool = True) -> None:
+        for name, generator in self._all_generators().items():
+            if name in state.generators:
+                generators.set_state(generator, state.generators[name])
+        if self.pipeline and len(self.pipeline.shuffles or ()) == len(state.shuffles or ()):
+            for shuffle, count in zip(self.pipeline.shuffles or (), state.shuffles or (), strict=True):
+                shuffle.count = count
+        for name in self._variables.keys() & state.variables.keys():
+            self._backend.write(self._variables[name], state.variables[name])
+        if self._owner is not None and with_attributes:
+            Attributes.of(self._owner).restore(self._owner, state.attributes)
+
+    def note_changes(self) -> None:
+        if self._owner is not None:
+            Attributes.of(self._owner).note_changes(self._owner)
+
+    def _all_generators(self) -> dict[str, Any]:
+        return (generators.global_generators() if self._keeps_globals else {}) | self._generators
+
+    def _identity(self, value: Any) -> int:
+        return self._backend.identity(value) if self._backend.is_variable(value) else id(value)
+
+    def _is_leaf(self, value: Any) -> bool:
+        """A model that the input calls is kept with the training state."""
+        is_trained = value is self._backend.model or isinstance(value, keras.callbacks.Callback)
+        return is_trained or generators.is_generator(value) or self._backend.is_variable(value)
+
+    def _is_small_variable(self, value: Any) -> bool:
+        if not self._backend.is_variable(value) or getattr(value, "trainable", True) or "string" in str(value.dtype):
+            return False
+        return math.prod(value.shape) <= MAX_VARIABLE_SIZE
+
+
+def moved_between(before: InputState, after: InputState) -> set[str]:
+    """The names of the generators and variables that differ, and "attributes" if any of those does."""
+    moved = {name for name, state in after.generators.items() if state != before.generators.get(name)}
+    moved |= {name for name, rows in after.variables.items() if (rows != before.variables[name]).any()}
+    if values.digest(before.attributes.changed) != values.digest(after.attributes.changed):
+        moved.add("attributes")
+    return moved
+
+
+def _is_loader(value: Any) -> bool:
+    return any(base.__module__ == "torch.utils.data.dataloader" for base in type(value).__mro__)
+
+
+def _is_dataset(value: Any) -> bool:
+    return any(base.__name__ == "DatasetV2" for base in type(value).__mro__)
+
+
+def _pipeline_of(x: Any, stages: list[Any]) -> "Pipeline | None":
+    if not stages:
+        return None
+    from .backends.tf_data import Pipeline
+
+    return _pipelines.get(x) or _pipelines.set(x, Pipeline(stages))
+
+
+def _digest_of_data(parts: list[tuple[str, Any]]) -> str:
+    """Of the numbers, texts and arrays in an input. Lists count where they name files: others are tallies or caches."""
+    digests = []
+    for path, part in parts:
+        is_container = isinstance(part, values.CONTAINERS)
+        names_files = is_container and bool(part) and isinstance(next(iter(part)), str) and not isinstance(part, dict)
+        is_data = values.is_plain(part) or values.package_of(part) == "pandas" or _is_text_tensor(part)
+        if is_data and (not is_container or names_files or _holds_arrays(part)) and "._seed" not in path:
+            digests.append(values.digest(part))
+    return values.digest("".join(digests))
+
+
+def _holds_arrays(container: Any) -> bool:
+    items = container.values() if isinstance(container, dict) else container
+    return bool(container) and hasattr(next(iter(items)), "shape")
+
+
+def _is_text_tensor(value: Any) -> bool:
+    return type(value).__name__ == "EagerTensor" and value.dtype.name == "string"
+
+
+def _rows_of(array: Any) -> Any:
+    """Sparse and ragged arrays are told apart by their shapes alone."""
+    is_dense = values.is_plain(array) or values.package_of(array) == "pandas" or _is_text_tensor(array)
+    return array if is_dense else str(getattr(array, "shape", type(array).__name__))
