@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 LINE_MARGIN = 4  # pixels added at both ends of a line, so that its first and last characters have frames to spare
-STRIP_VALUES = 2**22  # a larger input is turned into floats a strip at a time
+STRIP_VALUES = 2**23  # an input larger than a grey 4K frame is turned into floats a strip at a time
 LONG_SIDE = 2**14  # along a longer side, what the frame will not show is cut off before any arithmetic
 
 
