@@ -6,7 +6,7 @@ from typing import Any
 
 import keras
 
-from .keras_internals import RunningFit
+from .keras_internals import IS_TESTED, RunningFit
 
 CALLBACK_HOOKS = [
     "on_epoch_begin",
@@ -49,6 +49,11 @@ class FitHooks:
             "evaluate",
             lambda *args, **kwargs: (guarded if "_use_cached_eval_dataset" in kwargs else evaluate)(*args, **kwargs),
         )
+        if fit.validates and IS_TESTED:
+            # `fit` makes the validation input's iterator in its own frame, where nothing could see an error.
+            should_eval = fit.model._should_eval
+            prepare = self._guarded(fit.validation_epochs)
+            self._replace(fit.model, "_should_eval", lambda *args: should_eval(*args) and bool(prepare()))
         catch_stop_iteration = fit.epochs.inner.catch_stop_iteration
 
         @contextlib.contextmanager

@@ -3,6 +3,7 @@
 import time
 from typing import Any
 
+from . import values
 from .backends.base import Backend
 from .input_source import InputSource, moved_between
 from .keras_internals import RunningFit
@@ -85,10 +86,13 @@ class InputPosition:
     def _restart_point(self) -> RestartPoint | None:
         index = len(self._records)
         counts = self._epochs.counts
-        if self._epochs.kept_iterator is None:
-            return RestartPoint(index, self.training.capture(), counts)
         if not self._is_within_pass():
-            return RestartPoint(index, self.training.capture(), counts, before_iterator=self._before_iterator)
+            batches = self._epochs.loaded_ahead
+            if not values.is_plain(batches) or values.size_of(batches) > MAX_ITERATOR_BYTES:
+                return None
+            before_iterator = None if self._epochs.kept_iterator is None else self._before_iterator
+            packed = [values.pack(batch) for batch in batches]
+            return RestartPoint(index, self.training.capture(), counts, before_iterator, loaded_ahead=packed)
         pipeline = self.training.pipeline
         began = time.monotonic()
         if pipeline is None or began < self._next_iterator_at:

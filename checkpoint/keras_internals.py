@@ -4,6 +4,7 @@
 their meaning changes.
 """
 
+import collections
 import dis
 import functools
 import inspect
@@ -22,7 +23,8 @@ from ..core.errors import UserError, listing
 from .state import IteratorCounts
 
 NEWEST_TESTED = "3.16"
-_VERSION = tuple(int(number) for number in re.findall(r"\d+", keras.__version__)[:2])
+_VERSION = tuple(map(int, re.findall(r"\d+", keras.__version__)[:2]))
+IS_TESTED = tuple(map(int, NEWEST_TESTED.split("."))) >= _VERSION
 GLOBAL_SEED_GENERATOR = "global_seed_generator"
 PRIVATE_CALLBACK_STATE = {
     keras.callbacks.ModelCheckpoint: ("_batches_seen_since_last_saving", "_last_batch_seen"),
@@ -31,7 +33,7 @@ PRIVATE_CALLBACK_STATE = {
 # Attributes of Keras's and TensorFlow's objects that lead to no state, or to copies of it under unstable names.
 BOOKKEEPING_ATTRIBUTES = re.compile(
     r"(_self_.*|_(in|out)bound_nodes|_nodes.*|_operations.*|_tracker|_tracked|_torch_params|_jax_state|_losses.*"
-    r"|_distribut.*strategy|_eval_epoch_iterator|(train|test|predict)_function|evaluate|_compiled_trainable_state"
+    r"|_distribut.*strategy|_eval_epoch_iterator|(train|test|predict)_function|evaluate|_should_eval|_compiled_trainable_state"
     r"|_variant_.*|_graph_attr|_options_attr|_iterators|_abc_impl)$"
 )
 FIT_LOCALS = [
@@ -100,7 +102,7 @@ class RunningFit:
         return self.validation is not None
 
     def validates_after(self, epoch: int) -> bool:
-        return self.validates and self.model._should_eval(epoch, self._validation_freq)
+        return self.validates and type(self.model)._should_eval(self.model, epoch, self._validation_freq)
 
     def validation_epochs(self) -> "EpochIterator":
         """The validation input's iterator, made as `fit` makes it and left where `fit` looks for it."""
@@ -143,6 +145,16 @@ class EpochIterator:
     @property
     def has_workers(self) -> bool:
         return getattr(self.adapter, "enqueuer", None) is not None
+
+    @property
+    def loaded_ahead(self) -> list[Any]:
+        """Batches that a `PyDataset`'s workers had loaded when they were stopped. The next pass begins with them."""
+        return list(self.adapter.enqueuer.ready_queue.queue) if self.has_workers else []
+
+    @loaded_ahead.setter
+    def loaded_ahead(self, batches: list[Any]) -> None:
+        if self.has_workers:
+            self.adapter.enqueuer.ready_queue.queue = collections.deque(batches)
 
     @property
     def kept_iterator(self) -> Any:
@@ -200,7 +212,7 @@ class EpochIterator:
         self.inner._current_iterator = None
         if self.has_workers:
             self.adapter.enqueuer.stop()
-            self.adapter.enqueuer.ready_queue.queue.clear()
+            self.loaded_ahead = []
         if hasattr(self.adapter, "_within_epoch"):
             self.adapter._within_epoch = False
 

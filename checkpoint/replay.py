@@ -14,6 +14,7 @@ from typing import Any
 from tqdm import tqdm
 
 from ..core.log import log
+from . import values
 from .backends.base import Backend, Batches
 from .input_position import InputPosition
 from .input_source import moved_between
@@ -173,6 +174,7 @@ class Replay:
     def _go_to(self, restart: RestartPoint) -> bool:
         self._epochs.abandon_epoch()
         self._epochs.counts = restart.counts
+        self._epochs.loaded_ahead = [values.unpack(batch) for batch in restart.loaded_ahead]
         if restart.before_iterator is not None:
             self._source.restore(restart.before_iterator)
             self._epochs.begin_pass()

@@ -124,12 +124,13 @@ class IteratorCounts:
 class RestartPoint:
     """A place between two epochs from which the input can go on without reading what came before.
 
-    With `steps_per_epoch` an iterator outlives its epoch, and one of the last two says how to get it back.
+    With `steps_per_epoch` an iterator outlives its epoch, and `before_iterator` or `iterator` says how to get it back.
 
     Attributes:
         index: The epoch that follows, counted from the fit's first.
         before_iterator: The state in which a still unread iterator was made.
         iterator: The checkpoint of a `tf.data` iterator that is within its pass.
+        loaded_ahead: Batches that a `PyDataset`'s workers carry over into the next pass.
     """
 
     index: int
@@ -137,6 +138,7 @@ class RestartPoint:
     counts: IteratorCounts
     before_iterator: InputState | None = None
     iterator: bytes | None = None
+    loaded_ahead: list[Any] = field(default_factory=list)
 
 
 @dataclass

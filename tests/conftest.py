@@ -1,3 +1,4 @@
+import importlib
 import os
 import shutil
 import sys
@@ -7,8 +8,6 @@ from pathlib import Path
 
 import hypothesis
 import pytest
-
-from reprise.runner.startup import load_tensorflow
 
 SCRATCH = tempfile.mkdtemp(prefix="reprise-tests-")
 CLOSED_PORT = "http://127.0.0.1:9"  # as a proxy, it makes every download fail at once without leaving this machine
@@ -23,7 +22,7 @@ os.environ |= {
 }
 for name in ("TF_CONFIG", "SLURM_JOB_ID", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"):
     os.environ.pop(name, None)
-load_tensorflow(verbosity=0)
+importlib.import_module("backends")  # loads Keras, now that the environment is set
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -81,3 +80,12 @@ def stored(tmp_path):
         return ["--run_dir=run", "--data_dir=data"]
 
     return copy
+
+
+@pytest.fixture
+def log():
+    """What goes through the logger `reprise`."""
+    from scripts import Log
+
+    with Log() as recorded:
+        yield recorded

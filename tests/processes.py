@@ -1,4 +1,4 @@
-"""Real processes that start at once: they are forked from a server that has imported TensorFlow and run nothing."""
+"""Real processes that start at once: they are forked from a server that has imported Keras and run nothing."""
 
 import multiprocessing
 import os
@@ -7,11 +7,12 @@ import sys
 import time
 from pathlib import Path
 
-from reprise.runner.startup import load_tensorflow
+from backends import BACKEND
 
-load_tensorflow(verbosity=0)
 SERVER = multiprocessing.get_context("forkserver")
-SERVER.set_forkserver_preload(["processes", "reprise.runner.training"])
+SERVER.set_forkserver_preload(
+    ["processes", "reprise.runner.training" if BACKEND == "tensorflow" else "reprise.callbacks"]
+)
 PATIENCE = 300  # seconds
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
+from backends import BACKEND, tf
 from keras import layers
 
 X = np.random.RandomState(0).randn(44, 5).astype(np.float32)
@@ -90,7 +90,7 @@ def arrays():
 def compiled(build=functional, optimizer=lambda: keras.optimizers.Adam(0.05), **options):
     keras.utils.set_random_seed(7)
     model = build()
-    model.compile(optimizer(), "mse", **({"metrics": ["mae"], "jit_compile": False} | options))
+    model.compile(optimizer(), "mse", **({"metrics": ["mae"], "jit_compile": BACKEND == "jax"} | options))
     return model
 
 

@@ -1,12 +1,13 @@
 """A run that is stopped and started again ends as stock `fit` does when left alone."""
 
 import errno
+import itertools
 from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
+from backends import BACKEND
 from keras import callbacks as stock
 from keras import optimizers
 from user_models import (
@@ -51,8 +52,11 @@ def checkpoints():
 
 
 @pytest.mark.filterwarnings("ignore:Your input ran out")
-@pytest.mark.parametrize(("model_options", "fit_options"), CASES.values(), ids=CASES)
-def test_ends_as_stock_fit_does(model_options, fit_options, capsys):
+@pytest.mark.parametrize("case", CASES)
+def test_ends_as_stock_fit_does(case, capsys):
+    if BACKEND != "tensorflow" and ("tf.data" in case or case == "own train_step"):
+        pytest.skip("needs TensorFlow")
+    model_options, fit_options = CASES[case]
     history = fit(reference := compiled(**model_options), [], **fit_options)
     crash(compiled(**model_options), [Resume("run", 2)], 11, **fit_options)
     assert fit(model := compiled(**model_options), [Resume("run", 2)], **fit_options) == history
@@ -151,8 +155,8 @@ def test_other_callbacks_keep_their_state_and_an_early_stop_holds(capsys):
 
 def test_positioned_input_is_left_alone():
     def data():
-        start = Resume("run").step
-        return {"x": tf.data.Dataset.counter(start).map(lambda t: (tf.roll(X, t, 0)[:8], tf.roll(Y, t, 0)[:8]))}
+        steps = itertools.count(Resume("run").step)
+        return {"x": ((np.roll(X, step, 0)[:8], np.roll(Y, step, 0)[:8]) for step in steps)}
 
     options = {"data": data, "steps_per_epoch": 5, "shuffle": False}
     history = fit(reference := compiled(), [], **options)

@@ -1,0 +1,23 @@
+"""Loads Keras on the backend that KERAS_BACKEND names. The callbacks' tests run on each, and without TensorFlow."""
+
+import importlib
+import importlib.util
+import os
+
+import pytest
+
+BACKEND = os.environ.get("KERAS_BACKEND", "tensorflow")
+if BACKEND == "tensorflow":
+    importlib.import_module("reprise.runner.startup").load_tensorflow(verbosity=0)
+if BACKEND == "jax":
+    os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=2"  # to shard over
+
+tf = importlib.import_module("tensorflow") if BACKEND == "tensorflow" else None
+HAS_TORCH = importlib.util.find_spec("torch") is not None
+
+
+def only_on(*backends):
+    return pytest.mark.skipif(BACKEND not in backends, reason=f"needs the {' or '.join(backends)} backend")
+
+
+needs_tensorflow = only_on("tensorflow")

@@ -1,0 +1,99 @@
+"""A resumed run checks the steps that it trains a second time."""
+
+import itertools
+
+import keras
+import numpy as np
+import pytest
+from backends import needs_tensorflow, tf
+from scripts import launch, mlp, same, trained
+
+from reprise.checkpoint import journal
+from reprise.checkpoint.backends import backend_of
+
+
+def plain(callbacks):
+    return trained(mlp(), callbacks())
+
+
+def with_a_hidden_counter(callbacks):
+    model = mlp()
+    steps = itertools.count(1)
+
+    def set_rate(batch, logs):
+        model.optimizer.learning_rate = next(steps) / 100
+
+    return trained(model, callbacks(keras.callbacks.LambdaCallback(on_train_batch_begin=set_rate)))
+
+
+def test_steps_that_match_are_reported_once(log):
+    launch(plain, "run", kill=8)
+    launch(plain, "run")
+    assert log.text.count("verified") == 1
+    assert "2 steps were trained again and verified" in log.text
+    assert not log.warnings
+
+
+def test_one_step_suffices_to_find_state_that_changes_only_the_update(log):
+    launch(with_a_hidden_counter, "run", kill=7)
+    assert not same(launch(with_a_hidden_counter, "run"), launch(with_a_hidden_counter))
+    assert len(log.warnings) == 1
+    assert "From step 7 on, the results differ" in log.warnings[0]
+    assert "extra_state" in log.warnings[0]
+    assert "verified" not in log.text
+
+
+@needs_tensorflow
+def test_a_counter_behind_numpy_function_gets_the_warning(log):
+    def script(callbacks):
+        calls = [0]
+
+        def count():
+            calls[0] += 1
+            return np.float32(calls[0])
+
+        model = mlp()
+        model.compile(
+            "sgd", lambda y, guess: (y - guess) ** 2 * tf.numpy_function(count, [], "float32"), jit_compile=False
+        )
+        return trained(model, callbacks())
+
+    launch(script, "run", kill=8)
+    launch(script, "run")
+    assert ["From step 7 on, the results differ" in warning for warning in log.warnings] == [True]
+
+
+@needs_tensorflow
+def test_any_stateful_random_op_is_named_even_where_no_step_is_trained_twice(log):
+    class MixUp(keras.Sequential):
+        def train_step(self, data):
+            order = tf.random.shuffle(tf.range(8))
+            return super().train_step(tuple((part + tf.gather(part, order)) / 2 for part in data))
+
+    for epochs in (1, 2):
+        launch(lambda callbacks, epochs=epochs: trained(mlp(kind=MixUp), callbacks(), epochs), "run")
+    assert ["`tf.random` (RandomShuffle)" in warning and "differ" in warning for warning in log.warnings] == [True]
+
+
+@pytest.mark.parametrize("cause", ["another processor", "kernels that do not repeat"])
+def test_nothing_is_said_where_the_same_bits_are_not_promised(cause, log, monkeypatch):
+    launch(with_a_hidden_counter, "run", kill=7)
+    if cause == "another processor":
+        monkeypatch.setattr(journal, "_processor", lambda: ["another"])
+    else:
+        monkeypatch.setattr(type(backend_of(mlp())), "is_deterministic", lambda self: False)
+    launch(with_a_hidden_counter, "run")
+    assert not log.warnings
+    assert "verified" not in log.text
+
+
+def test_a_journal_that_is_cut_or_another_runs_does_no_harm(log, tmp_path):
+    launch(with_a_hidden_counter, "other", kill=8)
+    for folder in ("cut", "foreign"):
+        launch(plain, folder, kill=8)
+    cut = tmp_path / "cut" / journal.NAME
+    cut.write_bytes(cut.read_bytes()[:-5])
+    (tmp_path / "other" / journal.NAME).replace(tmp_path / "foreign" / journal.NAME)
+    assert same(launch(plain, "cut"), launch(plain, "foreign"))
+    assert log.text.count("1 step was trained again and verified") == log.text.count("verified") == 1
+    assert not log.warnings
