@@ -1,5 +1,6 @@
 """Keras 3 training that resumes bit for bit. Importing this package loads nothing heavy."""
 
+import time
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -26,14 +27,16 @@ def configure_devices() -> None:
 def fit(config: "Config") -> "tuple[keras.Model, keras.callbacks.History]":
     """Trains a task as `train.py` would, going on from its run folder if there is one.
 
-    Returns the final model and the history of the whole run.
+    Returns the final model and the history of the whole run. A `time_limit` counts from this call, and ends it with
+    `SystemExit(75)`.
 
     Example:
         model, history = reprise.fit(CifarConfig(dataset="demo", epochs=3))
     """
+    started_at = time.monotonic()
     from . import runner
 
-    return runner.fit(config)
+    return runner.fit(config, started_at)
 
 
 def load_weights(model: "keras.Model", path: "str | os.PathLike[str]") -> int:

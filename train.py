@@ -3,9 +3,11 @@
 import importlib.util
 import signal
 import sys
+import time
 
 
 def main() -> None:
+    started_at = time.monotonic()  # before the imports, which count towards --time_limit
     _check_installation()
     from reprise.configs.command_line import HelpWanted, parse
     from reprise.core.console import messages_for_errors, print_result
@@ -14,7 +16,7 @@ def main() -> None:
     try:
         with messages_for_errors():
             try:
-                run(parse(sys.argv[1:]))
+                run(parse(sys.argv[1:]), started_at)
             except HelpWanted as text:
                 print_result(str(text))
     except KeyboardInterrupt:

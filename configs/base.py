@@ -78,6 +78,17 @@ class Config:
     seed: int = setting(0, "Fixes all that is random.", minimum=0, maximum=2**31 - 1, free_in=("predict",))
 
     save_every: int = setting(500, "Steps between checkpoints. Each epoch's end is saved too.", LAUNCH, minimum=0)
+    save_every_seconds: float | None = setting(
+        None, "Also save by the clock: seconds, or as in 10m.", LAUNCH, minimum=0, is_duration=True, in_old_runs=None
+    )
+    # Not stored: it is the time that one job has, which says nothing about the next.
+    time_limit: float | None = setting(
+        None,
+        "Save, and exit with status 75, before this much time has passed: seconds, or as in 23h or 1h30m.",
+        COMMAND,
+        minimum=0,
+        is_duration=True,
+    )
     max_to_keep: int = setting(3, "How many of the newest checkpoints stay.", LAUNCH, minimum=1)
     keep_every: int = setting(0, "Keep every Nth epoch's checkpoint for good; 0 for none.", LAUNCH, minimum=0)
     best_from_epoch: int = setting(1, "The first epoch that may be best.", LAUNCH, minimum=0)
@@ -125,6 +136,8 @@ class Config:
             object.__setattr__(self, name, value)
         if self.format not in self.formats:
             raise UserError(f"{self.task} cannot export --format={self.format}. Choose from: {listing(self.formats)}.")
+        if self.time_limit == 0:
+            raise UserError("--time_limit must be above 0. For no limit, leave it out.")
         self._finalize()
 
     def _finalize(self) -> None:

@@ -9,6 +9,7 @@ import typing
 from typing import Any
 
 from ..core.errors import UserError, listing
+from . import duration
 
 UNSET: Any = object()
 BOOLEAN_WORDS = dict.fromkeys(("true", "t", "1", "yes"), True) | dict.fromkeys(("false", "f", "0", "no"), False)
@@ -31,6 +32,7 @@ class Setting:
     """What is declared about a setting, beside its name and type.
 
     Attributes:
+        is_duration: It is kept as seconds, and may be given as `90m` and the like.
         aliases: Other names of its flag.
         free_in: The modes that may use another value than the run's.
         in_old_runs: Its value in runs that were stored before it existed: the one that gives the old behaviour.
@@ -43,6 +45,7 @@ class Setting:
     choices: tuple[str, ...] = ()
     minimum: float | None = None
     maximum: float | None = None
+    is_duration: bool = False
     aliases: tuple[str, ...] = ()
     free_in: tuple[str, ...] = ()
     in_old_runs: Any = UNSET
@@ -59,9 +62,10 @@ class Setting:
                 value = [value] if item_type is str else str(value).lower().replace("x", ",").split(",")
             return tuple(self.read(name, item_type, item) for item in value)
         try:
-            result = _convert(annotation, value)
+            result = _convert(annotation, duration.to_seconds(value) if self.is_duration else value)
         except (KeyError, TypeError, ValueError, OverflowError):
-            raise UserError(f"--{name} must be {TYPE_NAMES[annotation]}; it is {value!r}.") from None
+            expected = duration.FORMS if self.is_duration else TYPE_NAMES[annotation]
+            raise UserError(f"--{name} must be {expected}; it is {value!r}.") from None
         if self.choices and result not in self.choices:
             raise UserError(f"--{name} cannot be {value!r}. Choose from: {listing(self.choices)}.")
         if self.minimum is not None and result < self.minimum:

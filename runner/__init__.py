@@ -1,6 +1,7 @@
 """The path that every task takes. TensorFlow loads only once the command is known to make sense."""
 
 import dataclasses
+import time
 from typing import Any
 
 from ..configs.base import Config
@@ -13,20 +14,22 @@ from .startup import load_tensorflow
 from .working_copy import working_copy
 
 
-def run(command: Command) -> Any:
-    """Does what a command asks. Training returns the model and its history."""
+def run(command: Command, started_at: float | None = None) -> Any:
+    """Does what a command asks. Training returns the model and its history.
+
+    `--time_limit` counts from `started_at`, a time of `time.monotonic`, or else from now.
+    """
+    started_at = started_at or time.monotonic()
     with working_copy(command) as (local_command, copy):
         config, folder = locate_run(local_command)
-        return _act(command, config, dataclasses.replace(folder, copy=copy))
+        return _act(command, config, dataclasses.replace(folder, copy=copy), started_at)
 
 
-def _act(command: Command, config: Config, folder: RunFolder) -> Any:
+def _act(command: Command, config: Config, folder: RunFolder, started_at: float) -> Any:
     load_tensorflow(config.verbosity)
     from ..tasks.task import task_of
     from . import hardware, modes, training
 
-    actions = {"train": training.train, "eval": modes.evaluate, "predict": modes.predict, "export": modes.export}
-    action = modes.dry_run if config.dry_run else actions[config.mode]
     hardware.set_up_devices(config)
     task = task_of(config)
     with (
@@ -34,10 +37,14 @@ def _act(command: Command, config: Config, folder: RunFolder) -> Any:
         hardware.tf32_as_allowed(task.model_class),
         hardware.explain_exhaustion(),
     ):
+        if config.trains:
+            return training.train(task, folder, started_at)
+        actions = {"eval": modes.evaluate, "predict": modes.predict, "export": modes.export}
+        action = modes.dry_run if config.dry_run else actions[config.mode]
         return action(task, folder)
 
 
-def fit(config: Config) -> tuple[Any, Any]:
+def fit(config: Config, started_at: float) -> tuple[Any, Any]:
     if not config.trains:
         raise UserError("`reprise.fit` only trains. Leave out `mode` and `dry_run`; train.py does the rest.")
-    return run(Command(type(config), config.given()))
+    return run(Command(type(config), config.given()), started_at)

@@ -34,6 +34,7 @@ from .recorded_model import blame_record, recorded_model
 from .run_folder import RunFolder
 from .run_record import RunRecord
 from .strategy import choose_strategy, explain_lost_workers
+from .time_limit import seconds_for_training
 from .upload_changes import UploadChanges
 
 Trained = tuple[BaseModel, keras.callbacks.History]
@@ -51,7 +52,7 @@ class Length:
     steps_done: int  # before this launch
 
 
-def train(task: Task, folder: RunFolder) -> Trained:
+def train(task: Task, folder: RunFolder, started_at: float) -> Trained:
     """Begins the run, or goes on with it. The folder is not touched until all that could be wrong has been checked."""
     config = task.config
     strategy = choose_strategy(config)
@@ -76,6 +77,8 @@ def train(task: Task, folder: RunFolder) -> Trained:
         if _is_finished(folder, record, length):
             return _finished_result(task, folder, record)
         _log_length(length, record, folder)
+        if config.fresh and config.time_limit:
+            log.warning("To go on after the time limit, leave out --fresh: it would start over again.")
         record = dataclasses.replace(record, total_steps=length.total_steps, finished_at=None)
         if is_chief:
             record.write(folder.path)
@@ -88,7 +91,7 @@ def train(task: Task, folder: RunFolder) -> Trained:
             validation_data=validation,
             epochs=length.epochs,
             steps_per_epoch=length.steps_per_epoch,
-            callbacks=_callbacks(task, folder, splits, validation is not None, is_chief),
+            callbacks=_callbacks(task, folder, splits, validation is not None, is_chief, started_at),
             shuffle=False,
             verbose=0,
         )
@@ -243,7 +246,7 @@ def _distribute(strategy: tf.distribute.Strategy, stream: Callable[..., tf.data.
 
 
 def _callbacks(
-    task: Task, folder: RunFolder, splits: Splits, validates: bool, is_chief: bool
+    task: Task, folder: RunFolder, splits: Splits, validates: bool, is_chief: bool, started_at: float
 ) -> list[keras.callbacks.Callback]:
     config = task.config
     logs = config.summary_dir or full_name(folder.original(folder.logs))
@@ -265,5 +268,7 @@ def _callbacks(
         keep_every=config.keep_every,
         positioned=True,
         max_steps=config.max_steps,
+        save_every_seconds=config.save_every_seconds or None,
+        time_limit=seconds_for_training(config, started_at),
     )
     return [*callbacks, resume]

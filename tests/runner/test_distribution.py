@@ -103,6 +103,18 @@ def test_sigterm_to_one_worker_ends_it_and_the_chief_with_all_steps_saved(moment
     assert sorted(int(path.stem[5:]) for path in Path("run/checkpoints").glob("step-*.ckpt")) == saved_steps
 
 
+def test_workers_with_different_time_limits_stop_at_the_same_step():
+    flags = [*tiny("cifar_crnn"), "--architecture=wide_resnet", "--run_dir=run", "--max_steps=3"]
+    chief, worker = environments("chief", "worker")
+    started = [
+        processes.start(processes.train, [*flags, "--time_limit=1d"], environment=chief),
+        processes.start(processes.train, [*flags, "--time_limit=0.001"], environment=worker),
+    ]
+    ends(started, 75, 75)
+    assert Path("log.txt").read_text().count("stops at step 1.") == 2
+    assert CheckpointStore("run/checkpoints").newest_step() == 1
+
+
 def test_one_process_trains_two_models_over_several_devices():
     write_photos("data")
     settings = {"data_dir": "data", "image_size": 9, "architecture": "wide_resnet", "batch_size": 4, "max_steps": 1}
