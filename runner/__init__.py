@@ -33,7 +33,7 @@ def _act(command: Command, config: Config, folder: RunFolder, started_at: float)
     hardware.set_up_devices(config)
     task = task_of(config)
     with (
-        protect_inputs(config, folder, command.flag_files),
+        protect_inputs(config, folder, command.flag_files, task.listed_files),
         hardware.tf32_as_allowed(task.model_class),
         hardware.explain_exhaustion(),
     ):

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from ..configs.base import Config
@@ -13,18 +13,24 @@ from .run_folder import RunFolder, is_inside
 
 
 def protect_inputs(
-    config: Config, folder: RunFolder, flag_files: Sequence[Path] = ()
+    config: Config, folder: RunFolder, flag_files: Sequence[Path], listed_files: Callable[[], Iterable[Path]]
 ) -> contextlib.AbstractContextManager[None]:
     """Only training follows links out of the run: its owner may keep `checkpoints/` on another disk."""
-    list_inputs = functools.partial(_list_inputs, config, folder, flag_files)
+    list_inputs = functools.partial(_list_inputs, config, folder, flag_files, listed_files)
     return guard_outputs(list_inputs, None if config.trains else folder.path)
 
 
-def _list_inputs(config: Config, folder: RunFolder, flag_files: Sequence[Path]) -> Iterator[Input]:
+def _list_inputs(
+    config: Config, folder: RunFolder, flag_files: Sequence[Path], listed_files: Callable[[], Iterable[Path]]
+) -> Iterator[Input]:
     """Where a file has several roles, messages give the last."""
     if not config.trains:
         for path in (folder.config, folder.best, folder.final, folder.metrics, *folder.path.glob("checkpoints/*")):
             yield Input(path, "part of the run")
+    if config.output is not None:  # other outputs stay in the run, and this reads every label
+        with contextlib.suppress(UserError, OSError):  # as in `_files_of`
+            for path in listed_files():
+                yield Input(path, "listed in a label file")
     shares_folder_with_data = config.data_dir is not None and is_inside(config.data_dir, folder.path)
     if not (config.trains and shares_folder_with_data):  # runs of format 1 may, and must still write their own files
         yield from _files_of("data_dir", config.data_dir)

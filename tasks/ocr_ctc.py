@@ -22,6 +22,7 @@ from ..data.splits import Corpus, Splits, evenly_spaced
 from ..data.stream import Example, Examples, SampleContext, evaluation_stream
 from ..data.text.augmentation import distort_line
 from ..data.text.demo import demo_lines
+from ..data.text.layouts import pair_lines
 from ..data.text.lines import LineFormat, TextLine, frames_needed, read_line, read_text_lines
 from ..models.layers.scaling import resize_line
 from ..models.line_reader import PIXELS_PER_FRAME, WIDTH_MULTIPLE, LineReader, frames_in
@@ -45,6 +46,16 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
         if config.data_dir is None:
             return demo_lines(line_format)
         return read_text_lines(Path(config.data_dir), config.labels, line_format, self.read_options)
+
+    def listed_files(self) -> Iterator[Path]:
+        config = self.config
+        if config.data_dir is not None and Path(config.data_dir).exists():
+            pairing = pair_lines(Path(config.data_dir), config.labels)
+        elif config.labels not in (None, "filenames"):  # prediction needs no --data_dir
+            pairing = pair_lines(Path(str(config.labels)).expanduser(), None)
+        else:
+            return
+        yield from pairing.accounted_for
 
     def model_arguments(self, corpus: Corpus[TextLine], splits: Splits[TextLine]) -> dict[str, Any]:
         alphabet = "".join(sorted({character for line in splits["train"] for character in line.text}))

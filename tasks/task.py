@@ -2,7 +2,7 @@
 
 import abc
 import importlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
@@ -72,6 +72,10 @@ class Task(abc.ABC, Generic[ConfigT, ModelT, ItemT]):
     @abc.abstractmethod
     def read(self) -> Corpus[ItemT]:
         """Reads and checks the data that the config names."""
+
+    def listed_files(self) -> Iterable[Path]:
+        """The files that the data's label files name. They may lie outside `--data_dir`; no output may replace one."""
+        return ()
 
     def split(self, corpus: Corpus[ItemT]) -> Splits[ItemT]:
         return split_corpus(corpus, self.config.val_fraction, self.config.test_fraction, self.config.seed)

@@ -79,6 +79,21 @@ def test_predictions_replace_no_input(output, stored, cli):
     assert contents() == before
 
 
+@pytest.mark.parametrize(
+    "source",
+    [["--data_dir=data/labels.csv"], ["--data_dir=lists"], ["--data_dir=other", "--labels=lists/labels.csv"]],
+)
+def test_predictions_replace_no_image_that_a_label_file_lists(source, stored, cli):
+    stored("ocr_ctc")
+    write("lists/labels.csv", "../data/1.png,17\n")
+    for folder in ("lists", "other"):
+        write(f"{folder}/line.png", Path("data/0.png").read_bytes())
+    before = contents()
+    flags = ["--run_dir=run", "--mode=predict", "--input=data/0.png", "--output=data/1.png"]
+    assert "listed in a label file" in cli(*flags, *source, status=2).err
+    assert contents() == before
+
+
 def test_a_side_file_replaces_no_input(stored, cli):
     stored("motion_rnn")
     shutil.copy("data/walk/0.bvh", "mine.bvh")
