@@ -78,6 +78,7 @@ class MotionGenerator(BaseModel):
 
         # `adapt` sets these, and `MotionStatistics` describes them.
         self.class_means = statistic("class_means", len(class_names))
+        # Checkpoints hold the names "starts", "spread" and "pace", so changing one takes a migration.
         self.seed_frames = statistic("starts", len(class_names), SEED_FRAMES)
         self.std = statistic("spread")
         self.velocity_std = statistic("pace")
