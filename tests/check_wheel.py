@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -14,9 +15,16 @@ ROOT = Path(__file__).resolve().parents[1]
 
 
 def run(*command, cwd, status=0):
-    process = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+    variables = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}  # pip compiles nothing, so the first run keeps its own
+    process = subprocess.run(command, cwd=cwd, env=variables, capture_output=True, text=True)
     assert process.returncode == status, f"{command} ended with {process.returncode}:\n{process.stderr}"
     return process
+
+
+def source_files():
+    """The Python files in each top folder that is a package, named as they are once installed."""
+    packages = [marker.parent for marker in ROOT.glob("*/__init__.py")]
+    return {f"reprise/{path.relative_to(ROOT).as_posix()}" for package in packages for path in package.rglob("*.py")}
 
 
 def install(scratch):
@@ -27,8 +35,11 @@ def install(scratch):
     venv.create(scratch / "env", with_pip=True)
     run(scratch / "env/bin/pip", "install", "--no-compile", *sources, cwd=scratch)
     (record,) = scratch.glob("env/lib/*/site-packages/keras_reprise-*/RECORD")
-    tops = {line.split("/")[0] for line in record.read_text().splitlines()}
-    assert tops == {"reprise", record.parent.name, ".."}, tops  # the last holds the command
+    installed = {line.split(",")[0] for line in record.read_text().splitlines()}
+    top_folders = {path.split("/")[0] for path in installed}
+    assert top_folders == {"reprise", record.parent.name, ".."}, top_folders  # the last holds the command
+    missing = source_files() - installed
+    assert not missing, f"These were not installed. Is their folder among setup.cfg's `packages`? {sorted(missing)}"
 
 
 def try_task(task, scratch):
