@@ -3,7 +3,7 @@ PYTHON ?= python3
 ARGS ?=
 BIN := .venv/bin
 
-.PHONY: setup train test quick lint wheel
+.PHONY: setup train test quick lint wheel matrix matrix-quick
 
 setup: .venv/installed
 
@@ -27,6 +27,14 @@ lint: .venv/installed-dev
 # Installs the wheel in a clean environment, and runs every task and mode from there.
 wheel: .venv/installed-dev
 	$(BIN)/python tests/check_wheel.py
+
+# Runs the tests on other backends and versions. ARGS names environments, as in: make matrix ARGS=colab
+matrix: $(BIN)/python
+	$(BIN)/python tests/matrix.py $(ARGS)
+
+# The callbacks on JAX and PyTorch, with no TensorFlow installed.
+matrix-quick: $(BIN)/python
+	REPRISE_DRAWS=5 $(BIN)/python tests/matrix.py newest-callbacks
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info[:2] <= (3, 13) or sys.exit( \

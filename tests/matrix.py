@@ -1,0 +1,176 @@
+"""Runs the tests on other backends, on other versions of the libraries, and on Python 3.13.
+
+    python tests/matrix.py [ENVIRONMENT ...]
+
+Each environment is kept in .venv/matrix/, and is made anew when its requirements change. pytest takes further options
+from the variable PYTEST_ADDOPTS.
+"""
+
+import argparse
+import configparser
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+ENVIRONMENTS_FOLDER = ROOT / ".venv/matrix"
+
+CALLBACK_TESTS = ("tests/callbacks", "tests/checkpoint", "tests/core")
+TASK_TESTS = ("tests/tasks", "tests/test_stored_runs.py")
+READER_AND_MODEL_TESTS = ("tests/data", "tests/models", "tests/configs")
+
+CALLBACK_PACKAGES = ("keras", "filelock", "fsspec", "tqdm", "tensorboard", "pillow")
+TEST_PACKAGES = ("pytest", "hypothesis")
+TORCH = "torch==2.13.0"
+# aiobotocore and boto3 are a pair that agrees on botocore.
+OLDEST_S3 = ("aiobotocore==2.26.0", "boto3==1.41.5", "moto[s3]", "flask", "flask-cors")
+# From pip-freeze.txt of github.com/googlecolab/backend-info: what Colab has of the packages that Reprise needs.
+COLAB = (
+    "absl-py==2.0.0",
+    "filelock==4.2.4",
+    "fsspec==2025.12.0",
+    "h5py==3.14.0",
+    "keras==3.13.2",
+    "matplotlib==3.10.0",
+    "ml_dtypes==0.6.0",
+    "natsort==8.4.0",
+    "numpy==2.1.3",
+    "pillow==11.3.0",
+    "platformdirs==4.13.6",
+    "protobuf==6.33.6",
+    "requests==2.32.4",
+    "scipy==1.16.3",
+    "tensorboard==2.21.0",
+    "tensorflow==2.21.0",
+    "tensorflow-datasets==4.9.10",
+    "tensorflow-metadata==1.21.0",
+    "tqdm==4.67.3",
+)
+
+
+@dataclass(frozen=True)
+class Environment:
+    """Packages that are installed together, and the tests that run there on each of the backends."""
+
+    packages: tuple[str, ...]
+    backends: tuple[str, ...]
+    tests: tuple[str, ...] = CALLBACK_TESTS
+    needs_python_313: bool = False
+
+    @property
+    def has_tensorflow(self):
+        return "tensorflow" in self.backends
+
+
+def lower_bounds(section, key):
+    """The requirements under one key of setup.cfg, by name, each pinned to its lower bound."""
+    setup = configparser.ConfigParser()
+    setup.read(ROOT / "setup.cfg")
+    bounds = (line.split(",")[0].split(">=") for line in setup[section][key].split())
+    return {name: f"{name}=={version}" for name, version in bounds}
+
+
+OLDEST = lower_bounds("options", "install_requires")
+ENVIRONMENTS = {
+    "newest-callbacks": Environment(packages=(*CALLBACK_PACKAGES, "jax", TORCH), backends=("jax", "torch")),
+    "oldest-callbacks": Environment(
+        packages=(*(OLDEST[name] for name in (*CALLBACK_PACKAGES, "numpy")), "jax==0.5.0", TORCH),
+        backends=("jax", "torch"),
+    ),
+    "oldest": Environment(
+        packages=(*OLDEST.values(), *lower_bounds("options.extras_require", "s3").values(), *OLDEST_S3, "bvhio"),
+        backends=("tensorflow",),
+        tests=CALLBACK_TESTS + TASK_TESTS + READER_AND_MODEL_TESTS,
+    ),
+    "colab": Environment(
+        packages=COLAB, backends=("tensorflow",), tests=CALLBACK_TESTS + TASK_TESTS, needs_python_313=True
+    ),
+    "python313": Environment(packages=(*CALLBACK_PACKAGES, "jax"), backends=("jax",), needs_python_313=True),
+}
+
+
+def find_python_313():
+    """The one that PYTHON313 names, else one on PATH, else conda-forge's. None if there is no way to get one."""
+    if named := os.environ.get("PYTHON313"):
+        return named
+    on_path = shutil.which("python3.13")
+    # pyenv puts a command on PATH even for a version that is not selected, and that command fails.
+    if on_path and subprocess.run([on_path, "--version"], capture_output=True).returncode == 0:
+        return on_path
+    prefix = ENVIRONMENTS_FOLDER / "conda-forge"
+    python = prefix / "bin/python3.13"
+    if not python.exists() and shutil.which("micromamba"):
+        options = ["--yes", "--quiet", "--prefix", prefix, "--override-channels", "--channel", "conda-forge"]
+        subprocess.run(["micromamba", "create", *options, "python=3.13"], check=True)
+    return python if python.exists() else None
+
+
+def install(environment, folder, base_python):
+    """Makes the environment unless it is up to date, and returns its Python."""
+    python = folder / "bin/python"
+    record = folder / "made_from.txt"
+    made_from = "\n".join([str(base_python), str(ROOT), *environment.packages, (ROOT / "setup.cfg").read_text()])
+    if record.exists() and record.read_text() == made_from:
+        return python
+
+    subprocess.run([base_python, "-m", "venv", "--clear", folder], check=True)
+    pip_install = [python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-compile"]
+    packages = [*environment.packages, *TEST_PACKAGES]
+    if environment.has_tensorflow:
+        # In one command, so that pip fails if Reprise would move one of the pinned packages.
+        subprocess.run([*pip_install, *packages, "--editable", ROOT], check=True)
+    else:
+        subprocess.run([*pip_install, *packages], check=True)
+        subprocess.run([*pip_install, "--no-deps", "--editable", ROOT], check=True)
+    record.write_text(made_from)
+    return python
+
+
+def describe(python):
+    """As in "Python 3.11.7, jax 0.5.0, keras 3.10.0, numpy 1.26.0"."""
+    frozen = subprocess.check_output([python, "-m", "pip", "freeze", "--exclude-editable"], text=True).splitlines()
+    shown = [line for line in frozen if line.startswith(("jax==", "keras==", "numpy==", "tensorflow==", "torch=="))]
+    python_version = subprocess.check_output([python, "--version"], text=True).strip()
+    return ", ".join([python_version, *shown]).replace("==", " ")
+
+
+def run_environment(name):
+    """Returns the outcome of each backend's tests, as lines for the summary."""
+    environment = ENVIRONMENTS[name]
+    try:
+        base_python = find_python_313() if environment.needs_python_313 else sys.executable
+        if base_python is None:
+            return [f"left out  {name}: it needs Python 3.13. Name one in PYTHON313, or install micromamba."]
+        python = install(environment, ENVIRONMENTS_FOLDER / name, base_python)
+    except (OSError, subprocess.CalledProcessError) as error:
+        return [f"FAILED    {name} could not be installed: {error}"]
+
+    versions = describe(python)
+    outcomes = []
+    for backend in environment.backends:
+        title = f"{name} on {backend} ({versions})"
+        print(title, flush=True)
+        # pip has compiled nothing, so Python must be free to keep what it compiles.
+        variables = os.environ | {"KERAS_BACKEND": backend, "PYTHONDONTWRITEBYTECODE": ""}
+        tests = subprocess.run([python, "-m", "pytest", *environment.tests], cwd=ROOT, env=variables)
+        outcomes.append(f"passed    {title}" if tests.returncode == 0 else f"FAILED    {title}")
+    return outcomes
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("names", nargs="*", metavar="ENVIRONMENT", help=f"{', '.join(ENVIRONMENTS)}; by default all")
+    names = parser.parse_args().names or list(ENVIRONMENTS)
+    for name in names:
+        if name not in ENVIRONMENTS:
+            parser.error(f"There is no environment {name}. Choose from {', '.join(ENVIRONMENTS)}.")
+    outcomes = [outcome for name in names for outcome in run_environment(name)]
+    print("", *outcomes, sep="\n")
+    return int(any(outcome.startswith("FAILED") for outcome in outcomes))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
