@@ -57,7 +57,7 @@ class Progress(InternalCallback):
         others = (one for one in fit.callback_list.callbacks if not isinstance(one, InternalCallback))
         self.callbacks: list[keras.callbacks.Callback] = [self, *others]
         optimizer = fit.model.optimizer
-        step = int(self.backend.peek(optimizer.iterations)) if isinstance(optimizer, keras.Optimizer) else 0
+        step = int(keras.ops.convert_to_numpy(optimizer.iterations)) if isinstance(optimizer, keras.Optimizer) else 0
         self.position = Position(step, fit.initial_epoch)
         self.last_step = Window()
         self.running: dict[str, float] = {}

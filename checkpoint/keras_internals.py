@@ -51,7 +51,7 @@ FIT_LOCALS = [
 ]
 RELIED_ON = {
     "self": ("_initial_epoch", "_should_eval", "_flatten_layers", "_eval_epoch_iterator", "train_function"),
-    "callbacks": ("callbacks", "_async_train"),
+    "callbacks": ("callbacks", "_async_train", "_async_test"),
     "epoch_iterator": ("_enumerate_iterator", "_get_iterator", "_current_iterator", "_steps_seen", "_num_batches"),
 }
 
@@ -122,8 +122,9 @@ class RunningFit:
     def use_callbacks(self, callbacks: list[keras.callbacks.Callback]) -> None:
         """Replaces the fit's callbacks. `on_train_begin` still goes on through the old list."""
         self.callback_list.callbacks = callbacks
-        # Keras may hand `on_train_batch_end` to other threads, while the next step runs.
+        # Keras may hand the end of a batch to other threads, while the next one runs.
         self.callback_list._async_train = False
+        self.callback_list._async_test = False
 
     def after_all_have_begun(self, action: Callable[[], None]) -> None:
         """Calls `action` once every callback's `on_train_begin` has returned."""

@@ -83,7 +83,7 @@ class Replay:
         Threads that read ahead have brought what they draw from to the right state, and are drawing even now.
         """
         is_reading = self._epochs.kept_iterator is not None or not self._saved.epoch_ended
-        in_background = self._backend.reads_in_background or self._epochs.has_workers or self._source.pipeline
+        in_background = self._backend.reads_in_background or self._source.pipeline is not None
         left_alone = self._moved if is_reading and in_background else set()
         current = self._input.current
         state = dataclasses.replace(

@@ -11,6 +11,9 @@ if BACKEND == "tensorflow":
     importlib.import_module("reprise.runner.startup").load_tensorflow(verbosity=0)
 if BACKEND == "jax":
     os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=2"  # to shard over
+    # The tests compile the same few steps again and again.
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = os.environ.get("XDG_CACHE_HOME", "cache") + "/jax"
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 
 tf = importlib.import_module("tensorflow") if BACKEND == "tensorflow" else None
 HAS_TORCH = importlib.util.find_spec("torch") is not None

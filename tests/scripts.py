@@ -119,5 +119,6 @@ class NoisyBatches(keras.utils.PyDataset):
 def data_loader(**options):
     import torch
 
+    torch.manual_seed(0)  # which Keras does only on its torch backend
     rows = torch.utils.data.TensorDataset(torch.from_numpy(X), torch.from_numpy(Y))
     return torch.utils.data.DataLoader(rows, batch_size=8, shuffle=True, **options)

@@ -38,8 +38,9 @@ class JaxBackend(Backend):
         return jax.default_backend() != "gpu" or "xla_gpu_deterministic_ops=true" in os.environ.get("XLA_FLAGS", "")
 
     def build(self, batches: Batches, iterator: Any) -> None:
-        state = self.model._get_jax_state(**dict.fromkeys(STATE_PARTS, True))
-        _, state = self.model.train_function(state, iter(batches))  # which consumes the old state's arrays
+        weights, *rest = self.model._get_jax_state(**dict.fromkeys(STATE_PARTS, True))
+        # A step consumes its state's arrays, and after a fit with `use_ema` the weights are the averages' very arrays.
+        _, state = self.model.train_function(([weight.copy() for weight in weights], *rest), iter(batches))
         for part, values in zip(STATE_PARTS, state, strict=True):
             for variable, value in zip(self._variables_of(part), values, strict=True):
                 variable.assign(value)

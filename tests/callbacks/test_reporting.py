@@ -12,6 +12,7 @@ import keras
 import numpy as np
 import processes
 import pytest
+from backends import BACKEND
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugin_util import markdown_to_safe_html
 from user_models import X, Y, compiled, crash, fit
@@ -29,7 +30,7 @@ def test_steps_report_the_mean_since_the_last_report(capsys):
 
     model = compiled(frozen, lambda: keras.optimizers.SGD(0.0))
     fit(model, [Summaries("logs", 2), Diagnostics(2)], epochs=1, shuffle=False)
-    errors = np.square(model(X).numpy() - Y)
+    errors = np.square(keras.ops.convert_to_numpy(model(X)) - Y)
     expected = [errors[start : start + 16].mean() for start in (0, 16, 32)]
     log = capsys.readouterr().err
     np.testing.assert_allclose([value for _, value in curve("logs/train", "loss")], expected, rtol=1e-5)
@@ -49,7 +50,7 @@ def test_pictures_text_settings_and_the_graph_are_written():
     fit(compiled(), [summaries, keras.callbacks.LambdaCallback(on_epoch_end=add)], epochs=1)
     train, validation = (EventAccumulator(f"logs/{name}").Reload() for name in ("train", "validation"))
     assert {"loss", "mae", "learning_rate", "examples_per_second"} == set(train.Tags()["scalars"])
-    assert train.Graph().node
+    assert BACKEND != "tensorflow" or train.Graph().node
     assert b"Adam" in train.Tensors("settings")[0].tensor_proto.string_val[0]
     assert validation.Images("image")[0].width == 5
     assert validation.Images("film")[0].encoded_image_string.startswith(b"GIF")

@@ -133,6 +133,8 @@ def draw_script(rng):
     chosen = rng.sample(list(CALLBACKS), rng.randint(0, 2))
     is_hidden = make_model in (functional, stateful) and rng.random() < 0.15
     phases = "one" if data in READ_AHEAD else rng.choice(["one", "one", "fine-tuning", "once an epoch", "folds"])
+    if (BACKEND, optimizer, phases) == ("jax", "averaged", "once an epoch"):  # stock Keras fails in the second fit
+        phases = "one"
     per_execution = rng.choice([1, 1, 1, 2])
     options = {"verbose": 0} | ({"validation_data": (X, Y), "validation_batch_size": 8} if rng.random() < 0.3 else {})
     description = (make_model.__name__, optimizer, data, chosen, is_hidden, phases, per_execution, list(options))

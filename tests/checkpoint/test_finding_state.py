@@ -233,7 +233,7 @@ def test_sharded_state_is_put_back_sharded():
     def script(callbacks):
         mesh = keras.distribution.DeviceMesh((1, 2), ["batch", "model"], keras.distribution.list_devices())
         layouts = keras.distribution.LayoutMap(mesh)
-        layouts["dense/kernel"] = (None, "model")
+        layouts[".*dense/kernel"] = (None, "model")
         with keras.distribution.ModelParallel(layout_map=layouts, batch_dim_name="batch").scope():
             model = mlp(width=6)
             weights = trained(model, callbacks())
