@@ -17,6 +17,9 @@ if BACKEND == "jax":
 
 tf = importlib.import_module("tensorflow") if BACKEND == "tensorflow" else None
 HAS_TORCH = importlib.util.find_spec("torch") is not None
+KERAS_VERSION = tuple(map(int, importlib.import_module("keras").__version__.split(".")[:2]))
+# On PyTorch, older versions of Keras refuse any `steps_per_execution` but 1.
+HAS_STEPS_PER_EXECUTION = BACKEND != "torch" or KERAS_VERSION >= (3, 16)
 
 
 def only_on(*backends):

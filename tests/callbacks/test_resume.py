@@ -7,7 +7,7 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
-from backends import BACKEND
+from backends import BACKEND, HAS_STEPS_PER_EXECUTION
 from keras import callbacks as stock
 from keras import optimizers
 from user_models import (
@@ -67,6 +67,7 @@ def test_ends_as_stock_fit_does(case, capsys):
     assert not log.out
 
 
+@pytest.mark.skipif(not HAS_STEPS_PER_EXECUTION, reason="needs a newer Keras on this backend")
 def test_several_steps_an_execution():
     history = fit(reference := compiled(steps_per_execution=4), [])
     crash(compiled(steps_per_execution=4), [Resume("run", 2)], 4)

@@ -10,7 +10,7 @@ import random
 import keras
 import numpy as np
 import pytest
-from backends import BACKEND, HAS_TORCH, tf
+from backends import BACKEND, HAS_STEPS_PER_EXECUTION, HAS_TORCH, tf
 from keras import callbacks as stock
 from keras import layers, optimizers
 from scripts import ARRAYS, STEPS, Log, NoisyBatches, X, Y, data_loader, launch, same
@@ -135,7 +135,7 @@ def draw_script(rng):
     phases = "one" if data in READ_AHEAD else rng.choice(["one", "one", "fine-tuning", "once an epoch", "folds"])
     if (BACKEND, optimizer, phases) == ("jax", "averaged", "once an epoch"):  # stock Keras fails in the second fit
         phases = "one"
-    per_execution = rng.choice([1, 1, 1, 2])
+    per_execution = rng.choice([1, 1, 1, 2]) if HAS_STEPS_PER_EXECUTION else 1
     options = {"verbose": 0} | ({"validation_data": (X, Y), "validation_batch_size": 8} if rng.random() < 0.3 else {})
     description = (make_model.__name__, optimizer, data, chosen, is_hidden, phases, per_execution, list(options))
 

@@ -85,7 +85,7 @@ def test_an_error_frees_the_folder_the_signals_and_the_model_at_once(failure):
     try:
         trained(model, [Resume("run"), *callbacks], **data)
     except (Exception, Killed):  # a notebook keeps the traceback, and with it all of `fit`'s objects
-        with filelock.FileLock("run/.lock", blocking=False):
+        with filelock.FileLock("run/.lock", timeout=0):
             assert [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)] == handlers
     else:
         pytest.fail("It did not fail.")
