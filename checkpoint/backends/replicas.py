@@ -46,7 +46,9 @@ def container_of(variable: Any) -> tf.Variable:
     """The TensorFlow variable that a Keras variable wraps, or that one replica's copy belongs to."""
     if isinstance(variable, keras.Variable):
         variable = variable.value
-    container = getattr(variable, "_distributed_container", None)
+    if isinstance(variable, tf.distribute.DistributedValues):
+        return variable
+    container = getattr(getattr(variable, "handle", None), "_distributed_container", None)
     return variable if container is None else container()
 
 

@@ -112,7 +112,10 @@ def test_workers_with_different_time_limits_stop_at_the_same_step():
     ]
     ends(started, 75, 75)
     assert Path("log.txt").read_text().count("stops at step 1.") == 2
-    assert CheckpointStore("run/checkpoints").newest_step() == 1
+    checkpoint = CheckpointStore("run/checkpoints").newest()
+    assert checkpoint.step == 1
+    # A replica's copy of a variable must not be saved again, as if the step had found a further one.
+    assert not [entry for entry in checkpoint.state["variables"]["others"] if entry["name"].startswith("step.")]
 
 
 def test_one_process_trains_two_models_over_several_devices():
