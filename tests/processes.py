@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import socket
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -71,6 +72,9 @@ def train(flags, killed_at=None, logical_devices=1):
     def count_and_die(progress, batch, logs):
         count_step(progress, batch, logs)
         if progress.step == killed_at:
+            for thread in threading.enumerate():
+                if thread.name == "reprise-save":  # or the machine's speed would decide which checkpoints exist
+                    thread.join()
             os.kill(os.getpid(), 9)
 
     Progress.on_train_batch_end = count_and_die

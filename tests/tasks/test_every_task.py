@@ -10,6 +10,7 @@ import pytest
 from samples import PREDICTION, tiny
 from user_models import assert_same
 
+import reprise.models  # noqa: F401  (lets Keras load them)
 from reprise.configs import CONFIGS
 
 pytestmark = pytest.mark.parametrize("task", CONFIGS)
