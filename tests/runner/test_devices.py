@@ -5,10 +5,13 @@ import os
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import tensorflow as tf
+from samples import tiny
 
 import reprise
+from reprise.checkpoint.store import CheckpointStore
 from reprise.configs import CifarConfig
 from reprise.models.image_classifier import ImageClassifier
 from reprise.models.motion_generator import MotionGenerator
@@ -60,6 +63,25 @@ def test_half_precision_is_chosen_only_where_every_gpu_gains(device, precision, 
     assert hardware.choose_precision(config, ImageClassifier) == precision
     assert hardware.choose_precision(config, MotionGenerator) == "float32"
     assert ("try --preset=large" in capsys.readouterr().err) == (device != "cpu")
+
+
+def test_a_run_goes_between_half_and_full_precision_in_both_directions(cli):
+    """A time limit that is used up lets a launch take one step. A step in half precision differs only in rounding."""
+
+    def saved(run, group):
+        return [entry["values"] for entry in CheckpointStore(f"{run}/checkpoints").newest().state["variables"][group]]
+
+    flags = [*tiny("cifar_crnn"), "--architecture=wide_resnet", "--max_steps=3", "--val_fraction=0"]
+    cli(*flags, "--run_dir=whole")
+    for precision in ("float32", "mixed_float16"):
+        cli(*flags, "--run_dir=run", f"--precision={precision}", "--time_limit=0.001", status=75)
+        assert bool(saved("run", "loss_scale")) == (precision == "mixed_float16")
+    assert "Restoring step 2" in cli(*flags, "--run_dir=run", "--precision=float32").err
+    for group in ("model", "optimizer"):
+        ours, theirs = (
+            np.concatenate([values.ravel() for values in saved(run, group) if values.ndim]) for run in ("run", "whole")
+        )
+        assert 0 < np.linalg.norm(ours - theirs) < 0.1 * np.linalg.norm(theirs)
 
 
 def test_deterministic_also_sets_what_cublas_needs(monkeypatch):

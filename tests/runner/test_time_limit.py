@@ -68,7 +68,7 @@ def test_launches_that_have_no_time_at_all_still_finish_the_run(cli):
 
 def test_the_clock_saves_between_the_steps_that_would_be_saved_anyway(cli):
     flags = [*tiny("cifar_crnn"), "--architecture=wide_resnet", "--run_dir=run", "--max_steps=3"]
-    cli(*flags, "--save_every_seconds=1e-9", "--time_limit=1d")
+    assert "leave out --fresh" in cli(*flags, "--save_every_seconds=1e-9", "--time_limit=1d", "--fresh").err
     assert saved_steps() == [1, 2, 3]
 
 
