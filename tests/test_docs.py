@@ -22,7 +22,7 @@ FOLDERS = {"photos": "cifar_crnn", "scans": "ocr_ctc", "mocap": "motion_rnn", "v
 def commands(page):
     return [
         shlex.split(line, comments=True)
-        for line in re.findall(r"^(?:srun )?python train\.py (.*)", PAGES[page], re.MULTILINE)
+        for line in re.findall(r"^(?:python train\.py|sbatch .*train\.sbatch) (.*)", PAGES[page], re.MULTILINE)
     ]
 
 
@@ -49,7 +49,7 @@ def test_every_flag_and_link_in_the_docs_exists():
         for name in (name, *one.aliases)
     }
     for page, text in PAGES.items():
-        ours = re.sub(r"#SBATCH.*|tensorboard --.*|`--log_dir`", "", text)
+        ours = re.sub(r"sbatch .*train\.sbatch|tensorboard --.*|`--log_dir`", "", text)
         shown = {name.removeprefix("no") for name in re.findall(r"(?<![\w-])--([a-z_]+)", ours)}
         assert shown <= flags | {"task", "help", "flagfile"}, page
         for target in re.findall(r"\]\((?!http|#)([^)#]+)", text):
