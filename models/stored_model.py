@@ -86,7 +86,7 @@ class StoredModel(SelfSavingModel):
 
     def load_own_variables(self, store: Any) -> None:
         """Loads the weights that fit before it reports the rest, as `load_weights(skip_mismatch=True)` expects."""
-        saved = {name: store[name] for name in list(store.keys())}
+        saved = {name: np.asarray(store[name]) for name in list(store.keys())}  # older Keras gives HDF5 datasets
         version = int(saved.pop(VERSION_KEY, 1))
         if version == 1:
             saved = read_weight_tree(store)
