@@ -14,14 +14,50 @@ from reprise.tasks.task import task_of
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.mark.parametrize("package", ["configs", "kinematics", "checkpoint"])
-def test_a_package_imports_only_itself_and_core(package):
-    nodes = [node for path in (ROOT / package).glob("*.py") for node in ast.walk(ast.parse(path.read_bytes()))]
-    outside = {
-        (node.module or "").split(".")[0] for node in nodes if isinstance(node, ast.ImportFrom) and node.level > 1
-    }
-    assert nodes
-    assert outside <= {"core"}
+LOWER = {"checkpoint", "kinematics", "core"}
+MAY_IMPORT = {
+    "runner": {"tasks", "reports", "models", "data", "callbacks", "configs", *LOWER},
+    "tasks": {"reports", "models", "data", "callbacks", "configs", *LOWER},
+    "reports": {"models", "data", "kinematics", "core"},
+    "models": {"kinematics", "core"},
+    "data": {"kinematics", "core"},
+    "callbacks": {"checkpoint", "core"},
+    "checkpoint": {"core"},
+    "kinematics": {"core"},
+    "configs": {"core"},
+    "core": set(),
+}
+FRAMEWORKS = {"tensorflow", "jax", "torch"}
+
+
+def imports_of(path):
+    """Our own folders by their names, and other packages by theirs."""
+    package = path.relative_to(ROOT).parent.parts
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = package[: len(package) + 1 - node.level] if node.level else ()
+            yield [*base, *(node.module or node.names[0].name).split(".")][0]
+
+
+@pytest.mark.parametrize("folder", MAY_IMPORT)
+def test_imports_point_down(folder):
+    # The one exception is a released name that only passes on what has moved.
+    paths = set((ROOT / folder).rglob("*.py")) - {ROOT / "core/locomotion.py"}
+    assert len(paths) > 2
+    for path in paths:
+        imported = set(imports_of(path))
+        assert imported & MAY_IMPORT.keys() <= {folder, *MAY_IMPORT[folder]}, path
+        if folder in ("core", "configs", "kinematics"):
+            assert not imported & {"keras", *FRAMEWORKS}, path
+        if folder in ("callbacks", "checkpoint") and "backends" not in path.parts[-2:]:
+            assert not imported & FRAMEWORKS, path
+
+
+def test_every_folder_is_installed():
+    packages = {".".join(("reprise", *path.relative_to(ROOT).parent.parts)) for folder in MAY_IMPORT for path in (ROOT / folder).rglob("__init__.py")}
+    assert packages <= set((ROOT / "setup.cfg").read_text().split())
 
 
 @pytest.mark.process
