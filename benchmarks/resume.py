@@ -1,18 +1,18 @@
 """Kills real training processes with SIGKILL, and compares how their runs end with a run that was left alone.
 
 The model is a user's own: convolutions, batch norm, dropout and noise, on shuffled `tf.data`, with Keras's callbacks.
-It then measures what the four callbacks add to an epoch of `cifar_crnn`.
+It then measures what the four callbacks add to an epoch of `cifar_crnn`, and how long a late restart takes.
 """
 
 import collections
 import concurrent.futures
-import functools
 import hashlib
 import json
 import multiprocessing
 import os
 import random
 import signal
+import statistics
 import tempfile
 import time
 from pathlib import Path
@@ -27,29 +27,38 @@ import tensorflow as tf
 import watched
 from generated import write_data
 
-from reprise.callbacks import BestCheckpoint, Diagnostics, Resume, Summaries, launch, progress
-from reprise.checkpoint import model_state
+from reprise.callbacks import BestCheckpoint, Diagnostics, Resume, Summaries, progress
+from reprise.checkpoint import launch, restart, store
 
-RUNS, KILLS_A_RUN = 10, 10
-EPOCHS, STEPS_AN_EPOCH, SAVE_EVERY = 8, 30, 7
-PHASES = OTHER, STEP, SAVE, VALIDATION, RESTORE = range(5)
-NAMES = {OTHER: "between", STEP: "mid-step", SAVE: "mid-save", VALIDATION: "mid-validation", RESTORE: "mid-restore"}
+RUNS = 10
+KILLS_A_RUN = 10
+EPOCHS = 8
+STEPS_AN_EPOCH = 30
+SAVE_EVERY = 7
+# Saves are written beside the other phases, so a kill that finds one under way counts as mid-save.
+PHASES = ("mid-save", "mid-restore", "mid-validation", "mid-step")
+SAVE, RESTORE, VALIDATION, STEP = range(len(PHASES))
+BACKUP_AND_RESTORE_LACKS = [
+    "the input's position",
+    "the state of other callbacks and of History",
+    "the epoch's metrics so far",
+    "Python's and NumPy's generators",
+]
 SERVER = multiprocessing.get_context("forkserver")
 SERVER.set_forkserver_preload(["reprise.callbacks"])  # with TensorFlow imported, a launch starts at once
 
 
-def train(folder, stock, phase, step):
-    """One launch. It shows its phase and step to the killer, and leaves a digest of how it ends."""
+def train(folder, phases, step):
+    """One launch. It shows its phases and its step to the killer, and leaves a digest of how it ends."""
     os.dup2(os.open(folder / "log", os.O_WRONLY | os.O_CREAT | os.O_APPEND), 2)
 
-    def marked(owner, name, value):
+    def mark(owner, name, phase):
         function = getattr(owner, name)
 
         def call(*arguments, **options):
-            phase.value = value
-            result = function(*arguments, **options)
-            phase.value = OTHER
-            return result
+            phases[phase] = True
+            function(*arguments, **options)
+            phases[phase] = False
 
         setattr(owner, name, call)
 
@@ -58,20 +67,20 @@ def train(folder, stock, phase, step):
             self.epoch = epoch
 
         def on_train_batch_begin(self, batch, logs=None):
-            phase.value, step.value = STEP, self.epoch * STEPS_AN_EPOCH + batch
+            step.value = self.epoch * STEPS_AN_EPOCH + batch
+            phases[STEP] = True
+
+        def on_train_batch_end(self, batch, logs=None):
+            phases[STEP] = False
 
         def on_test_begin(self, logs=None):
-            phase.value = VALIDATION
+            phases[VALIDATION] = True
 
-        def on_train_batch_end(self, batch=None, logs=None):
-            phase.value = OTHER
+        def on_test_end(self, logs=None):
+            phases[VALIDATION] = False
 
-        on_test_end = on_train_batch_end
-
-    marked(launch.Launch, "_save", SAVE)
-    marked(model_state, "restore", RESTORE)
-    marked(keras.callbacks.BackupAndRestore, "_save_model", SAVE)
-    marked(keras.callbacks.BackupAndRestore, "_load_model", RESTORE)
+    mark(store, "write_checkpoint", SAVE)
+    mark(restart.Restart, "begin", RESTORE)
     keras.utils.set_random_seed(0)
     images = np.random.rand(16 * STEPS_AN_EPOCH + 160, 12, 12, 1).astype(np.float32)
     data = tf.data.Dataset.from_tensor_slices((images, images[:, :4, 0, 0].argmax(axis=1)))
@@ -81,13 +90,10 @@ def train(folder, stock, phase, step):
         layers.ReLU(), layers.Flatten(), layers.Dropout(0.2), layers.Dense(4, "softmax"),
     ])  # fmt: skip
     model.compile("adam", "sparse_categorical_crossentropy", metrics=["accuracy"])
-    plateau, best = keras.callbacks.ReduceLROnPlateau(patience=2, min_delta=0.2, factor=0.5), folder / "best.keras"
-    if stock:
-        backup = keras.callbacks.BackupAndRestore(folder / "backup", SAVE_EVERY, double_checkpoint=True)
-        callbacks = [plateau, keras.callbacks.ModelCheckpoint(best, save_best_only=True), backup]
-    else:
-        resume = Resume(folder / "checkpoints", SAVE_EVERY, [plateau])
-        callbacks = [resume, BestCheckpoint(best), Summaries(folder / "logs"), Diagnostics()]
+    best = folder / "best.keras"
+    plateau = keras.callbacks.ReduceLROnPlateau(patience=2, min_delta=0.2, factor=0.5)
+    resume = Resume(folder / "checkpoints", SAVE_EVERY, [plateau])
+    callbacks = [resume, BestCheckpoint(best), Summaries(folder / "logs"), Diagnostics()]
     history = model.fit(
         data.skip(160).shuffle(500, seed=1).batch(16),
         validation_data=data.take(160).batch(16),
@@ -112,55 +118,119 @@ def plan_kills(seed):
     ]
 
 
-def run(kills, stock):
-    """Returns how the run ended, or None if it could not go on, and the phase in which each kill found it."""
+def run(kills):
+    """Returns how the run ended, or None if it could not go on; the phase of each kill; and the log."""
     hits = []
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
         for kill in [*kills, None]:
-            phase, step = SERVER.RawValue("i", OTHER), SERVER.RawValue("i", 0)
-            (process := SERVER.Process(target=train, args=(Path(folder), stock, phase, step))).start()
+            phases = SERVER.RawArray("b", len(PHASES))
+            step = SERVER.RawValue("i", 0)
+            process = SERVER.Process(target=train, args=(folder, phases, step))
+            process.start()
             while kill and process.is_alive():
                 time.sleep(0.0005)
-                if step.value >= kill[0] and phase.value == kill[1]:
-                    time.sleep(kill[2])
+                after_step, phase, delay = kill
+                if step.value >= after_step and phases[phase]:
+                    time.sleep(delay)
                     os.kill(process.pid, signal.SIGKILL)
                     break
             process.join()
             if process.exitcode != -signal.SIGKILL:
                 break
-            hits.append(NAMES[phase.value])
-        return Path(folder, "ending").read_text() if process.exitcode == 0 else None, hits
+            hits.append(next((name for name, is_on in zip(PHASES, phases, strict=True) if is_on), "between"))
+        ending = (folder / "ending").read_text() if process.exitcode == 0 else None
+        return ending, hits, (folder / "log").read_text()
 
 
-def endure(stock):
+def kill_runs():
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
-        (whole, _), *runs = pool.map(functools.partial(run, stock=stock), [[], *map(plan_kills, range(RUNS))])
-    assert whole is not None
-    phases = collections.Counter(hit for _, hits in runs for hit in hits)
-    same, failed = sum(ending == whole for ending, _ in runs), sum(ending is None for ending, _ in runs)
+        (whole, _, log), *runs = pool.map(run, [[], *map(plan_kills, range(RUNS))])
+    assert whole is not None, log
+    phases = collections.Counter(hit for _, hits, _ in runs for hit in hits)
+    same = sum(ending == whole for ending, _, _ in runs)
+    failed = sum(ending is None for ending, _, _ in runs)
+    logs = "".join(log for _, _, log in runs)
     print(
-        f"{'BackupAndRestore' if stock else 'Resume'}: {phases.total()} kills in {RUNS} runs {dict(phases)}; "
-        f"{same} runs ended identical, {RUNS - same - failed} ended otherwise and {failed} could not go on",
+        f"Resume: {phases.total()} kills in {RUNS} runs {dict(phases)}; {same} runs ended identical, "
+        f"{RUNS - same - failed} ended otherwise and {failed} could not go on. "
+        f"{logs.count('and verified')} restarts verified their steps, and {logs.count('Warning:')} warned.",
         flush=True,
     )
-    return {"kills": phases.total(), "identical": sum(len(hits) for ending, hits in runs if ending == whole)}
+    return {"kills": phases.total(), "identical": sum(len(hits) for ending, hits, _ in runs if ending == whole)}
+
+
+def slow_run(folder, epoch, seconds):
+    """Trains on a shuffled input with a slow Python map, and stops after a save in the middle of `epoch`.
+
+    Gives the seconds from the call of `fit` to the end of its first step.
+    """
+    os.dup2(os.open(folder / "log", os.O_WRONLY | os.O_CREAT | os.O_APPEND), 2)
+    keras.utils.set_random_seed(0)
+
+    def load(rows):
+        time.sleep(0.02)
+        return rows + np.random.normal(0, 0.1, rows.shape).astype(np.float32)
+
+    def as_batch(rows):
+        return tf.ensure_shape(tf.numpy_function(load, [rows], tf.float32), rows.shape), rows[:, :1]
+
+    def note_and_stop(batch, logs):
+        seconds.value = seconds.value or time.perf_counter() - began
+        if int(model.optimizer.iterations) > (epoch - 1) * STEPS_AN_EPOCH + STEPS_AN_EPOCH // 2:
+            raise SystemExit
+
+    rows = tf.data.Dataset.from_tensor_slices(np.random.rand(16 * STEPS_AN_EPOCH, 8).astype(np.float32))
+    model = keras.Sequential([keras.Input((8,)), keras.layers.Dense(1)])
+    model.compile("adam", "mse")
+    callbacks = [Resume(folder, STEPS_AN_EPOCH // 2), keras.callbacks.LambdaCallback(on_train_batch_end=note_and_stop)]
+    batches = rows.shuffle(200).batch(16).map(tf.autograph.experimental.do_not_convert(as_batch))
+    began = time.perf_counter()
+    model.fit(batches, epochs=epoch, shuffle=False, verbose=0, callbacks=callbacks)
+
+
+def restart_seconds(epoch):
+    """The median of three restarts from the same checkpoint."""
+    times = []
+    with tempfile.TemporaryDirectory() as folder:
+        for _ in range(4):
+            seconds = SERVER.RawValue("d", 0)
+            process = SERVER.Process(target=slow_run, args=(Path(folder), epoch, seconds))
+            process.start()
+            process.join()
+            assert process.exitcode == 0, Path(folder, "log").read_text()
+            times.append(seconds.value)
+        assert "Warning" not in Path(folder, "log").read_text()
+    return statistics.median(times[1:])
+
+
+def late_restart():
+    early = restart_seconds(2)
+    late = restart_seconds(30)
+    print(f"A restart took {early:.2f} s in epoch 2 and {late:.2f} s in epoch 30")
+    return round(late / early, 2)
 
 
 def time_callbacks(connection, flags):
-    spent, span, depth = 0.0, [], 0
+    spent = 0.0
+    depth = 0
+    span = []
 
     def timed(hook):
         def call(*arguments, **options):
             nonlocal spent, depth
-            began, depth = time.perf_counter(), depth + 1
+            began = time.perf_counter()
+            depth += 1
             hook(*arguments, **options)
             depth -= 1
-            spent += (time.perf_counter() - began) * (not depth)
+            if depth == 0:
+                spent += time.perf_counter() - began
 
         return call
 
-    for kind in (Resume, launch.Launch, BestCheckpoint, Summaries, Diagnostics, progress.Progress):
-        for name in [name for name in vars(kind) if name.startswith("on_")]:
+    ours = (Resume, launch.Launch, launch._JournalWriter, BestCheckpoint, Summaries, Diagnostics, progress.Progress)
+    for kind in ours:
+        for name in [name for name in vars(kind) if name.startswith("on_") or name == "begin"]:
             setattr(kind, name, timed(getattr(kind, name)))
 
     def note(_):
@@ -186,5 +256,6 @@ def overhead():
 
 
 if __name__ == "__main__":
-    ours, stock = endure(stock=False), endure(stock=True)
-    print(json.dumps(ours | {"overhead": overhead(), "backup_and_restore": stock}))
+    results = kill_runs() | {"overhead": overhead(), "restart_at_30_over_2": late_restart()}
+    print(f"Keras's BackupAndRestore is not scored. It does not keep: {'; '.join(BACKUP_AND_RESTORE_LACKS)}.")
+    print(json.dumps(results | {"backup_and_restore": {"lacks": BACKUP_AND_RESTORE_LACKS}}))
