@@ -11,10 +11,13 @@ from collections.abc import Iterator
 import tensorflow as tf
 from tensorflow.core.framework.tensor_pb2 import TensorProto, VariantTensorDataProto
 
+from ..memory import PerObject
+
 COUNT_KEY = "epoch_num_random_samples"
 SEEDS_AN_ITERATOR = 2
-MAX_SEARCHED = 20_000  # seed generators; each takes a fraction of a millisecond
 IGNORE_EXTERNAL_STATE = 1  # Python functions and variables, which the caller keeps itself
+_found: PerObject["SeedGenerator"] = PerObject()  # by stage
+_gone: set[str] = set()  # the names of generators that are no longer in use
 
 
 class SeedGenerator:
@@ -43,25 +46,11 @@ def is_reshuffled(dataset: tf.data.Dataset) -> bool:
 
 
 def find_seed_generators(stages: list[tf.data.Dataset]) -> list[SeedGenerator] | None:
-    """The generator of each stage that `is_reshuffled`, or None if one cannot be reached.
-
-    A data set shows its handle only in its graph, which holds a copy of all the data. But handles are numbered, so
-    this goes through those given out so far, and sees which generator advances when a stage is iterated.
-    """
-    if not stages:
-        return []
-    if not _counts_can_be_set():
+    """The generator of each stage that `is_reshuffled`, or None if one cannot be reached."""
+    if stages and not _counts_can_be_set():
         return None
-    candidates = [*_live_generators(_shuffled_element()), *_live_generators(_random_numbers())]
-    counts = [generator.count for generator in candidates]
-    found = []
-    for stage in stages:
-        iter(stage)
-        advanced = [index for index, generator in enumerate(candidates) if generator.count != counts[index]]
-        for index in advanced:
-            candidates[index].count = counts[index]
-        found += [candidates[index] for index in advanced]
-    return found if len(found) == len(stages) else None
+    found = [_found.get(stage) or _search(stage) for stage in stages]
+    return [generator for generator in found if generator] if all(found) else None
 
 
 def save_iterator(iterator: tf.data.Iterator) -> tf.Tensor:
@@ -103,15 +92,34 @@ def _decode_part(part: tf.Tensor) -> VariantTensorDataProto:
     return VariantTensorDataProto.FromString(content[start:])
 
 
-def _live_generators(newest: tf.data.Dataset) -> Iterator[SeedGenerator]:
-    """The generators that were made before this data set's, by the same operation, and are still in use."""
+def _search(stage: tf.data.Dataset) -> SeedGenerator | None:
+    """Tries the generators that are in use, newest first, for the one that advances when the stage is iterated.
+
+    A data set shows its handle only in its graph, which holds a copy of all the data. But handles are numbered.
+    """
+    example = _random_numbers() if "_rerandomize" in vars(stage) else _shuffled_element()
+    for tries, generator in enumerate(_generators_before(example), 1):
+        before = generator.count
+        iter(stage)
+        if generator.count != before:
+            generator.count -= tries * SEEDS_AN_ITERATOR
+            return _found.set(stage, generator)
+    return None
+
+
+def _generators_before(newest: tf.data.Dataset) -> Iterator[SeedGenerator]:
+    """Those that the same operation made before this data set's, and that are still in use."""
     handle = _handle_of(newest)
     prefix, _, count = handle.resource_handle_val[0].name.rpartition("_")
-    for number in range(max(int(count) - MAX_SEARCHED, 0), int(count)):
-        handle.resource_handle_val[0].name = f"{prefix}_{number}"
-        stand_in = _stand_in(handle)
-        if _handle_of(stand_in) == handle:  # for a generator that is gone, it makes one of its own
-            yield SeedGenerator(stand_in)
+    for name in (f"{prefix}_{number}" for number in reversed(range(int(count)))):
+        if name not in _gone:
+            handle.resource_handle_val[0].name = name
+            stand_in = _stand_in(handle)
+            taken = _handle_of(stand_in).resource_handle_val[0].name
+            if taken == name:
+                yield SeedGenerator(stand_in)
+            else:  # the stand-in has made a generator of its own, which later searches need not try either
+                _gone.update((name, taken))
 
 
 def _handle_of(dataset: tf.data.Dataset) -> TensorProto:

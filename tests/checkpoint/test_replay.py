@@ -146,6 +146,19 @@ def test_state_that_is_hidden_in_a_map_is_brought_back_by_reading_everything():
     assert_resumes(script, 11, 13)
 
 
+@needs_tensorflow
+def test_finding_a_shuffles_generator_leaves_the_order_alone_and_does_not_get_slower():
+    from reprise.checkpoint.backends import tf_shuffles
+
+    folds = [tf.data.Dataset.range(9).shuffle(9, seed=1) for _ in range(13)]
+    known_before = len(tf_shuffles._gone)
+    for fold in folds[1:]:
+        (generator,) = tf_shuffles.find_seed_generators([fold])
+        assert generator.count == 0
+    assert len({tuple(fold.as_numpy_iterator()) for fold in folds}) == 1
+    assert len(tf_shuffles._gone) - known_before < 2000  # with each search trying the last ones' numbers, 2**12 or more
+
+
 def test_objects_that_a_dataset_shuffles_are_brought_back_by_reading_everything():
     class Example:
         def __init__(self, row):
