@@ -135,7 +135,7 @@ class Launch(InternalCallback):
         due = self._agree()
         if self._is_at_last_batch():
             # The epoch's end is saved anyway. But a time limit may fall within validation, where nothing can be.
-            should_save = due > Due.SAVE or (self._plan.time_limit and self._fit.validates_after(self._position.epoch))
+            should_save = due > Due.SAVE or (self._has_time_limit and self._fit.validates_after(self._position.epoch))
         else:
             should_save = due or self._is_at_max_steps() or self._has_crossed_save_step()
         if should_save:
@@ -147,7 +147,7 @@ class Launch(InternalCallback):
         self._pause_at_max_steps()
 
     def on_test_batch_end(self, batch: int, logs: Logs | None = None) -> None:
-        if self._plan.time_limit and self._has_trained and self._saved_step == self._position.step:
+        if self._has_time_limit and self._has_trained and self._saved_step == self._position.step:
             self._stop_if(self._agree())
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
@@ -176,6 +176,7 @@ class Launch(InternalCallback):
         fit = self._fit
         self._first_epoch = fit.first_epoch()
         callback_state.note_start(self._callbacks)
+        self._has_time_limit = any(self._backend.of_each_replica(int(self._plan.time_limit is not None)))
         choice = Choice(0)
         if not self._plan.positioned:
             self._inputs = InputPosition(fit, self._backend)

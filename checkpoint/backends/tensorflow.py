@@ -84,7 +84,7 @@ class TensorFlowBackend(Backend):
             nodes = nodes_of(trace.graph)
             other_state = sorted({node.op for node in nodes if WRITES_OTHER_STATE.fullmatch(node.op)})
             self._examined = trace
-            self._traced_step = TracedStep(list(trace.variables), stateful_random_ops(nodes), other_state)
+            self._traced_step = TracedStep(_in_order_of_capture(trace), stateful_random_ops(nodes), other_state)
         return self._traced_step
 
     def serialized_graph(self) -> bytes | None:
@@ -115,6 +115,17 @@ class _BatchIterator:
 
     def __next__(self) -> Any:
         return next(self._batches)
+
+
+def _in_order_of_capture(trace: Any) -> list[tf.Variable]:
+    """A trace lists its variables in an order that differs between processes, and its captured handles in one."""
+    places = {id(handle): place for place, handle in enumerate(trace.captured_inputs)}
+
+    def place_of(variable: tf.Variable) -> tuple[int, str]:
+        copies = variable.values if isinstance(variable, tf.distribute.DistributedValues) else [variable]
+        return min(places.get(id(copy.handle), len(places)) for copy in copies), variable.name
+
+    return sorted(trace.variables, key=place_of)
 
 
 def visible_gpus() -> list[str]:

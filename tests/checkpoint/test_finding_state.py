@@ -79,12 +79,12 @@ def test_a_variable_that_the_loss_closes_over():
 @needs_tensorflow
 def test_what_only_the_traced_step_shows_is_saved_or_named(log):
     def script(callbacks):
-        hidden = {"count": tf.Variable(0.0), "note": tf.Variable("text", name="note")}
+        hidden = {k: tf.Variable(float(k)) for k in range(5)} | {"note": tf.Variable("text", name="note")}
         fetch = hidden.get  # a built-in method, which no walk enters
 
         def loss(truth, guess):
             fetch("note").assign("changed")
-            return (truth - guess) ** 2 * fetch("count").assign_add(1.0)
+            return (truth - guess) ** 2 * sum(k * fetch(k).assign_add(1.0) for k in range(5)) / 50
 
         model = mlp()
         model.compile("sgd", loss, jit_compile=False)

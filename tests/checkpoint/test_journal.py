@@ -52,10 +52,11 @@ def test_a_counter_behind_numpy_function_gets_the_warning(log):
             calls[0] += 1
             return np.float32(calls[0])
 
+        def loss(truth, guess):
+            return (truth - guess) ** 2 * tf.ensure_shape(tf.numpy_function(count, [], tf.float32), [])
+
         model = mlp()
-        model.compile(
-            "sgd", lambda y, guess: (y - guess) ** 2 * tf.numpy_function(count, [], "float32"), jit_compile=False
-        )
+        model.compile("sgd", loss, jit_compile=False)
         return trained(model, callbacks())
 
     launch(script, "run", kill=8)
