@@ -12,7 +12,7 @@ import os
 import shutil
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -24,6 +24,7 @@ READER_AND_MODEL_TESTS = ("tests/data", "tests/models", "tests/configs")
 
 CALLBACK_PACKAGES = ("keras", "filelock", "fsspec", "tqdm", "tensorboard", "pillow")
 TEST_PACKAGES = ("pytest", "hypothesis")
+NEWEST_JAX = ("jax", "scipy")  # Keras imports a part of JAX that needs SciPy, which JAX 0.12 does not bring
 TORCH = "torch==2.13.0"
 # aiobotocore and boto3 are a pair that agrees on botocore.
 OLDEST_S3 = ("aiobotocore==2.26.0", "boto3==1.41.5", "moto[s3]", "flask", "flask-cors")
@@ -59,6 +60,7 @@ class Environment:
     backends: tuple[str, ...]
     tests: tuple[str, ...] = CALLBACK_TESTS
     needs_python_313: bool = False
+    variables: dict[str, str] = field(default_factory=dict)
 
     @property
     def has_tensorflow(self):
@@ -75,10 +77,12 @@ def lower_bounds(section, key):
 
 OLDEST = lower_bounds("options", "install_requires")
 ENVIRONMENTS = {
-    "newest-callbacks": Environment(packages=(*CALLBACK_PACKAGES, "jax", TORCH), backends=("jax", "torch")),
+    "newest-callbacks": Environment(packages=(*CALLBACK_PACKAGES, *NEWEST_JAX, TORCH), backends=("jax", "torch")),
     "oldest-callbacks": Environment(
         packages=(*(OLDEST[name] for name in (*CALLBACK_PACKAGES, "numpy")), "jax==0.5.0", TORCH),
         backends=("jax", "torch"),
+        # With its compilation cache, this JAX gives wrong results and crashes.
+        variables={"JAX_ENABLE_COMPILATION_CACHE": "false"},
     ),
     "oldest": Environment(
         packages=(*OLDEST.values(), *lower_bounds("options.extras_require", "s3").values(), *OLDEST_S3, "bvhio"),
@@ -88,7 +92,7 @@ ENVIRONMENTS = {
     "colab": Environment(
         packages=COLAB, backends=("tensorflow",), tests=CALLBACK_TESTS + TASK_TESTS, needs_python_313=True
     ),
-    "python313": Environment(packages=(*CALLBACK_PACKAGES, "jax"), backends=("jax",), needs_python_313=True),
+    "python313": Environment(packages=(*CALLBACK_PACKAGES, *NEWEST_JAX), backends=("jax",), needs_python_313=True),
 }
 
 
@@ -154,7 +158,7 @@ def run_environment(name):
         title = f"{name} on {backend} ({versions})"
         print(title, flush=True)
         # pip has compiled nothing, so Python must be free to keep what it compiles.
-        variables = os.environ | {"KERAS_BACKEND": backend, "PYTHONDONTWRITEBYTECODE": ""}
+        variables = os.environ | environment.variables | {"KERAS_BACKEND": backend, "PYTHONDONTWRITEBYTECODE": ""}
         tests = subprocess.run([python, "-m", "pytest", *environment.tests], cwd=ROOT, env=variables)
         outcomes.append(f"passed    {title}" if tests.returncode == 0 else f"FAILED    {title}")
     return outcomes
