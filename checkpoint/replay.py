@@ -93,6 +93,9 @@ class Replay:
         )
         is_saved = self._input.start is not None
         if self._inputs.validation is not None and self._input.validation is not None:
+            epochs_done = range(self._saved.first_epoch, self._saved.epoch + self._saved.epoch_ended)
+            if any(map(self._fit.validates_after, epochs_done)):
+                self._fit.validation_epochs()  # Keras reads samples to make this, which the saved state includes
             self._inputs.validation.restore(self._input.validation)
         self._source.restore(state, with_attributes=is_saved and "attributes" not in left_alone)
 
