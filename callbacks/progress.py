@@ -114,6 +114,9 @@ class Progress(InternalCallback):
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         self.position.epoch_ended = True
 
+    def on_train_end(self, logs: Logs | None = None) -> None:
+        self.fit.epochs.drop_iterator()  # which the callbacks would otherwise keep alive
+
     def get_state(self) -> dict[str, Any]:
         return {"running": self.running, "totals": self._totals}
 

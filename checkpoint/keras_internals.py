@@ -207,10 +207,14 @@ class EpochIterator:
         self.inner._steps_seen = 0
         return self.inner._current_iterator
 
-    def abandon_epoch(self) -> None:
-        """Drops the input's iterator, which stops its threads, and what its workers had loaded ahead."""
+    def drop_iterator(self) -> None:
+        """Stops the input's threads now. TensorFlow can take a minute over that when the garbage collector does it."""
         self.inner._epoch_iterator = None
         self.inner._current_iterator = None
+
+    def abandon_epoch(self) -> None:
+        """Also drops what the input's workers had loaded ahead."""
+        self.drop_iterator()
         if self.has_workers:
             self.adapter.enqueuer.stop()
             self.loaded_ahead = []

@@ -374,6 +374,7 @@ class Launch(InternalCallback):
         try:
             self._hooks.remove()
             self._fit.start_at_epoch(None)
+            self._fit.epochs.drop_iterator()
             self._restart = None
             if self._journal is not None:
                 self._journal.close()

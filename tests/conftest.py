@@ -1,3 +1,4 @@
+import gc
 import importlib
 import os
 import shutil
@@ -50,6 +51,14 @@ def leaves_ctrl_c_as_it_was():
     handler = signal.getsignal(signal.SIGINT)
     yield
     assert signal.getsignal(signal.SIGINT) == handler
+
+
+@pytest.fixture(autouse=True)
+def frees_dead_iterators():
+    """A failed `fit` leaves its `tf.data` iterator in a cycle, and freeing one takes the longer the older it is."""
+    yield
+    gc.collect()
+    gc.freeze()  # so that the next collection is quick
 
 
 @dataclass
