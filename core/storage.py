@@ -30,7 +30,7 @@ SCRATCH_OWNER = re.compile(r"(?:\.draft-)?(\d+)-")
 SCRATCH_LIFETIME = 24 * 3600  # seconds; time to rescue a checkpoint that could not be uploaded
 SCHEME_ALIASES = {"s3a": "s3", "gcs": "gs", "az": "abfs"}
 OBJECT_STORES = ("s3", "gs", "abfs")  # an object appears there whole, or not at all
-EXTRAS = {"s3": "s3", "gs": "gcs"}
+DRIVERS = {"s3": ("s3fs", "s3"), "gs": ("gcsfs", "gcs")}  # by scheme: the package, and our extra that brings it
 S3_PART_SIZE = 8 * 2**20  # s3fs's own default holds ten parts of 50 MB in memory
 S3_MAX_PARTS = 10_000
 RETRY_PAUSES = (0.25, 1.0)  # seconds; enough for a dropped connection, and short enough for a prompt error
@@ -212,8 +212,10 @@ class Url:
         try:
             fs, path = fsspec.core.url_to_fs(self.address)
         except ImportError as error:
-            extra = EXTRAS.get(self.scheme)
-            advice = f'Run pip install "keras-reprise[{extra}]".' if extra else f"{error}."
+            advice = f"{error}."
+            if self.scheme in DRIVERS:
+                package, extra = DRIVERS[self.scheme]
+                advice = f"Run `pip install {package}`, or in Reprise's folder `pip install '.[{extra}]'`."
             raise StorageError(f"{self} needs a driver that is not installed. {advice}") from None
         if isinstance(fs, CachingFileSystem):
             raise StorageError(f"{self} goes through a cache, which would hide newer files. Give the plain URL.")

@@ -243,8 +243,8 @@ def test_spellings_of_one_place_share_a_key(monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     ("url", "message"),
     [
-        ("s3://bucket/run", r"keras-reprise\[s3\]"),
-        ("gs://bucket/run", r"keras-reprise\[gcs\]"),
+        ("s3://bucket/run", r"pip install s3fs.*\[s3\]"),
+        ("gs://bucket/run", r"pip install gcsfs.*\[gcs\]"),
         ("abfs://bucket/run", "adlfs"),
         ("nosuch://bucket/run", "knows no scheme nosuch://"),
         ("simplecache::memory://run", "goes through a cache"),
