@@ -64,9 +64,9 @@ class JaxBackend(Backend):
 
     def write(self, variable: Any, rows: np.ndarray) -> None:
         sharding = variable.value.sharding
-        # A step consumes its state's arrays, so they must not share memory with the checkpoint's.
-        value = np.array(rows[0])
-        variable.assign(jax.device_put(value, sharding) if len(sharding.device_set) > 1 else value)
+        value = jax.device_put(rows[0], sharding if len(sharding.device_set) > 1 else None)
+        # A step writes over its state's arrays, and on a CPU this one may still share NumPy's memory.
+        variable.assign(value.copy())
 
     def take_batches(self, iterator: Any) -> Batches:
         return [next(iterator)] if STACKS_BATCHES else super().take_batches(iterator)
