@@ -60,6 +60,8 @@ class InputPosition:
         sources = filter(None, (self.training, self.validation))
         # Workers' inputs differ, and only the chief's state is saved.
         is_hidden = self._had_hidden_state or self._backend.has_peers or any(one.has_hidden_state() for one in sources)
+        # Only where each epoch is a pass can a restart try the cheap way first, and still read everything after all.
+        is_hidden |= self.training.has_iterators and self._epochs.kept_iterator is not None
         between_passes = epoch_ended and not self._is_within_pass()
         return SavedInput(
             epochs=list(self._records),

@@ -1,5 +1,7 @@
 """Finds what decides an input's batches, besides its position: generators, shuffles, variables and attributes."""
 
+import inspect
+import io
 import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -32,6 +34,7 @@ class InputSource:
 
     Attributes:
         fingerprint: Tells it from other data, whatever order it gives its batches in. Nothing is read for it.
+        has_iterators: It refers to one, such as an `itertools.cycle`, which may or may not decide its batches.
         identities: Of the variables and generators that it keeps.
     """
 
@@ -45,7 +48,8 @@ class InputSource:
         self._generators = {path: part for path, part in own if generators.is_generator(part)}
         self._variables = {path: part for path, part in own if self._is_small_variable(part)}
         self.identities: set[int] = set(map(self._identity, [*self._generators.values(), *self._variables.values()]))
-        self._has_iterators = any(isinstance(part, Iterator) for _, part in parts)
+        self._has_generators = isinstance(x, Iterator) or any(inspect.isgenerator(part) for _, part in parts)
+        self.has_iterators = any(isinstance(part, Iterator) and not isinstance(part, io.IOBase) for _, part in parts)
         self._keeps_workers = _is_loader(x) and x.persistent_workers
         has_attributes = isinstance(x, keras.utils.PyDataset) or _is_loader(x)
         self._owner: Any = x if has_attributes and not (beside and beside._owner is x) else None
@@ -60,7 +64,7 @@ class InputSource:
 
     def has_hidden_state(self) -> bool:
         """Whether it is known to depend on something that cannot be saved, such as a Python generator's place."""
-        if self._has_iterators or self._keeps_workers or (self.pipeline and self.pipeline.shuffles is None):
+        if self._has_generators or self._keeps_workers or (self.pipeline and self.pipeline.shuffles is None):
             return True
         owner = self._owner
         return owner is not None and Attributes.of(owner).has_unsaved_changes(owner, MAX_ATTRIBUTE_BYTES)
@@ -120,7 +124,7 @@ def moved_between(before: InputState, after: InputState) -> set[str]:
 
 
 def _is_loader(value: Any) -> bool:
-    return any(base.__module__ == "torch.utils.data.dataloader" for base in type(value).__mro__)
+    return values.inherits_from(value, "torch.utils.data.dataloader")
 
 
 def _is_dataset(value: Any) -> bool:
@@ -138,7 +142,10 @@ def _pipeline_of(x: Any, stages: list[Any]) -> "Pipeline | None":
 def _digest_of_data(parts: list[tuple[str, Any]]) -> str:
     """Of the numbers, texts and arrays in an input. Lists count where they name files: others are tallies or caches."""
     digests = []
+    layers = tuple(f"{path}." for path, part in parts if isinstance(part, keras.Layer))  # whose names are numbered
     for path, part in parts:
+        if path.startswith(layers):
+            continue
         is_container = isinstance(part, values.CONTAINERS)
         names_files = is_container and bool(part) and isinstance(next(iter(part)), str) and not isinstance(part, dict)
         is_data = values.is_plain(part) or values.package_of(part) == "pandas" or _is_text_tensor(part)

@@ -305,7 +305,7 @@ def _check_internals(names: dict[str, Any]) -> None:
 @functools.cache
 def attributes_of_keras(kind: type) -> frozenset[str]:
     """The attributes that the Keras classes behind a user's class set for themselves."""
-    ours = (base for base in kind.__mro__ if base.__module__.startswith("keras."))
+    ours = (base for base in kind.__mro__ if str(base.__module__).startswith("keras."))
     methods = (member for base in ours for member in vars(base).values() if inspect.isfunction(member))
     instructions = (one for method in methods for one in dis.get_instructions(inspect.unwrap(method)))
     return frozenset(one.argval for one in instructions if one.opname == "STORE_ATTR")

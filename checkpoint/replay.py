@@ -66,10 +66,12 @@ class Replay:
             finished: Nothing will be trained, so the input need only be left as a later fit expects it.
             same_data: The input's fingerprint is the same. If not, an iterator's checkpoint would hide that.
         """
+        points = filter(None, (self._input.restart, self._input.epoch_end))
+        restores_iterator = any(point.iterator is not None for point in points)
         try:
             if finished and self._input.start is None:
                 self._read_only_to_build()
-            elif self._input.has_hidden_state or not same_data:
+            elif self._input.has_hidden_state or (restores_iterator and not same_data):
                 self._read_from_start()
             else:
                 self._take_shortcut(finished)

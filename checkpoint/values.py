@@ -22,7 +22,12 @@ MAX_DEPTH = 20  # which also ends a container that holds itself
 
 
 def package_of(value: Any) -> str:
-    return (type(value).__module__ or "").partition(".")[0]
+    return str(type(value).__module__).partition(".")[0]
+
+
+def inherits_from(value: Any, module: str) -> bool:
+    """Whether its class or a base of it is defined in a module or package, which need not be imported for this."""
+    return any(str(base.__module__).startswith(module) for base in type(value).__mro__)
 
 
 def is_tensor(value: Any) -> bool:

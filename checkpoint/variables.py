@@ -162,9 +162,7 @@ def _public_attributes(layer: keras.Layer) -> list[Any]:
 
 def _gives_out_state(value: Any) -> bool:
     """A generator, or one of PyTorch's optimizers or schedulers."""
-    return generators.is_generator(value) or any(
-        base.__module__.startswith("torch.optim") for base in type(value).__mro__
-    )
+    return generators.is_generator(value) or values.inherits_from(value, "torch.optim")
 
 
 def _state_of(value: Any) -> Any:

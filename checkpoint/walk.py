@@ -101,7 +101,7 @@ def _children(value: Any) -> Children:
 
 def _members_of_users_classes(value: Any) -> Children:
     for kind in type(value).__mro__:
-        if not _is_foreign((kind.__module__ or "").partition(".")[0]):
+        if not _is_foreign(str(kind.__module__).partition(".")[0]):
             members = vars(kind)
             yield from ((name, members[name]) for name in sorted(members) if name not in CLASS_NOTES)
 
