@@ -137,7 +137,7 @@ class Launch(InternalCallback):
             # The epoch's end is saved anyway. But a time limit may fall within validation, where nothing can be.
             should_save = due > Due.SAVE or (self._has_time_limit and self._fit.validates_after(self._position.epoch))
         else:
-            should_save = due or self._is_at_max_steps() or self._has_crossed_save_step()
+            should_save = due >= Due.SAVE or self._is_at_max_steps() or self._has_crossed_save_step()
         if should_save:
             self._save()
         elif is_first and self._inputs is not None and _unsaved.get(self._fit.model):

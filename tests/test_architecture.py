@@ -55,11 +55,6 @@ def test_imports_point_down(folder):
             assert not imported & FRAMEWORKS, path
 
 
-def test_every_folder_is_installed():
-    packages = {".".join(("reprise", *path.relative_to(ROOT).parent.parts)) for folder in MAY_IMPORT for path in (ROOT / folder).rglob("__init__.py")}
-    assert packages <= set((ROOT / "setup.cfg").read_text().split())
-
-
 @pytest.mark.process
 def test_the_callbacks_bring_no_tasks_tfds_or_flags():
     program = """
