@@ -11,14 +11,17 @@ def main() -> None:
     _check_installation()
     from reprise.configs.command_line import HelpWanted, parse
     from reprise.core.console import messages_for_errors, print_result
-    from reprise.runner import run
 
     try:
         with messages_for_errors():
             try:
-                run(parse(sys.argv[1:]), started_at)
+                command = parse(sys.argv[1:])
             except HelpWanted as text:
                 print_result(str(text))
+                return
+            from reprise.runner import run  # only now, so that help and mistakes answer at once
+
+            run(command, started_at)
     except KeyboardInterrupt:
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # ends as Python would, without the traceback
         signal.raise_signal(signal.SIGINT)
