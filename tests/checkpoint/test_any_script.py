@@ -149,8 +149,9 @@ def draw_script(rng):
         own = [CALLBACKS[name]() for name in chosen] + [hidden_counter()] * is_hidden
 
         def fit(**more):
-            model.fit(**(inputs | options | more), callbacks=callbacks(*own))
-            return model.get_weights()
+            history = model.fit(**(inputs | options | more), callbacks=callbacks(*own))
+            # The losses count too: `restore_best_weights` may go back to before a run began to differ.
+            return [*model.get_weights(), history.history["loss"]]
 
         if phases == "one":
             return fit(epochs=4)
