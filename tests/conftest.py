@@ -24,6 +24,9 @@ os.environ |= {
 }
 for name in ("TF_CONFIG", "SLURM_JOB_ID", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"):
     os.environ.pop(name, None)
+# A shell's `&` and `nohup` leave these ignored, in the tests' own processes too.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 importlib.import_module("backends")  # loads Keras, now that the environment is set
 
 hypothesis.settings.register_profile(

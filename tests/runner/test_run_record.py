@@ -116,12 +116,15 @@ def test_a_config_that_is_no_record_is_named(text, cli):
 @pytest.mark.parametrize("task", CONFIGS)
 def test_any_entry_of_another_shape_is_named_as_damage(task, stored):
     stored(task)
+    released_settings = json.loads((RUN / "config.json").read_text())["settings"].keys()
     RunRecord.read(RUN).write(RUN)
     original = (RUN / "config.json").read_text()
     content = json.loads(original)
+    added_later = content["settings"].keys() - released_settings
     places = [*content, *(f"{group}.{name}" for group in ("settings", "data", "model") for name in content[group])]
     for place in places:
-        for value in (DELETE, [[None]], {"a": []}):
+        may_be_missing = place in (f"settings.{name}" for name in added_later)
+        for value in ([[None]], {"a": []}) if may_be_missing else (DELETE, [[None]], {"a": []}):
             (RUN / "config.json").write_text(original)
             change(place, value)
             with pytest.raises(UserError, match=r"^run/config\.json"):
