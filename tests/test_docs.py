@@ -49,7 +49,7 @@ def test_every_flag_and_link_in_the_docs_exists():
         for name in (name, *one.aliases)
     }
     for page, text in PAGES.items():
-        ours = re.sub(r"pip install .*|sbatch .*train\.sbatch|tensorboard --.*|`--log_dir`", "", text)
+        ours = re.sub(r"pip install .*|XLA_FLAGS=\S*|sbatch .*train\.sbatch|tensorboard --.*|`--log_dir`", "", text)
         shown = {name.removeprefix("no") for name in re.findall(r"(?<![\w-])--([a-z_]+)", ours)}
         assert shown <= flags | {"task", "help", "flagfile"}, page
         for target in re.findall(r"\]\((?!http|#)([^)#]+)", text):
