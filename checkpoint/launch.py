@@ -303,18 +303,22 @@ class Launch(InternalCallback):
         began = self._clock.begin_save()
         state = self._capture()
         step = state.step
-        if not variables.is_finite(state.variables):
-            log.warning(f"Step {step} is not saved: its weights are not finite. Earlier checkpoints stay.")
-            return
         self._saved_step = step
         clock = self._clock
+
+        def is_finite() -> bool:
+            if variables.is_finite(state.variables):
+                return True
+            log.warning(f"Step {step} is not saved: its weights are not finite. Earlier checkpoints stay.")
+            return False
 
         def on_saved(path: object) -> None:
             clock.end_save(began)
             log.info(f"Saved step {step} to {path}")
 
         if self._backend.is_chief:
-            self._store.save(to_plain(state), keep=keep, max_to_keep=self._plan.max_to_keep, on_saved=on_saved)
+            max_to_keep = self._plan.max_to_keep
+            self._store.save(to_plain(state), keep=keep, max_to_keep=max_to_keep, only_if=is_finite, on_saved=on_saved)
 
     def _has_crossed_save_step(self) -> bool:
         every = self._plan.save_every

@@ -160,6 +160,7 @@ class CheckpointStore:
         *,
         keep: bool = False,
         max_to_keep: int | None = None,
+        only_if: Callable[[], bool] | None = None,
         on_saved: Callable[[Place], None] | None = None,
     ) -> None:
         """Starts to write a checkpoint, in place of any other of its step.
@@ -168,6 +169,7 @@ class CheckpointStore:
             state: It now belongs to the store, and must not be changed.
             keep: Never prune this one.
             max_to_keep: Prune all but so many of the newest, once this one is safe.
+            only_if: Asked first, from a background thread. Unless it agrees, nothing is saved.
             on_saved: Called last, from a background thread. A checkpoint that a newer one replaces while it waits for
                 its upload is never saved.
         """
@@ -184,6 +186,8 @@ class CheckpointStore:
                 self._writer.fail(error)
 
         def write() -> None:
+            if only_if is not None and not only_if():
+                return
             target = self._place / name
             if isinstance(target, Url):
                 spooled = scratch_path(name)

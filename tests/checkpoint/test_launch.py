@@ -60,6 +60,15 @@ def test_a_time_limit_exits_with_75_in_time_and_the_run_ends_as_if_left_alone(li
     assert launches[0][1] <= max(limit, 10)
 
 
+def test_weights_that_are_not_finite_do_not_push_out_the_last_good_checkpoint(log):
+    model = mlp("mse")
+    bias = model.layers[-1].bias
+    spoil = keras.callbacks.LambdaCallback(on_epoch_begin=lambda epoch, logs: epoch and bias.assign([float("nan")]))
+    trained(model, [Resume("run", None, max_to_keep=1), spoil], epochs=2)
+    assert Resume("run").step == 4
+    assert log.warnings == ["Step 8 is not saved: its weights are not finite. Earlier checkpoints stay."]
+
+
 def failing_input():
     def fail():
         if next(reads) == 0:
