@@ -81,7 +81,7 @@ ENVIRONMENTS = {
     "oldest-callbacks": Environment(
         packages=(*(OLDEST[name] for name in (*CALLBACK_PACKAGES, "numpy")), "jax==0.5.0", TORCH),
         backends=("jax", "torch"),
-        # With its compilation cache, this JAX gives wrong results and crashes.
+        # The tests have not been shown to be stable with this JAX's compilation cache.
         variables={"JAX_ENABLE_COMPILATION_CACHE": "false"},
     ),
     "oldest": Environment(
