@@ -21,7 +21,7 @@ def main() -> None:
                 return
             from reprise.runner import run  # only now, so that help and mistakes answer at once
 
-            run(command, started_at)
+            run(command, started_at, owns_process=True)
     except KeyboardInterrupt:
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # ends as Python would, without the traceback
         signal.raise_signal(signal.SIGINT)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from ..configs.base import Config
@@ -14,31 +15,49 @@ from .startup import load_tensorflow
 from .working_copy import working_copy
 
 
-def run(command: Command, started_at: float | None = None) -> Any:
+def run(
+    command: Command,
+    started_at: float | None = None,
+    *,
+    owns_process: bool = False,
+    callbacks: Sequence[Any] = (),
+    model_class: type | None = None,
+) -> Any:
     """Does what a command asks. Training returns the model and its history.
 
-    `--time_limit` counts from `started_at`, a time of `time.monotonic`, or else from now.
+    Args:
+        started_at: The time of `time.monotonic` from which `--time_limit` counts; by default now.
+        owns_process: Whether nothing else will run in this process, so that it may be set up for a quick start.
+        callbacks: Keras callbacks that watch training. They run after the runner's own, and before a save.
+        model_class: Stands in for the task's own, and takes the same arguments.
     """
     started_at = started_at or time.monotonic()
     with working_copy(command) as (local_command, copy):
         config, folder = locate_run(local_command)
-        return _act(command, config, dataclasses.replace(folder, copy=copy), started_at)
+        load_tensorflow(config.verbosity, owns_process)
+        return _act(command, config, dataclasses.replace(folder, copy=copy), started_at, callbacks, model_class)
 
 
-def _act(command: Command, config: Config, folder: RunFolder, started_at: float) -> Any:
-    load_tensorflow(config.verbosity)
+def _act(
+    command: Command,
+    config: Config,
+    folder: RunFolder,
+    started_at: float,
+    callbacks: Sequence[Any],
+    model_class: type | None,
+) -> Any:
     from ..tasks.task import task_of
     from . import hardware, modes, training
 
     hardware.set_up_devices(config)
-    task = task_of(config)
+    task = task_of(config, model_class)
     with (
         protect_inputs(config, folder, command.flag_files, task.listed_files),
         hardware.tf32_as_allowed(task.model_class),
         hardware.explain_exhaustion(),
     ):
         if config.trains:
-            return training.train(task, folder, started_at)
+            return training.train(task, folder, started_at, callbacks)
         actions = {"eval": modes.evaluate, "predict": modes.predict, "export": modes.export}
         action = modes.dry_run if config.dry_run else actions[config.mode]
         return action(task, folder)

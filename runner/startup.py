@@ -1,6 +1,7 @@
 """Loads TensorFlow with the settings that it reads only at import."""
 
 import ctypes
+import gc
 import logging
 import os
 import platform
@@ -14,7 +15,7 @@ M_TOP_PAD = -2
 M_MMAP_THRESHOLD = -3
 
 
-def load_tensorflow(verbosity: int) -> None:
+def load_tensorflow(verbosity: int, owns_process: bool = False) -> None:
     if "keras" in sys.modules:
         backend = sys.modules["keras"].config.backend()
         if backend != "tensorflow":
@@ -25,8 +26,13 @@ def load_tensorflow(verbosity: int) -> None:
         # TensorFlow turns oneDNN on only for AVX-512, though its convolutions are the faster with AVX2 as well.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     keep_freed_memory()
+    if owns_process:
+        gc.disable()
     if verbosity <= 0:
         _import_quietly()
+    if owns_process:
+        gc.freeze()
+        gc.enable()
 
 
 def keep_freed_memory() -> None:

@@ -4,7 +4,8 @@ import contextlib
 import dataclasses
 import math
 import platform
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -21,11 +22,11 @@ from ..core.errors import UserError
 from ..core.log import log
 from ..core.storage import full_name
 from ..data.splits import Splits
-from ..data.stream import Shard, evaluation_stream, training_stream
+from ..data.stream import Example, Shard, evaluation_stream, training_batches, training_stream
 from ..models import migrations as model_migrations
 from ..models.base import BaseModel
 from ..models.optimizers.muon import Muon, WarmUpAndDecay
-from ..tasks.task import Task
+from ..tasks.task import Task, task_of
 from . import hardware, weights
 from .epoch_reports import MetricsFile, Previews, UnmeasuredAsNan, read_epochs, read_history
 from .inheritance import WAY_OUT
@@ -52,7 +53,7 @@ class Length:
     steps_done: int  # before this launch
 
 
-def train(task: Task, folder: RunFolder, started_at: float) -> Trained:
+def train(task: Task, folder: RunFolder, started_at: float, watchers: Sequence[keras.callbacks.Callback]) -> Trained:
     """Begins the run, or goes on with it. The folder is not touched until all that could be wrong has been checked."""
     config = task.config
     strategy = choose_strategy(config)
@@ -86,12 +87,13 @@ def train(task: Task, folder: RunFolder, started_at: float) -> Trained:
         compile_model(model, config, length.total_steps, jit_compile)
         batches = _distribute(strategy, training_stream, examples, config.batch_size, config.seed, length.steps_done)
         validation = _validation_batches(task, model, splits)
+        reporters = _reporters(task, folder, splits, validation is not None, is_chief)
         history = model.fit(
             batches,
             validation_data=validation,
             epochs=length.epochs,
             steps_per_epoch=length.steps_per_epoch,
-            callbacks=_callbacks(task, folder, splits, validation is not None, is_chief, started_at),
+            callbacks=[*reporters, *watchers, _resume(config, folder, started_at)],
             shuffle=False,
             verbose=0,
         )
@@ -100,6 +102,20 @@ def train(task: Task, folder: RunFolder, started_at: float) -> Trained:
             dataclasses.replace(record, finished_at=max(length.steps_done, length.total_steps)).write(folder.path)
             log.info(f"Finished. The model is {folder.final}; test it with --mode=eval --run_dir={folder.path}")
         return model, history
+
+
+def model_and_batches(
+    config: Config, model_class: type[BaseModel] | None = None
+) -> tuple[BaseModel, Callable[[int], Example]]:
+    """The compiled model that a new run on one device would begin with, and its batch of each step. It makes no run."""
+    task = task_of(config, model_class)
+    folder = RunFolder(Path(), None)
+    record, splits = _describe_run(task, folder)
+    model = _build_model(task, folder, record, splits, tf.distribute.get_strategy())
+    examples = task.examples(model, splits["train"], training=True)
+    length = plan_length(config, examples.count, None)
+    compile_model(model, config, length.total_steps, hardware.choose_compilation(config, model))
+    return model, training_batches(examples, config.batch_size, config.seed)
 
 
 def _describe_run(task: Task, folder: RunFolder) -> tuple[RunRecord, Splits]:
@@ -245,8 +261,8 @@ def _distribute(strategy: tf.distribute.Strategy, stream: Callable[..., tf.data.
     return strategy.distribute_datasets_from_function(lambda _: stream(*arguments, shard=shard))
 
 
-def _callbacks(
-    task: Task, folder: RunFolder, splits: Splits, validates: bool, is_chief: bool, started_at: float
+def _reporters(
+    task: Task, folder: RunFolder, splits: Splits, validates: bool, is_chief: bool
 ) -> list[keras.callbacks.Callback]:
     config = task.config
     logs = config.summary_dir or full_name(folder.original(folder.logs))
@@ -261,7 +277,11 @@ def _callbacks(
         callbacks += [MetricsFile(folder), previews]
         if folder.copy is not None:
             callbacks.append(UploadChanges(folder.copy))
-    resume = Resume(
+    return callbacks
+
+
+def _resume(config: Config, folder: RunFolder, started_at: float) -> Resume:
+    return Resume(
         full_name(folder.checkpoints),
         config.save_every,
         max_to_keep=config.max_to_keep,
@@ -271,4 +291,3 @@ def _callbacks(
         save_every_seconds=config.save_every_seconds or None,
         time_limit=seconds_for_training(config, started_at),
     )
-    return [*callbacks, resume]

@@ -120,6 +120,9 @@ class Task(abc.ABC, Generic[ConfigT, ModelT, ItemT]):
         """The function that `--format` is to hold."""
 
 
-def task_of(config: Config) -> Task[Any, Any, Any]:
-    """Each task's module is named after it, and calls its class `TASK`."""
-    return importlib.import_module(f"{__package__}.{config.task}").TASK(config)
+def task_of(config: Config, model_class: type | None = None) -> Task[Any, Any, Any]:
+    """Each task's module is named after it, and calls its class `TASK`. `model_class` replaces the task's own."""
+    task = importlib.import_module(f"{__package__}.{config.task}").TASK(config)
+    if model_class is not None:
+        task.model_class = model_class
+    return task
