@@ -31,6 +31,7 @@ class Config:
     dataset_defaults: ClassVar[dict[str, Values]] = {}
     presets: ClassVar[dict[str, Values]] = {}
     gpu_preset: ClassVar[str] = "large"  # the one to suggest where there is a GPU
+    cpu_bfloat16_pays: ClassVar[bool] = False  # whether it makes a step faster on a CPU that has it
 
     _given: InitVar[tuple[str, ...]] = ()  # the names of the given settings; it must come before them, see `__new__`
 

@@ -14,6 +14,7 @@ class CifarConfig(Config):
     summary = "Classifies images: CIFAR, TFDS image sets, IDX files, or a folder for each class."
     public_dataset = "cifar10"
     formats = ("saved_model", "onnx", "graph")
+    cpu_bfloat16_pays = True
     task_defaults: ClassVar[Values] = {
         "batch_size": 256,  # smaller batches spend more of the time in the optimizer, and learn no more
         "learning_rate": 0.012,  # batch norm follows every convolution, so it can be high

@@ -14,6 +14,7 @@ class VideoConfig(Config):
     summary = "Predicts video pixel by pixel, and continues clips: Moving MNIST, arrays, videos or folders of frames."
     public_dataset = "moving_mnist"
     formats = ("saved_model",)
+    cpu_bfloat16_pays = True
     task_defaults: ClassVar[Values] = {
         "batch_size": 2,  # a clip holds tens of thousands of pixels, and more steps beat larger ones
         "learning_rate": 0.01,

@@ -11,9 +11,10 @@ from ..configs.base import Config
 from ..core.errors import UserError
 from ..core.log import log
 from ..models.base import BaseModel
+from .cpu import cpu_has_bfloat16
 from .devices import GPU_EXTRA, configure_devices
 
-FIRST_WITH_TENSOR_CORES = (7, 0)  # a compute capability
+FIRST_GPU_WITH = {"float32": (0, 0), "mixed_float16": (7, 0), "mixed_bfloat16": (8, 0)}  # compute capabilities
 
 
 def set_up_devices(config: Config) -> None:
@@ -73,13 +74,31 @@ def explain_exhaustion() -> Iterator[None]:
         raise UserError(f"{cause}\n{way_out}") from None
 
 
-def choose_precision(config: Config, model_class: type[BaseModel]) -> str:
-    """Half precision pays on GPUs with tensor cores. On a CPU without it in hardware it is many times slower."""
+def choose_precision(config: Config, model_class: type[BaseModel], recorded: str | None = None) -> str:
+    """The policy to train in. A run keeps the `recorded` one, that it has trained in so far, if this machine has it.
+
+    Without half precision in hardware, a step in it is up to 20 times slower than in float32.
+    """
     if config.precision != "auto":
         return config.precision
-    details = [tf.config.experimental.get_device_details(gpu) for gpu in tf.config.get_visible_devices("GPU")]
-    oldest = min((gpu.get("compute_capability", (0, 0)) for gpu in details), default=(0, 0))
-    return "mixed_float16" if oldest >= FIRST_WITH_TENSOR_CORES and model_class.suits_mixed_precision else "float32"
+    available = _precisions_in_hardware()
+    if recorded in available:
+        return recorded
+    if tf.config.get_visible_devices("GPU"):
+        preferred = "mixed_float16" if model_class.suits_mixed_precision else "float32"
+    else:
+        # Workers must agree, and none knows the others' CPUs.
+        is_alone = "TF_CONFIG" not in os.environ
+        preferred = "mixed_bfloat16" if config.cpu_bfloat16_pays and is_alone else "float32"
+    return preferred if preferred in available else "float32"
+
+
+def _precisions_in_hardware() -> set[str]:
+    gpus = [tf.config.experimental.get_device_details(gpu) for gpu in tf.config.get_visible_devices("GPU")]
+    if not gpus:
+        return {"float32", "mixed_bfloat16"} if cpu_has_bfloat16() else {"float32"}
+    oldest = min(gpu.get("compute_capability", (0, 0)) for gpu in gpus)
+    return {precision for precision, first in FIRST_GPU_WITH.items() if oldest >= first}
 
 
 def choose_compilation(config: Config, model: BaseModel) -> bool:

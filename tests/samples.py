@@ -35,7 +35,8 @@ def tiny(task, data="data"):
         "video_pixel": write_clips,
     }
     writers[task](Path(data))
-    return [f"--task={task}", f"--data_dir={data}", *TINY[task].split()]
+    # Left to itself the precision would depend on the machine's CPU, and with it every tolerance.
+    return [f"--task={task}", f"--data_dir={data}", "--precision=float32", *TINY[task].split()]
 
 
 def write(path, content):

@@ -12,10 +12,10 @@ from samples import tiny
 
 import reprise
 from reprise.checkpoint.store import CheckpointStore
-from reprise.configs import CifarConfig
+from reprise.configs import CifarConfig, MotionConfig
 from reprise.models.image_classifier import ImageClassifier
 from reprise.models.motion_generator import MotionGenerator
-from reprise.runner import devices, hardware
+from reprise.runner import cpu, devices, hardware
 
 
 @pytest.fixture
@@ -57,12 +57,38 @@ def test_a_card_that_tensorflow_cannot_see_is_explained(monkeypatch, capsys):
 
 
 @pytest.mark.parametrize(("device", "precision"), [("gpu:0", "mixed_float16"), ("auto", "float32"), ("cpu", "float32")])
-def test_half_precision_is_chosen_only_where_every_gpu_gains(device, precision, gpus, capsys):
+def test_half_precision_is_chosen_only_where_every_gpu_gains(device, precision, gpus, capsys, monkeypatch):
+    monkeypatch.setattr(cpu, "CPU_INFO", Path("none"))
     config = CifarConfig(device=device)
     hardware.set_up_devices(config)
     assert hardware.choose_precision(config, ImageClassifier) == precision
     assert hardware.choose_precision(config, MotionGenerator) == "float32"
     assert ("try --preset=large" in capsys.readouterr().err) == (device != "cpu")
+
+
+@pytest.mark.parametrize(
+    ("flags", "config", "recorded", "environment", "precision"),
+    [
+        ("avx2 avx512_bf16", CifarConfig(), None, {}, "mixed_bfloat16"),
+        ("avx2 amx_bf16", CifarConfig(), "mixed_float16", {}, "mixed_bfloat16"),
+        ("avx2 avx512f", CifarConfig(), None, {}, "float32"),
+        ("avx512_bf16", MotionConfig(), None, {}, "float32"),
+        ("avx512_bf16", CifarConfig(), "float32", {}, "float32"),
+        ("avx512_bf16", MotionConfig(), "mixed_bfloat16", {}, "mixed_bfloat16"),
+        ("avx2", CifarConfig(), "mixed_bfloat16", {}, "float32"),
+        ("avx2", CifarConfig(precision="mixed_bfloat16"), "float32", {}, "mixed_bfloat16"),
+        ("avx512_bf16", CifarConfig(), None, {"TF_ENABLE_ONEDNN_OPTS": "0"}, "float32"),
+        ("avx512_bf16", CifarConfig(), None, {"TF_CONFIG": "{}"}, "float32"),
+    ],
+)
+def test_a_cpu_takes_bfloat16_where_it_pays_and_a_run_keeps_its_precision(
+    flags, config, recorded, environment, precision, monkeypatch
+):
+    Path("cpuinfo").write_text(f"flags\t: fpu {flags}\n")
+    monkeypatch.setattr(cpu, "CPU_INFO", Path("cpuinfo"))
+    monkeypatch.setattr(os, "environ", environment)
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: [])
+    assert hardware.choose_precision(config, ImageClassifier, recorded) == precision
 
 
 def test_a_run_goes_between_half_and_full_precision_in_both_directions(cli):
