@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 
 @dataclass(frozen=True)
@@ -67,6 +66,8 @@ class Skeleton:
 
     def to_poses(self, rows: np.ndarray) -> np.ndarray:
         """(frames, channels) rows of a BVH file to (frames, 3 + 6 * joints) poses."""
+        from scipy.spatial.transform import Rotation  # slow to import, and not needed to train on cached poses
+
         rotations = np.tile(np.eye(3), (len(rows), len(self.names), 1, 1))
         for joint, axes, columns in self.columns("rotation"):
             rotations[:, joint] = Rotation.from_euler(axes, rows[:, columns], degrees=True).as_matrix()
@@ -74,6 +75,8 @@ class Skeleton:
 
     def to_rows(self, poses: np.ndarray) -> np.ndarray:
         """The inverse of `to_poses`. Angles run on past 180 degrees, so that they have no jumps."""
+        from scipy.spatial.transform import Rotation
+
         root, rotations = _unpack(poses)
         rows = np.zeros((len(poses), self.num_channels))
         for joint, axes, columns in self.columns("position"):

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import av
 import numpy as np
 from PIL import Image, ImageSequence
 
@@ -72,6 +71,8 @@ def _gif_frames(path: Path) -> Iterator[np.ndarray]:
 
 
 def _video_frames(path: Path) -> Iterator[np.ndarray]:
+    import av  # FFmpeg is large, and a run on cached clips never needs it
+
     try:
         with path.open("rb") as file, av.open(file, "r", container_options=CONTAINER_OPTIONS) as container:
             stream = container.streams.video[0]

@@ -4,7 +4,6 @@ import math
 from pathlib import Path
 from typing import BinaryIO
 
-import av
 import numpy as np
 
 from ...core.atomic import atomic_write
@@ -60,6 +59,8 @@ def _tile(clips: np.ndarray, rows: int, columns: int) -> np.ndarray:
 
 
 def _write_mp4(file: BinaryIO, frames: np.ndarray) -> None:
+    import av  # FFmpeg is large, and most runs never write an MP4
+
     _, height, width = frames.shape
     padding = [(0, height % 2), (0, width % 2)]  # H.264 needs even sides
     with av.open(file, "w", format="mp4") as container:
