@@ -1,17 +1,16 @@
-"""Draws figures as arrays of pixels."""
+"""Draws figures as arrays of pixels. Matplotlib is slow to import, so it is loaded only for the first one."""
 
 import math
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import matplotlib
 import numpy as np
-from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from ..core.text import printable
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 # A confusion matrix shows counts, then only names, then only shades, and at last bins of neighbouring classes.
 MAX_CLASSES_WITH_COUNTS = 20
@@ -23,7 +22,15 @@ CAPTION_LINE_INCHES = 0.17
 
 def _plain_text() -> Any:
     """Between two dollar signs, Matplotlib would read a user's class name or text as a formula."""
+    import matplotlib
+
     return matplotlib.rc_context({"text.parse_math": False, "text.usetex": False, "font.size": 9})
+
+
+def _figure(inches: tuple[float, float], **options: Any) -> "Figure":
+    from matplotlib.figure import Figure
+
+    return Figure(inches, **options)
 
 
 def _label(text: str, limit: int = 300) -> str:
@@ -31,7 +38,9 @@ def _label(text: str, limit: int = 300) -> str:
     return "\n".join(printable(line)[:limit] for line in text.split("\n"))
 
 
-def _to_pixels(figure: Figure) -> np.ndarray:
+def _to_pixels(figure: "Figure") -> np.ndarray:
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+
     canvas = FigureCanvasAgg(figure)
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # a box stands for a letter the font lacks
         canvas.draw()
@@ -42,7 +51,7 @@ def draw_curves(epochs: Sequence[dict[str, Any]], title: str) -> np.ndarray:
     """A plot of each metric in the epochs' logs, for training and validation."""
     names = [name for name in epochs[0] if name not in ("epoch", "step") and not name.startswith("val_")]
     with _plain_text():
-        figure = Figure((4.5 * len(names), 3.4), layout="constrained")
+        figure = _figure((4.5 * len(names), 3.4), layout="constrained")
         figure.suptitle(_label(title))
         for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
             for key, label in ((name, "training"), (f"val_{name}", "validation")):
@@ -50,7 +59,7 @@ def draw_curves(epochs: Sequence[dict[str, Any]], title: str) -> np.ndarray:
                     values = np.array([logs.get(key) for logs in epochs], float)
                     axes.plot([logs["epoch"] for logs in epochs], values, ".-", label=label)
             axes.set(xlabel="epoch", ylabel=name)
-            axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+            axes.locator_params(axis="x", integer=True)
             axes.grid(alpha=0.3)
             axes.legend()
         return _to_pixels(figure)
@@ -64,7 +73,7 @@ def draw_sheet(
     caption_lines = max((caption.count("\n") + 1 for caption in captions), default=1)
     caption_fraction = CAPTION_LINE_INCHES * caption_lines / cell[1]
     with _plain_text():
-        figure = Figure((cell[0] * columns, cell[1] * rows))
+        figure = _figure((cell[0] * columns, cell[1] * rows))
         for index, (image, caption) in enumerate(zip(images, captions, strict=True)):
             row, column = divmod(index, columns)
             left = (column + 0.02) / columns
@@ -83,7 +92,7 @@ def draw_confusion(labels: np.ndarray, predictions: np.ndarray, names: Sequence[
     np.add.at(counts, (labels * bins // len(names), predictions * bins // len(names)), 1)
     fractions = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     with _plain_text():
-        figure = Figure((7.5, 7), layout="constrained")
+        figure = _figure((7.5, 7), layout="constrained")
         axes = figure.subplots()
         end = len(names) - 0.5
         axes.imshow(fractions, cmap="Blues", vmin=0, vmax=1, extent=(-0.5, end, end, -0.5))
@@ -102,7 +111,7 @@ def draw_confusion(labels: np.ndarray, predictions: np.ndarray, names: Sequence[
 def draw_channels(sequences: Sequence[np.ndarray], titles: Sequence[str], columns: Sequence[str] | None) -> np.ndarray:
     """A plot for each (frames, columns) sequence, of its first few columns against time."""
     with _plain_text():
-        figure = Figure((8, 1.8 * len(sequences)), layout="constrained")
+        figure = _figure((8, 1.8 * len(sequences)), layout="constrained")
         plots = figure.subplots(len(sequences), squeeze=False)[:, 0]
         for axes, sequence, title in zip(plots, sequences, titles, strict=True):
             lines = axes.plot(sequence[:, :PLOTTED_COLUMNS])
