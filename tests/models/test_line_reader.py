@@ -39,6 +39,23 @@ def test_the_loss_and_its_gradient_match_enumeration():
     np.testing.assert_allclose(tape.gradient(ours, logits), tape.gradient(theirs, logits), atol=1e-5)
 
 
+@pytest.mark.parametrize("gap", [100, 1000, 1e6])
+def test_the_loss_of_a_label_that_the_model_is_sure_against_is_finite(gap):
+    logits = gap * tf.one_hot([[0, 2, 2], [0, 2, 1]], 3)  # "a" and "ab", where both labels say "ab"
+    with tf.GradientTape() as tape:
+        tape.watch(logits)
+        losses = ctc_loss(logits, tf.constant([3, 3]), tf.constant([[0, 1], [0, 1]]), tf.constant([2, 2]))
+    # Two paths go against the model in just one frame: "ab-" and "a-b".
+    np.testing.assert_allclose(losses, [gap - np.log(2), 0], rtol=1e-6, atol=1e-6)
+    expected = [[[0, 0, 0], [0, -0.5, 0.5], [0, -0.5, 0.5]], np.zeros((3, 3))]
+    np.testing.assert_allclose(tape.gradient(losses, logits), expected, atol=1e-5)
+
+
+def test_the_loss_tells_a_wide_gap_from_a_wider_one():
+    logits = tf.constant([[[-300.0, 0], [-100, 0]]])
+    np.testing.assert_allclose(ctc_loss(logits, tf.constant([2]), tf.constant([[0]]), tf.constant([1])), [100])
+
+
 def test_the_loss_never_offers_a_gpu_the_cudnn_kernel():
     traced = tf.function(ctc_loss).get_concrete_function(
         tf.zeros([1, 4, 3]), tf.constant([4]), tf.constant([[0]]), tf.constant([1])
