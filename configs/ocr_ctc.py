@@ -35,6 +35,12 @@ class OcrConfig(Config):
     }
 
     labels: str | None = setting(None, "The label file to use, or `filenames` for labels in the images' names.", DATA)
+    text_order: str = setting(
+        "auto",
+        "The order of right-to-left texts: logical as typed, visual from left to right, or auto to tell from the data.",
+        choices=("auto", "logical", "visual"),
+        in_old_runs="visual",
+    )
     line_height: int = setting(32, "Lines are scaled to this height, in pixels.", minimum=8, maximum=256)
     widths: tuple[int, ...] = setting((24, 48, 96), "Channels of each convolution; three or more.", minimum=1)
     rnn_size: int = setting(128, "Units in each direction of an LSTM.", minimum=1)

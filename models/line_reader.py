@@ -17,6 +17,7 @@ from .layers.convolution import Conv2D
 from .layers.ctc import beam_search, ctc_loss, greedy_decode, to_sparse
 from .layers.lstm import BidirectionalLSTM
 from .layers.scaling import resize_line, to_line
+from .logical_order import LogicalOrder
 from .stored_model import Weights, numbered, weights_of
 
 PIXELS_PER_FRAME = 4
@@ -36,6 +37,8 @@ class LineReader(BaseModel):
 
     Args:
         widths: The channels of the stem, and of each convolution after it.
+        direction: For texts in logical order with right-to-left letters, their prevailing direction: "ltr" or "rtl".
+            With None, texts are returned as their characters stand from left to right.
     """
 
     stored_name = "LineReader"
@@ -49,10 +52,14 @@ class LineReader(BaseModel):
         rnn_size: int,
         num_layers: int,
         dropout: float,
+        direction: str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(["cer"], **kwargs)
+        if direction not in (None, "ltr", "rtl"):
+            raise ValueError(f'Expected a direction of "ltr", "rtl" or None; received {direction!r}.')
         self.alphabet = alphabet
+        self.direction = direction
         self.line_height = line_height
         self.stem = Conv2D(widths[0], 4, strides=2, padding="same", use_bias=False)
         self.convolutions = [Conv2D(width, 3, padding="same", use_bias=False) for width in widths[1:]]
@@ -128,7 +135,7 @@ class LineReader(BaseModel):
         decoded = greedy_decode(logits, frames_in(batch["width"]))
         edits = tf.edit_distance(decoded, to_sparse(batch["label"], batch["length"]), normalize=False)
         lengths = tf.cast(batch["length"], tf.float32)
-        return tf.reshape(edits, [-1]) / lengths, lengths * batch["weight"]
+        return tf.reshape(edits, [-1]) / tf.maximum(lengths, 1), lengths * batch["weight"]
 
     def get_metrics_result(self) -> Logs:
         """If no line had a finite loss, the loss is NaN. Keras's mean of nothing is 0, which would look perfect."""
@@ -173,8 +180,18 @@ class LineReader(BaseModel):
         else:
             labels = tf.RaggedTensor.from_sparse(greedy_decode(logits, frames))
         confidences = tf.exp(-ctc_loss(logits, frames, labels.to_tensor(), labels.row_lengths()))
-        texts = (unicodedata.normalize("NFC", "".join(self.alphabet[i] for i in label)) for label in labels.to_list())
-        return list(zip(texts, np.minimum(confidences, 1).tolist(), strict=True))
+        return list(zip(map(self.text_of, labels.to_list()), np.minimum(confidences, 1).tolist(), strict=True))
+
+    def text_of(self, label: Iterable[int]) -> str:
+        """The text of classes that stand from left to right, in the order of the training texts."""
+        text = "".join(self.alphabet[index] for index in label)
+        if self.direction is not None:
+            text = self.reorder(tf.constant(text)).numpy().decode()
+        return unicodedata.normalize("NFC", text)
+
+    @tf.function(input_signature=[tf.TensorSpec([], tf.string)], autograph=False)
+    def reorder(self, text: tf.Tensor) -> tf.Tensor:
+        return text if self.direction is None else LogicalOrder(self.alphabet, self.direction)(text)
 
     def read_greedily(self, lines: tf.Tensor) -> dict[str, tf.Tensor]:
         """For exports, in operations that ONNX has: (batch, height, width) bytes to classes, padded with -1."""
@@ -203,7 +220,8 @@ class LineReader(BaseModel):
             frames = frames_in(tf.shape(line)[2:])
             label = greedy_decode(logits, frames).values
             confidence = tf.exp(-ctc_loss(logits, frames, label[None], tf.shape(label))[0])
-            return {"text": tf.strings.reduce_join(tf.gather(list(self.alphabet), label)), "confidence": confidence}
+            text = self.reorder(tf.strings.reduce_join(tf.gather(list(self.alphabet), label)))
+            return {"text": text, "confidence": confidence}
 
         return tf.map_fn(read_one, images, fn_output_signature={"text": tf.string, "confidence": tf.float32})
 

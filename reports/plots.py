@@ -1,6 +1,8 @@
 """Draws figures as arrays of pixels. Matplotlib is slow to import, so it is loaded only for the first one."""
 
+import functools
 import math
+import unicodedata
 import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -18,6 +20,7 @@ MAX_CLASSES_WITH_NAMES = 40
 MAX_CONFUSION_BINS = 200
 PLOTTED_COLUMNS = 8
 CAPTION_LINE_INCHES = 0.17
+FIRST_MATPLOTLIB_WITH_SHAPING = (3, 11)  # before it, letters are set one by one from left to right
 
 
 def _plain_text() -> Any:
@@ -36,6 +39,24 @@ def _figure(inches: tuple[float, float], **options: Any) -> "Figure":
 def _label(text: str, limit: int = 300) -> str:
     """A user's text, cut short. Matplotlib cannot draw the bytes of a file name that are not UTF-8."""
     return "\n".join(printable(line)[:limit] for line in text.split("\n"))
+
+
+def can_draw(text: str) -> bool:
+    """Whether the font has every character, and Matplotlib can lay them out."""
+    import matplotlib
+
+    is_right_to_left = any(unicodedata.bidirectional(character) in ("R", "AL") for character in text)
+    if is_right_to_left and matplotlib.__version_info__ < FIRST_MATPLOTLIB_WITH_SHAPING:
+        return False
+    return _font_characters().issuperset(character for character in text if unicodedata.category(character) != "Cf")
+
+
+@functools.cache
+def _font_characters() -> frozenset[str]:
+    from matplotlib import font_manager
+
+    font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
+    return frozenset(map(chr, font.get_charmap()))
 
 
 def _to_pixels(figure: "Figure") -> np.ndarray:

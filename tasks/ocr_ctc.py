@@ -1,6 +1,5 @@
 """Reading lines of text."""
 
-import collections
 import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -8,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from rapidfuzz.distance import Levenshtein
 
 from ..callbacks import Summaries
 from ..configs.ocr_ctc import OcrConfig
@@ -22,16 +20,18 @@ from ..data.splits import Corpus, Splits, evenly_spaced
 from ..data.stream import Example, Examples, SampleContext, evaluation_stream
 from ..data.text.augmentation import distort_line
 from ..data.text.demo import demo_lines
+from ..data.text.direction import detect_order, prevailing_direction, to_visual, without_direction_marks
 from ..data.text.layouts import pair_lines
 from ..data.text.lines import LineFormat, TextLine, frames_needed, read_line, read_text_lines
 from ..models.layers.scaling import resize_line
 from ..models.line_reader import PIXELS_PER_FRAME, WIDTH_MULTIPLE, LineReader, frames_in
-from ..reports.plots import draw_sheet
+from ..reports.line_errors import Reading, error_rates, error_report
+from ..reports.line_sheets import draw_labels, draw_readings, list_readings
 from ..reports.tables import write_predictions
+from ..reports.text_order import check_readings, describe_order
 from .task import DataSummary, Export, Task
 
 PREVIEW_LINES = 12
-REPORT_LENGTH = 30  # confusions, and lines, in the report of errors
 MAX_LISTED_CHARACTERS = 300
 
 
@@ -58,8 +58,18 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
         yield from pairing.accounted_for
 
     def model_arguments(self, corpus: Corpus[TextLine], splits: Splits[TextLine]) -> dict[str, Any]:
-        alphabet = "".join(sorted({character for line in splits["train"] for character in line.text}))
-        return self.settings("line_height", "widths", "rnn_size", "num_layers", "dropout") | {"alphabet": alphabet}
+        direction = self._direction(splits["train"])
+        characters = {character for line in splits["train"] for character in to_visual(line.text, direction)}
+        settings = self.settings("line_height", "widths", "rnn_size", "num_layers", "dropout")
+        return settings | {"alphabet": "".join(sorted(characters)), "direction": direction}
+
+    def _direction(self, lines: Sequence[TextLine]) -> str | None:
+        """The model's `direction`. Texts are taken to be in logical order unless the flag or the data say otherwise."""
+        direction = prevailing_direction(line.text for line in lines)
+        order = self.config.text_order
+        if order == "auto" and direction is not None and (found := detect_order(lines, direction)):
+            order = found.name
+        return None if order == "visual" else direction
 
     def describe(self, model: LineReader, splits: Splits[TextLine]) -> str:
         more = " and more" if len(model.alphabet) > MAX_LISTED_CHARACTERS else ""
@@ -68,8 +78,10 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
             if unknown := _unknown_characters(model, splits[name]):
                 lines.append(f"Only in the {name} part, and so errors there: {listing(map(repr, unknown), 100)}")
         alphabet = set(model.alphabet)
-        if splits["validation"] and not any(alphabet.issuperset(line.text) for line in splits["validation"]):
+        labels = [to_visual(line.text, model.direction) for line in splits["validation"]]
+        if labels and not any(map(alphabet.issuperset, labels)):
             lines.append("Every validation line has such a character, so there is a val_cer but no val_loss.")
+        lines += describe_order(model, splits["train"], is_given=self.config.text_order != "auto")
         return "\n".join(lines)
 
     def summarize(self, splits: Splits[TextLine]) -> DataSummary:
@@ -89,14 +101,15 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
 
         def load(index: int, context: SampleContext | None) -> Example:
             line = items[index]
+            label = to_visual(line.text, model.direction)
             image = line.images[0 if context is None else context.epoch % len(line.images)]
             if context is not None and self.config.augment_data:
-                image = distort_line(image, context.rng, min_width=PIXELS_PER_FRAME * frames_needed(line.text))
+                image = distort_line(image, context.rng, min_width=PIXELS_PER_FRAME * frames_needed(label))
             return {
                 "line": image,
-                "label": np.array([classes.get(character, -1) for character in line.text], np.int32),
+                "label": np.array([classes.get(character, -1) for character in label], np.int32),
                 "width": np.array(image.shape[1], np.int32),
-                "length": np.array(len(line.text), np.int32),
+                "length": np.array(len(label), np.int32),
             }
 
         widths = np.array([line.images[0].shape[1] for line in items])
@@ -105,19 +118,16 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
     def draw_batch(self, model: LineReader, batch: dict[str, np.ndarray]) -> np.ndarray:
         lines = [line[:, :width] for line, width in zip(batch["line"], batch["width"], strict=True)]
         labels = [label[:length] for label, length in zip(batch["label"], batch["length"], strict=True)]
-        captions = ["".join(model.alphabet[index] for index in label[:110]) for label in labels]
-        return draw_sheet(lines, captions, 2, (7, 0.62))
+        return draw_labels(lines, [model.text_of(label) for label in labels], model.direction)
 
     def preview(self, model: LineReader, items: Sequence[TextLine], stem: Path, summaries: Summaries) -> None:
         shown = evenly_spaced(items, PREVIEW_LINES)
-        images = [line.images[0] for line in shown]
-        texts = [text for image in images for text, _ in model.read_resized([image])]
-        captions = [f"true: {line.text}\nread: {text}" for line, text in zip(shown, texts, strict=True)]
-        sheet = draw_sheet(images, captions, 2, (6, 0.9))
+        readings = [_reading(model, line, text) for line in shown for text, _ in model.read_resized(line.images[:1])]
+        sheet = draw_readings(readings, model.direction)
         save_png(Path(f"{stem}.png"), sheet)
-        write_text(Path(f"{stem}.txt"), "\n\n".join(captions) + "\n")  # the picture's font lacks many scripts
+        write_text(Path(f"{stem}.txt"), f"{list_readings(readings)}\n")  # the picture's font lacks many scripts
         summaries.image("predictions", sheet)
-        summaries.text("texts", "\n\n".join(captions))
+        summaries.text("texts", list_readings(readings))
 
     def evaluate(self, model: LineReader, items: Sequence[TextLine], stem: Path) -> dict[str, Any]:
         report = Path(f"{stem}-errors.txt")
@@ -126,20 +136,19 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
         losses = []
         for batch in evaluation_stream(self.examples(model, items, training=False), self.config.batch_size):
             logits = model.infer(batch["line"], batch["width"])
-            readings = model.transcribe(logits, batch["width"], self.config.beam_width)
-            for index, (text, _) in zip(batch["index"].numpy(), readings, strict=True):
+            results = model.transcribe(logits, batch["width"], self.config.beam_width)
+            for index, (text, _) in zip(batch["index"].numpy(), results, strict=True):
                 texts[index] = text
             batch_losses, weights = model.finite_losses(logits, batch)
             losses += batch_losses[weights > 0].numpy().tolist()
-        write_text(report, _error_report(items, texts))
+        readings = [_reading(model, line, text) for line, text in zip(items, texts, strict=True)]
+        check_readings(readings, model.direction)
+        write_text(report, error_report(readings))
         log.info(f"Wrote {report}")
-        pairs = [(line.text, text) for line, text in zip(items, texts, strict=True)]
         return {
             "examples": len(items),
             "loss": float(np.mean(losses)) if losses else None,
-            "cer": _error_rate(pairs),
-            "wer": _error_rate([(true.split(), read.split()) for true, read in pairs]),
-            "line_accuracy": sum(true == read for true, read in pairs) / len(pairs),
+            **error_rates(readings),
             "unknown_characters": "".join(_unknown_characters(model, items)),
         }
 
@@ -156,35 +165,34 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
         write_predictions(["file", "text", "confidence"], rows(), config.output)
 
     def export(self, model: LineReader) -> Export:
-        notes = {"alphabet": list(model.alphabet)}
-        if self.config.format == "saved_model":
+        is_saved_model = self.config.format == "saved_model"
+        notes = {"alphabet": list(model.alphabet), "decoding": _export_order(model, reorders=is_saved_model)}
+        if is_saved_model:
             return Export(model.read_files, [tf.TensorSpec([None], tf.string, "images")], notes)
         return Export(model.read_greedily, [tf.TensorSpec([None, None, None], tf.uint8, "lines")], notes)
 
 
 def _unknown_characters(model: LineReader, lines: Sequence[TextLine]) -> list[str]:
-    return sorted({character for line in lines for character in line.text} - set(model.alphabet))
+    characters = {character for line in lines for character in to_visual(line.text, model.direction)}
+    return sorted(characters - set(model.alphabet))
 
 
-def _error_rate(pairs: Sequence[tuple[Sequence[str], Sequence[str]]]) -> float:
-    """All edits over all true characters or words."""
-    return sum(Levenshtein.distance(true, read) for true, read in pairs) / sum(len(true) for true, _ in pairs)
+def _reading(model: LineReader, line: TextLine, text: str) -> Reading:
+    return Reading(line, line.text if model.direction is None else without_direction_marks(line.text), text)
 
 
-def _error_report(lines: Sequence[TextLine], texts: Sequence[str]) -> str:
-    wrong = [(line, text) for line, text in zip(lines, texts, strict=True) if line.text != text]
-    wrong.sort(key=lambda pair: -Levenshtein.distance(pair[0].text, pair[1]))
-    confusions = collections.Counter(
-        (line.text[edit.src_start : edit.src_end], text[edit.dest_start : edit.dest_end])
-        for line, text in wrong
-        for edit in Levenshtein.opcodes(line.text, text)
-        if edit.tag != "equal"
+def _export_order(model: LineReader, reorders: bool) -> dict[str, str]:
+    """What an export says of the order of its output."""
+    if model.direction is None:
+        return {"order": "The characters come as they stand in the image, from left to right."}
+    if reorders:
+        return {"order": "The text is in logical order."}
+    warning = (
+        "This format cannot reorder right-to-left text: the characters come as they stand in the image, from left to "
+        "right, and brackets as they look. For logical order, use --format=saved_model or `read`."
     )
-    report = ["The commonest confusions (count, true, read)", ""]
-    report += [f"{count:6}  {true!r} -> {read!r}" for (true, read), count in confusions.most_common(REPORT_LENGTH)]
-    report += ["", f"The worst lines, of {len(wrong)} with errors"]
-    report += [f"\n{line.name!r}\n  true: {line.text}\n  read: {text}" for line, text in wrong[:REPORT_LENGTH]]
-    return "\n".join(report) + "\n"
+    log.warning(warning)
+    return {"order": warning, "direction": model.direction}
 
 
 TASK = LineReading
