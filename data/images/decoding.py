@@ -7,6 +7,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -37,11 +38,18 @@ def read_image(path: Path, mode: str | None, min_side: int | None = None) -> np.
         mode: "L" for (height, width), "RGB" for (height, width, 3), or None for whichever of them the file is.
         min_side: Lets a large JPEG be decoded coarsely, as long as both sides keep this many pixels.
     """
-    too_large = UserError(f"{path}: it is over the limit of {MAX_PIXELS:,} pixels. Scale it down.")
     if not path.is_file():
         raise UserError(f"{path}: it is a broken link, or no ordinary file.")
+    return decode_image(path, path, mode, min_side)
+
+
+def decode_image(
+    source: Path | BinaryIO, path: Path | str, mode: str | None, min_side: int | None = None
+) -> np.ndarray:
+    """Like `read_image`, for an image that may lie inside another file. Messages call it `path`."""
+    too_large = UserError(f"{path}: it is over the limit of {MAX_PIXELS:,} pixels. Scale it down.")
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=FORMATS) as image:
+        with warnings.catch_warnings(action="ignore"), Image.open(source, formats=FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             if min_side is not None:
