@@ -6,11 +6,12 @@ import itertools
 import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from ...core.errors import UserError
 from ..cache import CacheKey, Decoding, Entry, cached_arrays
@@ -65,6 +66,24 @@ def decode_image(
         if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):  # a bad offset gives EINVAL
             raise OSError(error.errno, error.strerror, str(path)) from None
         raise UserError(f"{path}: the image is broken ({error}).") from None
+
+
+@dataclass(frozen=True)
+class ImageHeader:
+    """What a file says of its pixels as they are stored, before `read_image` turns them upright."""
+
+    orientation: int  # as EXIF numbers them; 1 is upright
+    dpi: tuple[float, float] | None
+
+
+def read_header(path: Path) -> ImageHeader:
+    """Of an image that `read_image` has accepted."""
+    with warnings.catch_warnings(action="ignore"), Image.open(path, formats=FORMATS) as image:
+        # Pillow decodes a whole PNG to look for EXIF data, unless that came before the pixels.
+        has_exif = image.format != "PNG" or "exif" in image.info
+        orientation = image.getexif().get(ExifTags.Base.Orientation, 1) if has_exif else 1
+        across, down = map(float, image.info.get("dpi", (0, 0)))
+        return ImageHeader(orientation, (across, down) if across > 1 and down > 1 else None)
 
 
 def flatten(image: Image.Image, mode: str) -> np.ndarray:

@@ -1,0 +1,67 @@
+"""Brings a page's image and its XML to the same pixels, and gives the pictures of its lines."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from ...core.errors import UserError
+from ..images.decoding import read_header, read_image
+from ..text.lines import LineFormat
+from .alto import UNITS_PER_INCH
+from .courses import find_courses
+from .cutting import cut_lines
+from .layout import Layout, Line
+
+SHAPE_TOLERANCE = 0.03  # between the proportions of the image and of the page that the XML describes
+# Undoes the quarter turns of EXIF, by their numbers there.
+AS_STORED = {
+    5: np.transpose,
+    6: np.rot90,
+    7: lambda pixels: np.rot90(pixels, 2).T,
+    8: lambda pixels: np.rot90(pixels, -1),
+}
+
+
+def line_images(layout: Layout, image: Path, line_format: LineFormat) -> Iterator[tuple[Line, np.ndarray | None]]:
+    """Each line with its picture as a model takes it, or with None if it has no place on the page."""
+    pixels, scale = _fitted(layout, image)
+    courses = find_courses(layout.lines, scale, (pixels.shape[1], pixels.shape[0]))
+    pictures = cut_lines(pixels, [course for course in courses if course], line_format.height)
+    for line, course in zip(layout.lines, courses, strict=True):
+        yield line, line_format.resize(next(pictures), line_format.height) if course else None
+
+
+def _fitted(layout: Layout, image: Path) -> tuple[np.ndarray, np.ndarray]:
+    """The grey pixels, and how many of them make one unit of the XML, across and down."""
+    pixels = read_image(image, "L")
+    if layout.size is None:
+        return pixels, _scale_of_unit(layout, image)
+    if not _same_shape(pixels, layout.size):
+        # Some tools pass over a photograph's EXIF rotation, and describe its pixels as they are stored.
+        as_stored = AS_STORED.get(read_header(image).orientation)
+        if as_stored is None or not _same_shape(pixels.T, layout.size):
+            raise UserError(
+                f"{layout.path}: it describes a page of {layout.size[0]:.0f}x{layout.size[1]:.0f}, and "
+                f'"{image.name}" has another shape, {pixels.shape[1]}x{pixels.shape[0]}. Use the image that the '
+                "lines were drawn on: it may be scaled, but not cropped or turned."
+            )
+        pixels = np.ascontiguousarray(as_stored(pixels))
+    return pixels, np.array(pixels.shape[::-1]) / layout.size
+
+
+def _same_shape(pixels: np.ndarray, size: tuple[float, float]) -> bool:
+    across, down = np.array(pixels.shape[::-1]) / size
+    return abs(across / down - 1) <= SHAPE_TOLERANCE
+
+
+def _scale_of_unit(layout: Layout, image: Path) -> np.ndarray:
+    if layout.unit == "pixel":
+        return np.ones(2)
+    dpi = read_header(image).dpi
+    if dpi is None or layout.unit not in UNITS_PER_INCH:
+        raise UserError(
+            f'{layout.path}: it measures in "{layout.unit}", and nothing says how many pixels those are. '
+            "Give its Page a WIDTH and a HEIGHT."
+        )
+    return np.array(dpi) / UNITS_PER_INCH[layout.unit]

@@ -1,0 +1,65 @@
+"""Opens and saves layout files. The parser loads no entities, and nothing from outside the file."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from lxml import etree
+
+from ...core.errors import UserError
+from ..files import unreadable
+from .alto import fill_alto, read_alto
+from .layout import BadElement, Element, Layout, Line, Prediction, tag
+from .page_xml import fill_page_xml, read_page_xml
+
+MAX_XML_BYTES = 32 * 2**20
+MAX_LINES = 20_000  # on one page
+READERS = {"PcGts": read_page_xml, "alto": read_alto}  # by the root's name
+PARSER_OPTIONS: dict[str, Any] = {"resolve_entities": False, "load_dtd": False, "no_network": True}
+HEAD_BYTES = 2**16
+
+
+def root_name(path: Path) -> str | None:
+    """The name of the file's outermost element, or None if it does not begin as XML does."""
+    parser = etree.XMLPullParser(["start"], recover=True, **PARSER_OPTIONS)
+    try:
+        if path.is_file():
+            with path.open("rb") as file:
+                parser.feed(file.read(HEAD_BYTES))
+    except (OSError, etree.XMLSyntaxError):
+        pass  # `read_layout` says what is wrong
+    return next((str(root.tag).rpartition("}")[2] for _, root in parser.read_events()), None)
+
+
+def read_layout(path: Path) -> Layout:
+    root = _parse(path)
+    if tag(root) not in READERS:
+        raise UserError(f'{path}: it is neither PAGE nor ALTO, as it begins with "{tag(root)}". Export one of those.')
+    if sum(1 for _ in root.iter("{*}TextLine")) > MAX_LINES:
+        raise UserError(f"{path}: it is over the limit of {MAX_LINES:,} lines on a page. Split it.")
+    try:
+        return READERS[tag(root)](path, root)
+    except BadElement as error:
+        raise UserError(f"{path}, {error}") from None
+
+
+def _parse(path: Path) -> Element:
+    if not path.is_file():
+        raise UserError(f"{path}: it is a broken link, or no ordinary file.")
+    if path.stat().st_size > MAX_XML_BYTES:
+        raise UserError(f"{path}: it is over the limit of {MAX_XML_BYTES >> 20} MiB. Export it without glyphs.")
+    try:
+        root = etree.fromstring(path.read_bytes(), etree.XMLParser(**PARSER_OPTIONS))
+    except etree.XMLSyntaxError as error:
+        raise UserError(f"{path}, line {error.lineno}: the XML is broken ({error.msg}). Export it again.") from None
+    except OSError as error:
+        raise UserError(unreadable(path, error)) from None
+    if root.getroottree().docinfo.doctype:  # without one, the parser itself refuses every entity
+        raise UserError(f"{path}: it has a DOCTYPE, whose entities are never loaded. Remove that, and spell them out.")
+    return root
+
+
+def filled_xml(layout: Layout, predictions: Mapping[Line, Prediction]) -> bytes:
+    """The file with these texts in it. This changes the layout's elements."""
+    (fill_page_xml if layout.format == "PAGE" else fill_alto)(predictions)
+    return etree.tostring(layout.root.getroottree(), encoding="UTF-8", xml_declaration=True) + b"\n"
