@@ -164,6 +164,11 @@ def digest_file(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
+def digest_bytes(content: bytes) -> str:
+    """The same as `digest_file` gives for a file with this content."""
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
 def unreadable(place: Path | str, error: OSError) -> str:
     """The message for data that the system would not read."""
     return f"{place}: it cannot be read ({error.strerror or error}). Check its permissions and its disk."
