@@ -14,6 +14,7 @@ from reprise.core.errors import UserError
 from reprise.data.files import ReadOptions
 from reprise.data.splits import split_corpus
 from reprise.data.text.label_files import read_label_file
+from reprise.data.text.labels import LabelFile, LabelOptions
 from reprise.data.text.lines import LineFormat, read_text_lines
 from reprise.models.layers.scaling import resize_line
 from reprise.models.line_reader import frames_in
@@ -33,6 +34,11 @@ def read(labels=None, root="data", **options):
 
 def texts(corpus):
     return [line.text for line in corpus.items]
+
+
+def labels_in(path):
+    reading = read_label_file(LabelFile(path, lambda _: False, LabelOptions()))
+    return reading.labels if reading else []
 
 
 def table(rows, **dialect):
@@ -77,13 +83,13 @@ def test_every_kind_of_label_file_gives_the_texts_as_typed(name):
 )
 def test_whatever_a_csv_writer_writes_is_read_back(labels, separator):
     path = write("labels.csv", table([(f"{n}.png", text) for n, text in enumerate(labels)], delimiter=separator))
-    assert [label.text for label in read_label_file(path, lambda _: False)] == labels
+    assert [label.text for label in labels_in(path)] == labels
 
 
 @given(st.text('a.png,;\t\n"{}[]: text', max_size=60), st.sampled_from(["a.txt", "a.json"]), st.integers(0, 60))
 def test_any_file_gives_labels_or_a_message(content, name, place):
     try:
-        labels = read_label_file(write(name, f"{content[:place]}1.png{content[place:]}"), lambda _: False)
+        labels = labels_in(write(name, f"{content[:place]}1.png{content[place:]}"))
     except UserError as error:
         assert name in str(error)
     else:
@@ -210,7 +216,7 @@ def test_a_label_file_past_the_limits_is_refused_before_it_is_parsed(name, start
     tracemalloc.start()
     try:
         with pytest.raises(UserError, match=message):
-            read_label_file(path, lambda _: False)
+            labels_in(path)
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
@@ -220,7 +226,7 @@ def test_a_label_file_past_the_limits_is_refused_before_it_is_parsed(name, start
 def test_json_lines_may_hold_more_values_than_one_document(monkeypatch):
     monkeypatch.setattr("reprise.data.text.json_labels.MAX_VALUES", 5)
     path = write("lines.jsonl", LABEL_FILES["lines.jsonl"])
-    assert [label.text for label in read_label_file(path, lambda _: False)] == TEXTS
+    assert [label.text for label in labels_in(path)] == TEXTS
 
 
 def test_odd_spaces_are_spaces_and_a_line_break_in_a_cell_is_reported():
