@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -128,13 +129,13 @@ class Progress(InternalCallback):
         if not self._metrics:
             self._metrics = {metric.name: metric for metric in keras_internals.each_metric(self.fit.model)}
         sums = self.last_step.sums
+        means = self._read_means(logs)
         self.running = {}
         for name, value in logs.items():
-            metric = self._metrics.get(name)
-            if metric is not None and type(metric).result is not keras.metrics.Mean.result:
+            total, count = means.get(name, (0.0, 0.0))
+            if name in self._metrics and name not in means:
                 self.running[name] = value
-            elif metric is not None and (count := float(self.backend.peek(metric.count))):
-                total = float(self.backend.peek(metric.total))
+            elif count:
                 total_before, count_before = self._totals.get(name, (0.0, 0.0))
                 self._totals[name] = total, count
                 sums[name] = total - total_before, count - count_before
@@ -144,3 +145,10 @@ class Progress(InternalCallback):
             self.last_step.examples = sums["loss"][1]
         else:
             self.last_step.examples = self.last_step.steps * (self._batch_size or 0)
+
+    def _read_means(self, names: Iterable[str]) -> dict[str, tuple[float, float]]:
+        """The total and the count of each of these metrics that is a plain mean."""
+        metrics = {name: self._metrics[name] for name in names if name in self._metrics}
+        means = {name: metric for name, metric in metrics.items() if type(metric).result is keras.metrics.Mean.result}
+        values = iter(self.backend.peek_all([part for mean in means.values() for part in (mean.total, mean.count)]))
+        return {name: (float(next(values)), float(next(values))) for name in means}

@@ -73,6 +73,10 @@ class Backend(abc.ABC):
         """One variable's value at any time. It is cheap enough for every step."""
         return keras.ops.convert_to_numpy(variable)
 
+    def peek_all(self, variables: Sequence[keras.Variable]) -> list[np.ndarray]:
+        """Like `peek`, for variables that may be sums over the replicas, as a metric's are. All workers call it."""
+        return [self.peek(variable) for variable in variables]
+
     def read(self, variables: Sequence[Any], per_replica: bool = True) -> list[np.ndarray]:
         """A copy of each variable, with a first axis of one row, or of a row for each replica where they differ."""
         return [np.array(keras.ops.convert_to_numpy(variable))[None] for variable in variables]

@@ -1,6 +1,7 @@
 """This process's place among the replicas of a `tf.distribute` strategy, and their copies of a variable."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -27,19 +28,29 @@ def local_replicas(strategy: tf.distribute.Strategy) -> range:
 
 
 def gather(strategy: tf.distribute.Strategy, local: list[np.ndarray]) -> list[np.ndarray]:
-    """From an array for each of this process's replicas, those of all replicas. Every worker must call it."""
+    """From an int32 array for each of this process's replicas, those of all replicas. Every worker must call it."""
     if not has_peers(strategy):
         return local
-    rows = iter(local)
-    spread = strategy.experimental_distribute_values_from_function(lambda _: tf.constant(next(rows)[None]))
-    return list(strategy.gather(spread, axis=0).numpy())
+    return list(_traced_gather(strategy)(tf.constant(np.stack(local), tf.int32)).numpy())
+
+
+@functools.cache  # a process joins one cluster
+def _traced_gather(strategy: tf.distribute.Strategy) -> Callable[[tf.Tensor], tf.Tensor]:
+    """Called eagerly, `strategy.gather` would trace a new function each time, and workers exchange at every step."""
+
+    @tf.function(autograph=False)
+    def gather_rows(local: tf.Tensor) -> tf.Tensor:
+        rows = iter(tf.split(local, len(strategy.extended.worker_devices)))
+        return strategy.gather(strategy.experimental_distribute_values_from_function(lambda _: next(rows)), axis=0)
+
+    return gather_rows
 
 
 def of_each_replica(strategy: tf.distribute.Strategy, value: int) -> list[int]:
     """What each replica's process holds for a number. Every worker must call it."""
     if not has_peers(strategy):
         return [value]
-    return [int(row) for row in gather(strategy, [np.array(value)] * len(strategy.extended.worker_devices))]
+    return [int(row) for row in gather(strategy, [np.array(value, np.int32)] * len(strategy.extended.worker_devices))]
 
 
 def container_of(variable: Any) -> tf.Variable:
@@ -66,6 +77,12 @@ def read_variables(strategy: tf.distribute.Strategy, variables: Sequence[Any], p
     for index, copies in zip(may_differ, gathered, strict=True):
         values[index] = copies
     return [_as_rows(variable, copies) for variable, copies in zip(variables, values, strict=True)]
+
+
+def combined_values(strategy: tf.distribute.Strategy, variables: Sequence[Any]) -> list[np.ndarray]:
+    """Each variable's value over all replicas, in one exchange where reading them would take one for each."""
+    read = zip(variables, read_variables(strategy, variables, per_replica=True), strict=True)
+    return [rows.sum(axis=0, dtype=rows.dtype) if _is_sum(variable) else rows[0] for variable, rows in read]
 
 
 def write_variable(strategy: tf.distribute.Strategy, variable: Any, rows: np.ndarray) -> None:

@@ -51,6 +51,11 @@ class TensorFlowBackend(Backend):
     def identity(self, variable: Any) -> int:
         return id(replicas.container_of(variable))
 
+    def peek_all(self, variables: Sequence[keras.Variable]) -> list[np.ndarray]:
+        if self.num_replicas == 1:
+            return super().peek_all(variables)
+        return replicas.combined_values(self._strategy, variables)
+
     def read(self, variables: Sequence[Any], per_replica: bool = True) -> list[np.ndarray]:
         return replicas.read_variables(self._strategy, variables, per_replica)
 

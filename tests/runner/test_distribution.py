@@ -118,6 +118,12 @@ def test_workers_with_different_time_limits_stop_at_the_same_step():
     assert not [entry for entry in checkpoint.state["variables"]["others"] if entry["name"].startswith("step.")]
 
 
+def test_workers_trace_their_step_and_their_exchanges_once():
+    flags = [*tiny("cifar_crnn"), "--architecture=wide_resnet", "--run_dir=run", "--val_fraction=0"]
+    cluster = environments("worker", "worker")
+    ends([processes.start(distributed.count_traces, flags, environment=environment) for environment in cluster])
+
+
 def test_one_process_trains_two_models_over_several_devices():
     write_photos("data")
     settings = {"data_dir": "data", "image_size": 9, "architecture": "wide_resnet", "batch_size": 4, "max_steps": 1}
