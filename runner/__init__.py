@@ -66,4 +66,7 @@ def _act(
 def fit(config: Config, started_at: float) -> tuple[Any, Any]:
     if not config.trains:
         raise UserError("`reprise.fit` only trains. Leave out `mode` and `dry_run`; train.py does the rest.")
-    return run(Command(type(config), config.given()), started_at)
+    model, history = run(Command(type(config), config.given()), started_at)
+    from .precision import in_float32
+
+    return in_float32(model), history

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..configs import CONFIGS
-from ..configs.base import Values
+from ..configs.base import Config, Values
 from ..configs.setting import UNSET
 from ..core.atomic import write_text
 from ..core.errors import UserError, listing
@@ -24,8 +24,10 @@ ENTRIES = {
     "total_steps": int,
     "started_from": str | None,
     "finished_at": int | None,
+    "precision": str | None,
 }
 DATA_ENTRIES = {"name": str, "layout": str, "sizes": str, "fingerprint": str}
+PRECISIONS = set(Config.settings()["precision"][1].choices) - {"auto"}
 
 
 class FromNewerVersion(UserError):
@@ -55,6 +57,7 @@ class RunRecord:
         total_steps: The planned length, at the last launch.
         started_from: The file that `--checkpoint` named when the run began.
         finished_at: The step of `model.keras`, once the planned length has been reached.
+        precision: What `--precision` came to at the last launch. Older runs have none.
     """
 
     task: str
@@ -66,6 +69,7 @@ class RunRecord:
     total_steps: int = 0
     started_from: str | None = None
     finished_at: int | None = None
+    precision: str | None = None
 
     @classmethod
     def read(cls, run_dir: Path) -> "RunRecord | None":
@@ -90,7 +94,10 @@ class RunRecord:
         if not isinstance(content, dict):
             raise UserError("it is no JSON object.")
         migrate(content, _format_version(content))
+        content.setdefault("precision", None)
         check_entries(content, ENTRIES)
+        if content["precision"] not in (None, *PRECISIONS):
+            raise UserError(f"precision cannot be {content['precision']!r:.60}.")
         data = content["data"]
         check_entries(data, DATA_ENTRIES, "data.")
         return cls(
@@ -103,6 +110,7 @@ class RunRecord:
             total_steps=content["total_steps"],
             started_from=content["started_from"],
             finished_at=content["finished_at"],
+            precision=content["precision"],
         )
 
     def _to_json(self) -> dict[str, Any]:
@@ -117,6 +125,7 @@ class RunRecord:
             "total_steps": self.total_steps,
             "started_from": self.started_from,
             "finished_at": self.finished_at,
+            "precision": self.precision,
             "format_version": FORMAT_VERSION,
         }
 

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import math
 import platform
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,7 @@ from . import hardware, weights
 from .epoch_reports import MetricsFile, Previews, UnmeasuredAsNan, read_epochs, read_history
 from .inheritance import WAY_OUT
 from .modes import read_data
+from .precision import dtype_policy, recorded_precision, warn_of_change
 from .recorded_model import blame_record, recorded_model
 from .run_folder import RunFolder
 from .run_record import RunRecord
@@ -60,7 +61,9 @@ def train(task: Task, folder: RunFolder, started_at: float, watchers: Sequence[k
     is_chief = replicas.is_chief(strategy)
     with explain_lost_workers(strategy), contextlib.ExitStack() as claim:
         record, splits = _describe_run(task, folder)
-        model = _build_model(task, folder, record, splits, strategy)
+        trained_in = recorded_precision(folder)
+        model = _build_model(task, folder, record, splits, strategy, trained_in)
+        precision = model.dtype_policy.name
         examples = task.examples(model, splits["train"], training=True)
         if _has_lost_checkpoints(folder):
             return _result_without_checkpoints(task, folder, record, plan_length(config, examples.count, None))
@@ -78,9 +81,10 @@ def train(task: Task, folder: RunFolder, started_at: float, watchers: Sequence[k
         if _is_finished(folder, record, length):
             return _finished_result(task, folder, record)
         _log_length(length, record, folder)
+        warn_of_change(trained_in, precision, was_asked_for=config.precision != "auto")
         if config.fresh and config.time_limit:
             log.warning("To go on after the time limit, leave out --fresh: it would start over again.")
-        record = dataclasses.replace(record, total_steps=length.total_steps, finished_at=None)
+        record = dataclasses.replace(record, total_steps=length.total_steps, finished_at=None, precision=precision)
         if is_chief:
             record.write(folder.path)
 
@@ -111,7 +115,7 @@ def model_and_batches(
     task = task_of(config, model_class)
     folder = RunFolder(Path(), None)
     record, splits = _describe_run(task, folder)
-    model = _build_model(task, folder, record, splits, tf.distribute.get_strategy())
+    model = _build_model(task, folder, record, splits, tf.distribute.get_strategy(), None)
     examples = task.examples(model, splits["train"], training=True)
     length = plan_length(config, examples.count, None)
     compile_model(model, config, length.total_steps, hardware.choose_compilation(config, model))
@@ -214,12 +218,17 @@ def compile_model(model: BaseModel, config: Config, total_steps: int, jit_compil
 
 
 def _build_model(
-    task: Task, folder: RunFolder, record: RunRecord, splits: Splits, strategy: tf.distribute.Strategy
+    task: Task,
+    folder: RunFolder,
+    record: RunRecord,
+    splits: Splits,
+    strategy: tf.distribute.Strategy,
+    trained_in: str | None,
 ) -> BaseModel:
     keras.utils.set_random_seed(task.config.seed)
-    precision = hardware.choose_precision(task.config, task.model_class)
+    precision = hardware.choose_precision(task.config, task.model_class, trained_in)
     is_new = folder.record is None
-    with _dtype_policy(precision), _scope(strategy):
+    with dtype_policy(precision), _scope(strategy):
         model = task.model_class(**record.model_arguments) if is_new else recorded_model(task.model_class, folder)
     with contextlib.nullcontext() if is_new else blame_record(folder):
         task.adapt(model, splits["train"])
@@ -227,16 +236,6 @@ def _build_model(
     parameters = sum(math.prod(weight.shape) for weight in model.trainable_weights)
     log.info(f"Model: {parameters:,} parameters, in {precision}")
     return model
-
-
-@contextlib.contextmanager
-def _dtype_policy(name: str) -> Iterator[None]:
-    previous = keras.config.dtype_policy()
-    keras.config.set_dtype_policy(name)
-    try:
-        yield
-    finally:
-        keras.config.set_dtype_policy(previous)
 
 
 def _scope(strategy: tf.distribute.Strategy) -> contextlib.AbstractContextManager[Any]:

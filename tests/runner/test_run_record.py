@@ -123,7 +123,7 @@ def test_any_entry_of_another_shape_is_named_as_damage(task, stored):
     added_later = content["settings"].keys() - released_settings
     places = [*content, *(f"{group}.{name}" for group in ("settings", "data", "model") for name in content[group])]
     for place in places:
-        may_be_missing = place in (f"settings.{name}" for name in added_later)
+        may_be_missing = place in ("precision", *(f"settings.{name}" for name in added_later))
         for value in ([[None]], {"a": []}) if may_be_missing else (DELETE, [[None]], {"a": []}):
             (RUN / "config.json").write_text(original)
             change(place, value)
@@ -139,6 +139,7 @@ def test_any_entry_of_another_shape_is_named_as_damage(task, stored):
         ("cifar_crnn", "settings.batch_size", 0),
         ("cifar_crnn", "settings.data_dir", "a\0b"),
         ("cifar_crnn", "finished_at", "40"),
+        ("cifar_crnn", "precision", "int8"),
         ("motion_rnn", "model.fps", 0),
         ("motion_rnn", "model.up_axis", 7),
         ("motion_rnn", "model.skeleton.parents", [0]),

@@ -26,8 +26,11 @@ def launch(flags, killed_at=None):
 
 
 @pytest.mark.process
-def test_killed_twice_and_damaged_it_ends_with_the_uninterrupted_weights(task):
-    flags = [*tiny(task), "--epochs=2", "--steps_per_epoch=4", "--save_every=3"]
+@pytest.mark.parametrize("precision", ["float32", "mixed_bfloat16"])
+def test_killed_twice_and_damaged_it_ends_with_the_uninterrupted_weights(task, precision):
+    if precision != "float32" and not CONFIGS[task].cpu_bfloat16_pays:
+        pytest.skip("--precision=auto never takes it for this task")
+    flags = [*tiny(task), f"--precision={precision}", "--epochs=2", "--steps_per_epoch=4", "--save_every=3"]
     whole = processes.start(processes.train, [*flags, "--run_dir=whole"], log="whole.txt")
     for step in (4, 7):
         launch(flags, killed_at=step)
@@ -38,6 +41,7 @@ def test_killed_twice_and_damaged_it_ends_with_the_uninterrupted_weights(task):
     assert "step-00000006.ckpt is damaged" in Path("log.txt").read_text()
     for name in ("model.keras", "best.keras"):
         assert_same(weights(f"run/{name}"), weights(f"whole/{name}"))
+    assert "differ" not in Path("log.txt").read_text()
     assert Path("run/metrics.jsonl").read_text() == Path("whole/metrics.jsonl").read_text()
     assert {"config.json", "curves.png", "logs", "samples"} < {path.name for path in Path("run").iterdir()}
 
