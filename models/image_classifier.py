@@ -11,7 +11,7 @@ from keras import layers
 
 from .base import BaseModel, Batch, Logs
 from .layers.batch_norm import BatchNorm
-from .layers.convolution import Conv2D
+from .layers.convolution import Conv2D, PooledConv2D
 from .layers.lstm import BidirectionalLSTM
 from .layers.scaling import resize_squares, to_square
 from .stored_model import Weights, numbered, weights_of
@@ -145,7 +145,7 @@ def crnn(x: Any, widths: Sequence[int], blocks: int, rnn_size: int) -> Any:
     """Residual stages that each halve the map, then an LSTM over its cells."""
     x = layers.ReLU()(x)
     for width in widths:
-        x = layers.MaxPooling2D()(conv(x, width))  # pooling first leaves a quarter of the map to normalise
+        x = PooledConv2D(width)(x)  # pooling first leaves a quarter of the map to normalise
         x = norm_relu(x)
         for _ in range(blocks):
             x = x + norm_relu(conv(x, width))

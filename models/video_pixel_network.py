@@ -8,8 +8,9 @@ import numpy as np
 import tensorflow as tf
 
 from .base import BaseModel, Batch, Logs
-from .layers.convolution import Conv2D, with_batch_of_two
+from .layers.convolution import Conv2D, convolve
 from .layers.extrapolation import extrapolate
+from .layers.gates import conv_lstm_step, multiplicative_unit
 from .layers.pixel_outputs import PIXEL_OUTPUTS, cross_entropy_floor, scale_pixels
 from .layers.scaling import to_frame
 from .layers.wavefront import sample_frame
@@ -40,12 +41,10 @@ class CausalConv(keras.Layer):
         self.kernel = self.add_weight(shape=(self.taps, shape[-1], self.filters), name="kernel")
         self.bias = self.add_weight(shape=(self.filters,), initializer="zeros", name="bias")
 
-    def call(self, x: tf.Tensor) -> tf.Tensor:
+    def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
         kernel = tf.pad(tf.cast(self.kernel, x.dtype), [[0, 6 - self.taps], [0, 0], [0, 0]])
         kernel = tf.reshape(kernel, [2, 3, -1, self.filters])  # the mask's last row is all zeros
-        padded = tf.pad(x, [[0, 0], [1, 0], [1, 1], [0, 0]])
-        outputs = with_batch_of_two(lambda maps: tf.nn.conv2d(maps, kernel, 1, "VALID"), padded)
-        return tf.nn.bias_add(outputs, tf.cast(self.bias, x.dtype))
+        return convolve(x, kernel, tf.cast(self.bias, x.dtype), ((1, 0), (1, 1)), training)
 
 
 class MultiplicativeBlock(keras.Layer):
@@ -68,18 +67,11 @@ class MultiplicativeBlock(keras.Layer):
     def stored_weights(self) -> Weights:
         return weights_of({"reduce": self.reduce, "expand": self.expand} | numbered("unit", self.units))
 
-    def call(self, x: tf.Tensor) -> tf.Tensor:
+    def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
         h = self.reduce(x)
         for unit in self.units:
-            h = self.multiplicative_unit(h, unit(h))
+            h = multiplicative_unit(h, unit(h), training)
         return x + self.expand(h)
-
-    @staticmethod
-    @tf.function(jit_compile=True)
-    def multiplicative_unit(h: tf.Tensor, gate_inputs: tf.Tensor) -> tf.Tensor:
-        """The paper's gates, given the unit's input and its convolution."""
-        g1, g2, g3, update = tf.split(gate_inputs, 4, axis=-1)
-        return tf.sigmoid(g1) * tf.tanh(tf.sigmoid(g2) * h + tf.sigmoid(g3) * tf.tanh(update))
 
 
 class VideoPixelNetwork(BaseModel):
@@ -134,7 +126,7 @@ class VideoPixelNetwork(BaseModel):
         contexts, _ = self.encode(clips[:, :-1])
         return self.decode(contexts, clips[:, 1:])
 
-    def encode(self, frames: tf.Tensor, state: State | None = None) -> tuple[tf.Tensor, State]:
+    def encode(self, frames: tf.Tensor, state: State | None = None, training: bool = False) -> tuple[tf.Tensor, State]:
         """Returns the LSTM's output after each frame, (batch, time, height, width, filters), and its last state.
 
         Unlike the paper's, the encoder sees each frame with the one before, and with a guess at the next from their
@@ -147,23 +139,24 @@ class VideoPixelNetwork(BaseModel):
             inputs.append(extrapolate(inputs[0], inputs[1], self.motion_range))
         x = self.encoder_stem(tf.stack([scale_pixels(frame) for frame in inputs], axis=-1))
         for block in self.encoder:
-            x = block(x)
+            x = block(x, training=training)
         x = unfold_time(x, frames)
         zeros = tf.zeros_like(x[:, 0, ..., :1]) + tf.zeros(self.conv_lstm.filters // 4, x.dtype)
         output = zeros if state is None else state.output
         cell = zeros if state is None else state.cell
         outputs = []
         for features in tf.unstack(x, axis=1):
-            output, cell = conv_lstm_step(self.conv_lstm(tf.concat([features, output], axis=-1)), cell)
+            gate_inputs = self.conv_lstm(tf.concat([features, output], axis=-1), training=training)
+            output, cell = conv_lstm_step(gate_inputs, cell)
             outputs.append(output)
         return tf.stack(outputs, axis=1), State(output, cell, frames[:, -1])
 
-    def decode(self, contexts: tf.Tensor, frames: tf.Tensor) -> tf.Tensor:
+    def decode(self, contexts: tf.Tensor, frames: tf.Tensor, training: bool = False) -> tf.Tensor:
         """Each pixel's logits, (batch, time, height, width, units), from its frame's context and earlier pixels."""
         x = self.decoder_stem(self.pixel_output.as_input(fold_time(frames))[..., None])
-        x += self.conditioning(fold_time(contexts))
+        x += self.conditioning(fold_time(contexts), training=training)
         for block in self.decoder:
-            x = block(x)
+            x = block(x, training=training)
         return unfold_time(self.head(x), frames)
 
     def train_step(self, batch: Batch) -> Logs:
@@ -171,7 +164,7 @@ class VideoPixelNetwork(BaseModel):
         weights = batch["weight"]
         state = self.burn_in(clips)  # outside the tape: truncated backpropagation
         with tf.GradientTape() as tape:
-            losses, nats_over_floor = self.score(clips, state)
+            losses, nats_over_floor = self.score(clips, state, training=True)
         return self.apply_gradients(tape, losses, weights, nats_over_floor=(nats_over_floor, weights))
 
     def test_step(self, batch: Batch) -> Logs:
@@ -182,11 +175,11 @@ class VideoPixelNetwork(BaseModel):
         """The state before the last context frame, whose encoding predicts the first frame that is trained on."""
         return self.encode(clips[:, : self.context_frames - 1])[1] if self.context_frames > 1 else None
 
-    def score(self, clips: tf.Tensor, state: State | None) -> tuple[tf.Tensor, tf.Tensor]:
+    def score(self, clips: tf.Tensor, state: State | None, training: bool = False) -> tuple[tf.Tensor, tf.Tensor]:
         """Each clip's loss, and its nats a frame over those of a perfect prediction."""
-        contexts, _ = self.encode(clips[:, self.context_frames - 1 : -1], state)
+        contexts, _ = self.encode(clips[:, self.context_frames - 1 : -1], state, training)
         frames = clips[:, self.context_frames :]
-        losses, nats = self.pixel_output.losses(self.decode(contexts, frames), frames)
+        losses, nats = self.pixel_output.losses(self.decode(contexts, frames, training), frames)
         return sum_per_frame(losses), sum_per_frame(nats - cross_entropy_floor(frames))
 
     def sample(self, clips: np.ndarray, frames: int = 10, temperature: float = 0.0, seed: int = 0) -> np.ndarray:
@@ -255,14 +248,6 @@ class VideoPixelNetwork(BaseModel):
         else:
             noise = self.pixel_output.noise(tf.shape(context)[:3], key)
         return sample_frame(self, tf.cast(self.conditioning(context), tf.float32), temperature, noise)
-
-
-@tf.function(jit_compile=True)
-def conv_lstm_step(gate_inputs: tf.Tensor, cell: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The LSTM's next output and cell, given the convolution of its input and last output."""
-    input_gate, forget_gate, candidate, output_gate = tf.split(gate_inputs, 4, axis=-1)
-    cell = tf.sigmoid(forget_gate + 1) * cell + tf.sigmoid(input_gate) * tf.tanh(candidate)
-    return tf.sigmoid(output_gate) * tf.tanh(cell), cell
 
 
 def fold_time(x: tf.Tensor) -> tf.Tensor:

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 import tensorflow as tf
 
 from ..configs.base import Config
+from ..core.cpu import cpu_has_bfloat16
 from ..core.errors import UserError
 from ..core.log import log
 from ..models.base import BaseModel
-from .cpu import cpu_has_bfloat16
 from .devices import GPU_EXTRA, configure_devices
 
 FIRST_GPU_WITH = {"float32": (0, 0), "mixed_float16": (7, 0), "mixed_bfloat16": (8, 0)}  # compute capabilities

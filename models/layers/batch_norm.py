@@ -5,6 +5,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from .tuning import is_tuned
+
 
 class BatchNorm(keras.layers.BatchNormalization):
     """Normalises (batch, height, width, channels) maps. The stock layer trains through a dozen separate operations."""
@@ -14,8 +16,8 @@ class BatchNorm(keras.layers.BatchNormalization):
         super().__init__(momentum=0.9, epsilon=1e-5, **kwargs)
 
     def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
-        if not (training and self.trainable):
-            return super().call(inputs, training=False)
+        if not (training and self.trainable and is_tuned()):
+            return super().call(inputs, training=training)
         outputs, mean, variance = tf.compat.v1.nn.fused_batch_norm(
             inputs, self.gamma.value, self.beta.value, epsilon=self.epsilon
         )

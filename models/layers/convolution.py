@@ -1,31 +1,120 @@
-"""Convolutions that avoid oneDNN's reference kernels, which are up to 300 times slower than its others."""
+"""Convolutions that take the fastest way that a CPU has for their shape. Weights and results are those of Keras's."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import keras
 import tensorflow as tf
 
+from ...core.cpu import cpu_stops_at_avx2
+from .tuning import is_tuned, is_tuned_for_cpu
+from .winograd import Padding, winograd_conv2d
+
+MIN_WINOGRAD_CHANNELS = 24  # with fewer, the transforms cost more than the products that they save
+MIN_IM2COL_CHANNELS = 8  # with fewer, copying the patches does
+NO_PADDING = ((0, 0), (0, 0))
+
 
 class Conv2D(keras.layers.Conv2D):
-    """Keras's layer, with the same weights and results. Dilation needs "same" padding and a known map size."""
+    """Keras's layer without an activation. Dilation needs "same" padding and a known map size."""
 
-    def convolution_op(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-        def plain(maps: tf.Tensor) -> tf.Tensor:
-            return tf.nn.conv2d(maps, kernel, self.strides, self.padding.upper())
-
+    def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
+        if not is_tuned():
+            return super().call(inputs)
+        kernel = tf.cast(self.kernel, inputs.dtype)
+        bias = tf.cast(self.bias, inputs.dtype) if self.use_bias else None
+        if self.strides != (1, 1):
+            return _direct(inputs, kernel, bias, self.padding.upper(), self.strides)
+        padding = _same_padding(self.kernel_size) if self.padding == "same" else NO_PADDING
         if self.dilation_rate == (1, 1):
-            return with_batch_of_two(plain, inputs)
-        # A dilated convolution is a plain one over each of the interleaved grids.
-        padding = [[0, -side % rate] for side, rate in zip(inputs.shape[1:3], self.dilation_rate, strict=True)]
-        grids = tf.space_to_batch(inputs, self.dilation_rate, padding)
-        return tf.batch_to_space(plain(grids), self.dilation_rate, padding)
+            return convolve(inputs, kernel, bias, padding, training)
+        # oneDNN has only a reference kernel for dilation, 300 times slower than its others. A dilated convolution is
+        # a plain one over each of the interleaved grids.
+        margins = [[0, -side % rate] for side, rate in zip(inputs.shape[1:3], self.dilation_rate, strict=True)]
+        grids = tf.space_to_batch(inputs, self.dilation_rate, margins)
+        return tf.batch_to_space(convolve(grids, kernel, bias, padding, training), self.dilation_rate, margins)
 
 
-def with_batch_of_two(convolve: Callable[[tf.Tensor], tf.Tensor], maps: tf.Tensor) -> tf.Tensor:
-    """Convolves, padding a batch of one to two. oneDNN would get one map in a layout that it has no fast kernel for."""
+class PooledConv2D(Conv2D):
+    """A 3x3 convolution without a bias, then 2x2 max pooling. The odd row and column that pooling drops are skipped."""
+
+    def __init__(self, filters: int, **kwargs: Any) -> None:
+        super().__init__(filters, 3, padding="same", use_bias=False, **kwargs)
+
+    def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
+        if is_tuned_for_cpu(training):
+            _, height, width, _ = inputs.shape
+            padding = ((1, 1 - height % 2), (1, 1 - width % 2))
+            outputs = convolve(inputs, tf.cast(self.kernel, inputs.dtype), None, padding, training)
+        else:
+            outputs = super().call(inputs)
+        return tf.nn.max_pool2d(outputs, 2, 2, "VALID")
+
+    def compute_output_shape(self, shape: Sequence[Any]) -> tuple[Any, ...]:
+        return shape[0], shape[1] // 2, shape[2] // 2, self.filters
+
+
+def convolve(maps: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor | None, padding: Padding, training: bool) -> tf.Tensor:
+    """A convolution with a stride of 1."""
+    if is_tuned_for_cpu(training) and maps.dtype == tf.float32:
+        *taps, channels, filters = kernel.shape
+        if 1 < max(taps) <= 3 and min(channels, filters) >= MIN_WINOGRAD_CHANNELS:
+            return _add_bias(winograd_conv2d(maps, kernel, padding), bias)
+        if bias is not None and channels >= MIN_IM2COL_CHANNELS and cpu_stops_at_avx2():
+            return _with_im2col_gradient(maps, kernel, bias, padding)
+    padded, mode = _pad_for_onednn(maps, kernel, padding)
+    return _direct(padded, kernel, bias, mode)
+
+
+def _same_padding(taps: Sequence[int]) -> Padding:
+    rows, columns = taps
+    return ((rows - 1) // 2, rows // 2), ((columns - 1) // 2, columns // 2)
+
+
+def _pad_for_onednn(maps: tf.Tensor, kernel: tf.Tensor, padding: Padding) -> tuple[tf.Tensor, str]:
+    """Its gradients know only "SAME" and "VALID"."""
+    if padding == NO_PADDING:
+        return maps, "VALID"
+    if padding == _same_padding(kernel.shape[:2]):
+        return maps, "SAME"
+    return tf.pad(maps, [(0, 0), *padding, (0, 0)]), "VALID"
+
+
+def _add_bias(maps: tf.Tensor, bias: tf.Tensor | None) -> tf.Tensor:
+    return maps if bias is None else tf.nn.bias_add(maps, bias)
+
+
+def _direct(
+    maps: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor | None, mode: str, strides: Sequence[int] = (1, 1)
+) -> tf.Tensor:
+    """Pads a batch of one to two, since oneDNN would get one map in a layout that it has only a reference kernel for."""
     if (maps.shape[0] or 0) > 1:
-        return convolve(maps)
+        return _add_bias(tf.nn.conv2d(maps, kernel, strides, mode), bias)
     count = maps.shape[0] or tf.shape(maps)[0]
     padded = tf.pad(maps, [[0, tf.maximum(2 - count, 0)], [0, 0], [0, 0], [0, 0]])
-    outputs = convolve(tf.ensure_shape(padded, [None, *maps.shape[1:]]))[:count]
-    return tf.ensure_shape(outputs, [maps.shape[0], *outputs.shape[1:]])
+    outputs = tf.nn.conv2d(tf.ensure_shape(padded, [None, *maps.shape[1:]]), kernel, strides, mode)[:count]
+    return _add_bias(tf.ensure_shape(outputs, [maps.shape[0], *outputs.shape[1:]]), bias)
+
+
+def _with_im2col_gradient(maps: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor, padding: Padding) -> tf.Tensor:
+    """With AVX2, oneDNN's joint gradient of a kernel and a bias takes over twice as long as TensorFlow's own two.
+
+    TensorFlow's kernel is one product with the copied patches. Explicit padding is what selects it.
+    """
+
+    @tf.custom_gradient
+    def convolution(maps: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tuple[tf.Tensor, Callable]:
+        padded, mode = _pad_for_onednn(maps, kernel, padding)
+
+        def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            strides = [1, 1, 1, 1]
+            d_maps = tf.compat.v1.nn.conv2d_backprop_input(tf.shape(padded), kernel, upstream, strides, mode)
+            if padded is not maps:
+                d_maps = tf.slice(d_maps, [0, padding[0][0], padding[1][0], 0], tf.shape(maps))
+            explicit = [[0, 0], *map(list, padding), [0, 0]]
+            d_kernel = tf.compat.v1.nn.conv2d_backprop_filter(maps, kernel.shape, upstream, strides, explicit)
+            return d_maps, d_kernel, tf.raw_ops.BiasAddGrad(out_backprop=upstream)
+
+        return _direct(padded, kernel, bias, mode), gradient
+
+    return convolution(maps, kernel, bias)

@@ -7,6 +7,7 @@ import keras
 import tensorflow as tf
 
 from ..stored_model import Weights, weights_of
+from .tuning import is_tuned_for_cpu
 
 Tensors = tuple[tf.Tensor, ...]
 
@@ -22,7 +23,7 @@ class LSTM(keras.layers.LSTM):
         super().__init__(units, return_sequences=True, **kwargs)
 
     def inner_loop(self, sequences: tf.Tensor, initial_state: Any, mask: Any, training: bool = False) -> Any:
-        if not training or mask is not None or tf.config.list_logical_devices("GPU"):
+        if mask is not None or not is_tuned_for_cpu(training):
             return super().inner_loop(sequences, initial_state, mask, training)
         kernel, recurrent_kernel, bias = (tf.cast(weight, sequences.dtype) for weight in self.cell.weights)
         inputs = tf.transpose(sequences, [1, 0, 2])  # (time, batch, features)
@@ -52,7 +53,11 @@ class BidirectionalLSTM(keras.Layer):
 
     def call(self, sequences: tf.Tensor, lengths: tf.Tensor | None = None, training: bool = False) -> tf.Tensor:
         def reverse(values: tf.Tensor) -> tf.Tensor:
-            return tf.reverse(values, [1]) if lengths is None else tf.reverse_sequence(values, lengths, 1, 0)
+            if lengths is None:
+                return tf.reverse(values, [1])
+            if is_tuned_for_cpu(training):
+                return _reverse_rows(values, lengths)
+            return tf.reverse_sequence(values, lengths, 1, 0)
 
         backwards = reverse(self.backwards(reverse(sequences), training=training))
         return tf.concat([self.forwards(sequences, training=training), backwards], axis=-1)
@@ -60,6 +65,19 @@ class BidirectionalLSTM(keras.Layer):
 
 def _as_matrix(values: tf.Tensor) -> tf.Tensor:
     return tf.reshape(values, [-1, values.shape[-1]])
+
+
+def _reverse_rows(sequences: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:
+    """`tf.reverse_sequence` moves one number at a time, and this a whole step's features."""
+    batch, time, _ = tf.unstack(tf.shape(sequences))
+    steps = tf.range(time)
+    rows = tf.where(steps < lengths[:, None], lengths[:, None] - 1 - steps, steps) + time * tf.range(batch)[:, None]
+
+    @tf.custom_gradient
+    def reverse(values: tf.Tensor) -> tuple[tf.Tensor, Callable]:
+        return tf.gather(_as_matrix(values), rows), lambda upstream: tf.gather(_as_matrix(upstream), rows)
+
+    return tf.ensure_shape(reverse(sequences), sequences.shape)
 
 
 @tf.custom_gradient

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from .gates import multiplicative_unit
+
 Taps = tuple[tf.Tensor, ...]  # what lies up-left, up, up-right and left of each pixel of a front
 
 
@@ -66,7 +68,7 @@ def _sample_fronts(
             for unit in block.units:
                 taps = tf.concat([*(tap[len(unit_inputs)] for tap in unit_taps), h], -1)
                 unit_inputs.append(h)
-                h = block.multiplicative_unit(h, convolve(unit, taps))
+                h = multiplicative_unit(h, convolve(unit, taps))
             x += convolve(block.expand, h)
         logits = _as_matrix(convolve(network.head, x))
         chosen = network.pixel_output.choose(logits, temperature, None if noise is None else _as_matrix(noise[front]))

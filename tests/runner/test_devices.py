@@ -13,9 +13,10 @@ from samples import tiny
 import reprise
 from reprise.checkpoint.store import CheckpointStore
 from reprise.configs import CifarConfig, MotionConfig
+from reprise.core import cpu
 from reprise.models.image_classifier import ImageClassifier
 from reprise.models.motion_generator import MotionGenerator
-from reprise.runner import cpu, devices, hardware
+from reprise.runner import devices, hardware
 
 
 @pytest.fixture

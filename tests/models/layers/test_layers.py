@@ -5,10 +5,14 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from reprise.models.layers import convolution
 from reprise.models.layers.batch_norm import BatchNorm
-from reprise.models.layers.convolution import Conv2D
+from reprise.models.layers.convolution import Conv2D, PooledConv2D
 from reprise.models.layers.lstm import LSTM, BidirectionalLSTM
-from reprise.models.optimizers.muon import Muon, WarmUpAndDecay, orthogonalise
+from reprise.models.layers.tuning import stock_layers
+from reprise.models.layers.winograd import winograd_conv2d
+from reprise.models.optimizers.muon import NEWTON_SCHULZ, NEWTON_SCHULZ_STEPS, Muon, WarmUpAndDecay, orthogonalise
+from reprise.models.video_pixel_network import MultiplicativeBlock
 
 PAIRS = {
     "lstm": (
@@ -28,13 +32,30 @@ PAIRS = {
         (2, 5, 7, 2),
     ),
     "a lone map": (lambda: Conv2D(3, 4, 2, "same"), lambda: keras.layers.Conv2D(3, 4, 2, "same"), (1, 5, 7, 2)),
+    "winograd": (
+        lambda: Conv2D(24, 3, padding="same"),
+        lambda: keras.layers.Conv2D(24, 3, padding="same"),
+        (1, 5, 9, 25),
+    ),
+    "im2col": (lambda: Conv2D(3, 3, padding="same"), lambda: keras.layers.Conv2D(3, 3, padding="same"), (1, 5, 4, 8)),
+    "pooled, narrow": (lambda: PooledConv2D(3), lambda: pooled(3), (2, 7, 6, 2)),
+    "pooled, wide": (lambda: PooledConv2D(24), lambda: pooled(24), (2, 4, 7, 24)),
 }
 
 
-def values_and_gradients(layer, x):
+@pytest.fixture(autouse=True)
+def every_path_on_any_cpu(monkeypatch):
+    monkeypatch.setattr(convolution, "cpu_stops_at_avx2", lambda: True)
+
+
+def pooled(filters):
+    return keras.Sequential([keras.layers.Conv2D(filters, 3, padding="same", use_bias=False), keras.layers.MaxPool2D()])
+
+
+def values_and_gradients(layer, x, **arguments):
     with tf.GradientTape() as tape:
         tape.watch(x)
-        outputs = tf.nest.flatten(layer(x, training=True))
+        outputs = tf.nest.flatten(layer(x, training=True, **arguments))
         loss = sum(tf.reduce_sum(tf.sin(3 * output + 1)) for output in outputs)
     return [*outputs, *tape.gradient(loss, [x, *layer.trainable_weights]), *layer.get_weights()]
 
@@ -49,7 +70,52 @@ def test_a_tuned_layer_matches_the_stock_one(make_ours, make_stock, shape):
     stock.build(shape)
     ours.set_weights(stock.get_weights())
     for got, expected in zip(values_and_gradients(ours, x), values_and_gradients(stock, x), strict=True):
-        np.testing.assert_allclose(got, expected, atol=2e-4)
+        np.testing.assert_allclose(got, expected, atol=2e-4 * max(np.abs(expected).max(), 1))
+
+
+@pytest.mark.parametrize(
+    ("make", "shape", "arguments"),
+    [
+        (lambda: MultiplicativeBlock(8, causal=True), (2, 3, 4, 16), {}),
+        (lambda: MultiplicativeBlock(24, dilation=2), (2, 5, 4, 48), {}),
+        (lambda: BidirectionalLSTM(5), (3, 7, 4), {"lengths": np.array([7, 1, 4], np.int32)}),
+    ],
+    ids=["causal block", "dilated block", "unequal lengths"],
+)
+def test_a_layer_with_no_stock_twin_matches_its_plain_way(make, shape, arguments):
+    keras.utils.set_random_seed(0)
+    layer = make()
+    x = tf.random.normal(shape)
+    tuned = values_and_gradients(layer, x, **arguments)
+    with stock_layers():
+        plain = values_and_gradients(layer, x, **arguments)
+    for got, expected in zip(tuned, plain, strict=True):
+        np.testing.assert_allclose(got, expected, atol=2e-4 * max(np.abs(expected).max(), 1))
+
+
+@pytest.mark.parametrize(("taps", "padding"), [((3, 3), ((1, 1), (1, 0))), ((2, 3), ((1, 0), (1, 1)))])
+def test_winograd_matches_the_direct_convolution_at_every_tile_size_and_for_unknown_sides(taps, padding):
+    rng = np.random.RandomState(0)
+    kernel = tf.constant(rng.randn(*taps, 3, 2), tf.float32)
+
+    def with_gradients(convolve, maps):
+        with tf.GradientTape() as tape:
+            tape.watch([maps, kernel])
+            outputs = convolve(maps, kernel, padding)
+        return [outputs, *tape.gradient(outputs, [maps, kernel], tf.cos(outputs / 10))]
+
+    def direct(maps, kernel, padding):
+        return tf.nn.conv2d(tf.pad(maps, [(0, 0), *padding, (0, 0)]), kernel, 1, "VALID")
+
+    unknown = tf.function(with_gradients, autograph=False).get_concrete_function(
+        winograd_conv2d, tf.TensorSpec([None, None, None, 3])
+    )
+    for side in range(1, 17):
+        maps = tf.constant(rng.randn(2, side, 18 - side, 3), tf.float32)
+        expected = with_gradients(direct, maps)
+        for found in (with_gradients(winograd_conv2d, maps), unknown(winograd_conv2d, maps)):
+            for got, wanted in zip(found, expected, strict=True):
+                np.testing.assert_allclose(got, wanted, atol=1e-3 * np.abs(wanted).max())
 
 
 def test_beside_a_gpu_the_lstm_takes_the_stock_path_with_arguments_that_cudnn_accepts(monkeypatch):
@@ -70,6 +136,27 @@ def test_orthogonalising_keeps_the_directions_and_evens_their_sizes(shape):
     inner = left.T @ orthogonalise(kernel).numpy().reshape(-1, shape[-1]) @ right.T
     np.testing.assert_allclose(inner, np.diag(np.diag(inner)), atol=1e-4)
     assert np.diag(inner).max() < 2 * np.diag(inner).min()
+
+
+@pytest.mark.parametrize("shape", [(40, 8), (8, 40), (9, 8)])
+def test_each_singular_value_goes_through_the_polynomial_even_at_a_low_rank(shape):
+    rng = np.random.RandomState(0)
+    kernel = rng.randn(shape[0], 6) * np.logspace(0, -3, 6) @ rng.randn(6, shape[1])
+    left, values, right = np.linalg.svd(kernel / np.linalg.norm(kernel), full_matrices=False)
+    a, b, c = NEWTON_SCHULZ
+    for _ in range(NEWTON_SCHULZ_STEPS):
+        values = a * values + b * values**3 + c * values**5
+    expected = left * values @ right * 0.2 * max(shape) ** 0.5
+    np.testing.assert_allclose(orthogonalise(kernel.astype(np.float32)), expected, atol=2e-3)
+
+
+def test_gates_are_orthogonalised_as_kernels_of_their_own():
+    gradient = np.random.RandomState(0).randn(6, 12).astype(np.float32)
+    whole = keras.Variable(np.zeros((6, 12), "float32"))
+    gates = [keras.Variable(np.zeros((6, 3), "float32")) for _ in range(4)]
+    Muon(0.1, [], 0, gated=[whole]).apply([tf.constant(gradient)], [whole])
+    Muon(0.1, [], 0).apply(tf.split(gradient, 4, axis=1), gates)
+    np.testing.assert_allclose(whole.numpy(), np.hstack([gate.numpy() for gate in gates]), atol=1e-5)
 
 
 def test_what_is_no_hidden_kernel_follows_adam():

@@ -1,0 +1,24 @@
+"""What this machine's CPU has in hardware. Only Linux is asked, so elsewhere it seems to have none of this."""
+
+import os
+from pathlib import Path
+
+CPU_INFO = Path("/proc/cpuinfo")
+BFLOAT16_FLAGS = {"avx512_bf16", "amx_bf16"}
+
+
+def cpu_has_bfloat16() -> bool:
+    """Whether oneDNN's bfloat16 kernels are in use, and run natively."""
+    return os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0" and not BFLOAT16_FLAGS.isdisjoint(_flags())
+
+
+def cpu_stops_at_avx2() -> bool:
+    flags = _flags()
+    return "avx2" in flags and "avx512f" not in flags
+
+
+def _flags() -> list[str]:
+    if not CPU_INFO.exists():
+        return []
+    with CPU_INFO.open() as lines:
+        return next((line.split() for line in lines if line.startswith("flags")), [])
