@@ -1,6 +1,8 @@
 """The settings of `ocr_ctc`."""
 
+import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import ClassVar
 
 from ..core.errors import UserError
@@ -46,8 +48,27 @@ class OcrConfig(Config):
     rnn_size: int = setting(128, "Units in each direction of an LSTM.", minimum=1)
     num_layers: int = setting(1, "Stacked bidirectional LSTMs.", minimum=1)
     dropout: float = setting(0.2, "Fraction of each LSTM's output dropped in training.", minimum=0, maximum=0.9)
-    beam_width: int = setting(1, "Width of the beam search; 1 decodes greedily.", COMMAND, minimum=1, maximum=1000)
+    language_model: str = setting(
+        "auto",
+        "What a character n-gram model learns from: auto for the training texts, a text file to add to them, or none. "
+        "It is kept only where it clearly helps on validation.",
+        free_in=("train",),
+        in_old_runs="none",
+    )
+    beam_width: int | None = setting(
+        None,
+        "Width of the beam search; 1 decodes greedily. By default 16 with a language model, and else 1.",
+        COMMAND,
+        minimum=1,
+        maximum=1000,
+    )
+
+    @property
+    def language_file(self) -> Path | None:
+        return None if self.language_model in ("auto", "none") else Path(self.language_model)
 
     def _finalize(self) -> None:
         if len(self.widths) < 3:
             raise UserError(f"--widths needs three or more numbers, as in 24,48,96; it has {len(self.widths)}.")
+        if self.language_file is not None:  # a later launch may start from another folder
+            object.__setattr__(self, "language_model", os.path.abspath(os.path.expanduser(self.language_model)))

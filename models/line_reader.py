@@ -12,9 +12,11 @@ import tensorflow as tf
 from keras import layers
 
 from .base import BaseModel, Batch, Logs, Weighted
+from .beam_search import DEFAULT_BEAM_WIDTH, beam_search, prune
+from .language_model import LanguageModel
 from .layers.batch_norm import BatchNorm
 from .layers.convolution import Conv2D
-from .layers.ctc import beam_search, ctc_loss, greedy_decode, to_sparse
+from .layers.ctc import ctc_loss, greedy_decode, to_sparse
 from .layers.lstm import BidirectionalLSTM
 from .layers.scaling import resize_line, to_line
 from .logical_order import LogicalOrder
@@ -22,6 +24,7 @@ from .stored_model import Weights, numbered, weights_of
 
 PIXELS_PER_FRAME = 4
 WIDTH_MULTIPLE = 64  # XLA compiles the LSTM's loop once for each width, so batches are padded to few widths
+LANGUAGE_MODEL_PREFIX = "language_model."  # of its arrays' names in a file
 POOL_SIZES = ((2, 2), (2, 1))  # after the first two convolutions; with the stem's stride they give PIXELS_PER_FRAME
 
 
@@ -60,6 +63,7 @@ class LineReader(BaseModel):
             raise ValueError(f'Expected a direction of "ltr", "rtl" or None; received {direction!r}.')
         self.alphabet = alphabet
         self.direction = direction
+        self.language_model: LanguageModel | None = None  # chosen after training
         self.line_height = line_height
         self.stem = Conv2D(widths[0], 4, strides=2, padding="same", use_bias=False)
         self.convolutions = [Conv2D(width, 3, padding="same", use_bias=False) for width in widths[1:]]
@@ -73,6 +77,22 @@ class LineReader(BaseModel):
         named = {"stem": self.stem, "head": self.head}
         named |= numbered("conv", self.convolutions) | numbered("norm", self.norms) | numbered("lstm", self.lstms)
         return super().stored_weights() | weights_of(named)
+
+    def save_own_variables(self, store: Any) -> None:
+        """The language model is stored beside the weights. It is not one of them, as its size is known only later."""
+        super().save_own_variables(store)
+        if self.language_model is not None:
+            for name, array in self.language_model.to_arrays().items():
+                store[LANGUAGE_MODEL_PREFIX + name] = array
+
+    def load_own_variables(self, store: Any) -> None:
+        self.language_model = None
+        names = list(store.keys())
+        ours = [name for name in names if name.startswith(LANGUAGE_MODEL_PREFIX)]
+        super().load_own_variables({name: store[name] for name in names if name not in ours} if ours else store)
+        if ours:
+            arrays = {name.removeprefix(LANGUAGE_MODEL_PREFIX): np.asarray(store[name]) for name in ours}
+            self.language_model = LanguageModel.from_arrays(arrays, len(self.alphabet))
 
     def outer_layers(self) -> list[keras.Layer]:
         return [self.stem, self.head]
@@ -143,8 +163,15 @@ class LineReader(BaseModel):
         loss = next(metric for metric in self.metrics if metric.name == "loss")
         return results | {"loss": keras.ops.where(keras.ops.greater(loss.count, 0), results["loss"], math.nan)}
 
-    def read(self, images: Iterable[np.ndarray], beam_width: int = 1, batch_size: int = 8) -> list[tuple[str, float]]:
-        """Returns the text and its probability for each line, a (height, width) uint8 image of any size."""
+    def read(
+        self, images: Iterable[np.ndarray], beam_width: int | None = None, batch_size: int = 8
+    ) -> list[tuple[str, float]]:
+        """Returns the text and its probability for each line, a (height, width) uint8 image of any size.
+
+        Args:
+            beam_width: 1 decodes greedily. More is a beam search, with the language model if there is one. By default
+                that is used where there is one, and decoding is greedy otherwise.
+        """
         if batch_size < 1:
             raise ValueError(f"Expected a batch_size of 1 or more; received {batch_size}.")
         lines = map(self._resize, images)
@@ -159,28 +186,45 @@ class LineReader(BaseModel):
             raise ValueError(f"Expected grey uint8 lines of (height, width); received {image.dtype} {image.shape}.")
         return resize_line(image, self.line_height)
 
-    def read_resized(self, lines: Sequence[np.ndarray], beam_width: int = 1) -> list[tuple[str, float]]:
+    def read_resized(self, lines: Sequence[np.ndarray], beam_width: int | None = None) -> list[tuple[str, float]]:
         """Like `read`, for one batch of lines that `resize_line` has brought to the model's height."""
+        return self.transcribe(*self._infer_padded(lines), beam_width)
+
+    def frame_probabilities(self, lines: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """The (frames, classes) probabilities of each line in one batch, as `read_resized` takes it."""
+        return _probabilities(*self._infer_padded(lines))
+
+    def _infer_padded(self, lines: Sequence[np.ndarray]) -> tuple[tf.Tensor, tf.Tensor]:
+        """The logits of a batch of lines, and their widths."""
         widths = np.array([line.shape[1] for line in lines], np.int32)
         padded_width = math.ceil(widths.max() / WIDTH_MULTIPLE) * WIDTH_MULTIPLE
         batch = np.stack([np.pad(line, [(0, 0), (0, padded_width - line.shape[1])]) for line in lines])
-        return self.transcribe(self.infer(batch, widths), tf.constant(widths), beam_width)
+        return self.infer(batch, widths), tf.constant(widths)
 
     @tf.function(input_signature=[tf.TensorSpec([None, None, None], tf.uint8), tf.TensorSpec([None], tf.int32)])
     def infer(self, lines: tf.Tensor, widths: tf.Tensor) -> tf.Tensor:
         """`call` as a graph."""
         return self(tf.ensure_shape(lines, [None, self.line_height, None]), widths)
 
-    def transcribe(self, logits: tf.Tensor, widths: tf.Tensor, beam_width: int = 1) -> list[tuple[str, float]]:
+    def transcribe(
+        self, logits: tf.Tensor, widths: tf.Tensor, beam_width: int | None = None
+    ) -> list[tuple[str, float]]:
         """Each line's text, and its probability summed over all alignments."""
         frames = frames_in(widths)
+        if beam_width is None:
+            beam_width = 1 if self.language_model is None else DEFAULT_BEAM_WIDTH
         if beam_width > 1:
-            log_probs = (tf.nn.log_softmax(line[:length]).numpy() for line, length in zip(logits, frames, strict=True))
-            labels = tf.ragged.constant([beam_search(line, beam_width) for line in log_probs], tf.int32, ragged_rank=1)
+            lines = (prune(line, beam_width) for line in _probabilities(logits, widths))
+            found = [beam_search(line, beam_width, self.language_model) for line in lines]
+            labels = tf.ragged.constant(found, tf.int32, ragged_rank=1)
         else:
             labels = tf.RaggedTensor.from_sparse(greedy_decode(logits, frames))
         confidences = tf.exp(-ctc_loss(logits, frames, labels.to_tensor(), labels.row_lengths()))
         return list(zip(map(self.text_of, labels.to_list()), np.minimum(confidences, 1).tolist(), strict=True))
+
+    def label_of(self, visual_text: str) -> list[int]:
+        """The classes of characters that stand from left to right, with -1 for those outside the alphabet."""
+        return [self.alphabet.find(character) for character in visual_text]
 
     def text_of(self, label: Iterable[int]) -> str:
         """The text of classes that stand from left to right, in the order of the training texts."""
@@ -224,6 +268,11 @@ class LineReader(BaseModel):
             return {"text": text, "confidence": confidence}
 
         return tf.map_fn(read_one, images, fn_output_signature={"text": tf.string, "confidence": tf.float32})
+
+
+def _probabilities(logits: tf.Tensor, widths: tf.Tensor) -> list[np.ndarray]:
+    lengths = frames_in(np.asarray(widths))
+    return [line[:length] for line, length in zip(tf.nn.softmax(logits).numpy(), lengths, strict=True)]
 
 
 def decode_grey(content: tf.Tensor) -> tf.Tensor:

@@ -64,5 +64,5 @@ def _orders(direction: str | None) -> tuple[str, str]:
 
 def _comes_back(model: LineReader, line: TextLine) -> bool:
     """Whether a faultless reading of the line would be its text."""
-    label = map(model.alphabet.index, to_visual(line.text, model.direction))
+    label = model.label_of(to_visual(line.text, model.direction))
     return model.text_of(label) == without_direction_marks(line.text)

@@ -21,11 +21,15 @@ from ..data.stream import Example, Examples, SampleContext, evaluation_stream
 from ..data.text.augmentation import distort_line
 from ..data.text.demo import demo_lines
 from ..data.text.direction import detect_order, prevailing_direction, to_visual, without_direction_marks
+from ..data.text.language_texts import language_texts, lines_with, read_text_file
 from ..data.text.layouts import pair_lines
 from ..data.text.lines import LineFormat, TextLine, frames_needed, read_line, read_text_lines
+from ..models.language_model import LanguageModel, NGrams
+from ..models.language_model_tuning import tune
 from ..models.layers.scaling import resize_line
 from ..models.line_reader import PIXELS_PER_FRAME, WIDTH_MULTIPLE, LineReader, frames_in
 from ..reports.line_errors import Reading, error_rates, error_report
+from ..reports.line_exports import describe_export
 from ..reports.line_sheets import draw_labels, draw_readings, list_readings
 from ..reports.tables import write_predictions
 from ..reports.text_order import check_readings, describe_order
@@ -33,15 +37,21 @@ from .task import DataSummary, Export, Task
 
 PREVIEW_LINES = 12
 MAX_LISTED_CHARACTERS = 300
+# Of the validation texts, for choosing a language model: fewer cannot show that it helps, and more only take time.
+MIN_TUNING_CHARACTERS = 200
+MAX_TUNING_CHARACTERS = 10_000
 
 
 class LineReading(Task[OcrConfig, LineReader, TextLine]):
     model_class = LineReader
     monitor = ("cer", "min")
     unit = "lines"
+    tuning_settings = ("language_model",)
 
     def read(self) -> Corpus[TextLine]:
         config = self.config
+        if config.mode == "train" and config.language_file is not None:
+            read_text_file(config.language_file)  # it is needed only after training, which is too late for an error
         line_format = LineFormat(config.line_height, resize_line, frames_in)
         if config.data_dir is None:
             return demo_lines(line_format)
@@ -82,6 +92,10 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
         if labels and not any(map(alphabet.issuperset, labels)):
             lines.append("Every validation line has such a character, so there is a val_cer but no val_loss.")
         lines += describe_order(model, splits["train"], is_given=self.config.text_order != "auto")
+        if self.config.language_model != "none" and not self.can_tune(splits):
+            lines.append(
+                f"No language model: choosing one takes {MIN_TUNING_CHARACTERS} characters of validation text."
+            )
         return "\n".join(lines)
 
     def summarize(self, splits: Splits[TextLine]) -> DataSummary:
@@ -97,8 +111,6 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
         )
 
     def examples(self, model: LineReader, items: Sequence[TextLine], training: bool) -> Examples:
-        classes = {character: index for index, character in enumerate(model.alphabet)}
-
         def load(index: int, context: SampleContext | None) -> Example:
             line = items[index]
             label = to_visual(line.text, model.direction)
@@ -107,7 +119,7 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
                 image = distort_line(image, context.rng, min_width=PIXELS_PER_FRAME * frames_needed(label))
             return {
                 "line": image,
-                "label": np.array([classes.get(character, -1) for character in label], np.int32),
+                "label": np.array(model.label_of(label), np.int32),
                 "width": np.array(image.shape[1], np.int32),
                 "length": np.array(len(label), np.int32),
             }
@@ -129,9 +141,30 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
         summaries.image("predictions", sheet)
         summaries.text("texts", list_readings(readings))
 
+    def can_tune(self, splits: Splits[TextLine]) -> bool:
+        return sum(len(line.text) for line in splits["validation"]) >= MIN_TUNING_CHARACTERS
+
+    def tune(self, best: LineReader, final: LineReader, splits: Splits[TextLine]) -> bool:
+        earlier = best.language_model
+        chosen = None if self.config.language_model == "none" else self._choose_language_model(best, splits)
+        best.language_model = chosen
+        final.language_model = chosen
+        return chosen is not earlier
+
+    def _choose_language_model(self, model: LineReader, splits: Splits[TextLine]) -> LanguageModel | None:
+        texts = language_texts(splits, self.config.language_file)
+        ngrams = NGrams.count((to_visual(text, model.direction) for text in texts), model.alphabet)
+        lines = lines_with(splits["validation"], MAX_TUNING_CHARACTERS)
+        probabilities = (one for line in lines for one in model.frame_probabilities(line.images[:1]))
+        trial = tune(ngrams, probabilities, [model.label_of(to_visual(line.text, model.direction)) for line in lines])
+        verdict = "is kept" if trial.clearly_helps else "does not clearly help, and is not kept"
+        log.info(f"A language model of {ngrams.order}-grams from {len(texts):,} lines {verdict}: {trial}.")
+        return trial.language_model if trial.clearly_helps else None
+
     def evaluate(self, model: LineReader, items: Sequence[TextLine], stem: Path) -> dict[str, Any]:
         report = Path(f"{stem}-errors.txt")
         check_outputs(report)
+        self._log_decoding(model)
         texts = [""] * len(items)
         losses = []
         for batch in evaluation_stream(self.examples(model, items, training=False), self.config.batch_size):
@@ -155,6 +188,7 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
     def predict(self, model: LineReader, samples: Path) -> None:
         config = self.config
         paths = named_inputs(config.input, IMAGE_SUFFIXES, "images")
+        self._log_decoding(model)
         read = functools.partial(read_line, line_format=LineFormat(model.line_height, resize_line, frames_in))
 
         def rows() -> Iterator[list[Any]]:
@@ -164,9 +198,13 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
 
         write_predictions(["file", "text", "confidence"], rows(), config.output)
 
+    def _log_decoding(self, model: LineReader) -> None:
+        if model.language_model is not None and self.config.beam_width != 1:
+            log.info("Decoding with the model's language model; --beam_width=1 decodes greedily, without it.")
+
     def export(self, model: LineReader) -> Export:
         is_saved_model = self.config.format == "saved_model"
-        notes = {"alphabet": list(model.alphabet), "decoding": _export_order(model, reorders=is_saved_model)}
+        notes = {"alphabet": list(model.alphabet), "decoding": describe_export(model, reorders=is_saved_model)}
         if is_saved_model:
             return Export(model.read_files, [tf.TensorSpec([None], tf.string, "images")], notes)
         return Export(model.read_greedily, [tf.TensorSpec([None, None, None], tf.uint8, "lines")], notes)
@@ -179,20 +217,6 @@ def _unknown_characters(model: LineReader, lines: Sequence[TextLine]) -> list[st
 
 def _reading(model: LineReader, line: TextLine, text: str) -> Reading:
     return Reading(line, line.text if model.direction is None else without_direction_marks(line.text), text)
-
-
-def _export_order(model: LineReader, reorders: bool) -> dict[str, str]:
-    """What an export says of the order of its output."""
-    if model.direction is None:
-        return {"order": "The characters come as they stand in the image, from left to right."}
-    if reorders:
-        return {"order": "The text is in logical order."}
-    warning = (
-        "This format cannot reorder right-to-left text: the characters come as they stand in the image, from left to "
-        "right, and brackets as they look. For logical order, use --format=saved_model or `read`."
-    )
-    log.warning(warning)
-    return {"order": warning, "direction": model.direction}
 
 
 TASK = LineReading

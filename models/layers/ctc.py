@@ -1,11 +1,10 @@
-"""Connectionist temporal classification (Graves et al., 2006): the loss and the decoders.
+"""Connectionist temporal classification (Graves et al., 2006): the loss and the greedy decoder.
 
 Logits are (batch, frames, classes), and the last class is the blank. `frames` is each sequence's true length.
 """
 
 from collections.abc import Callable
 
-import numpy as np
 import tensorflow as tf
 
 # The loss's kernel works on probabilities, which underflow at about e^-87 in float32 and e^-708 in float64.
@@ -67,80 +66,3 @@ def greedy_decode(logits: tf.Tensor, frames: tf.Tensor) -> tf.SparseTensor:
 def to_sparse(labels: tf.Tensor, lengths: tf.Tensor) -> tf.SparseTensor:
     indices = tf.where(tf.sequence_mask(lengths, tf.shape(labels)[1]))
     return tf.SparseTensor(indices, tf.gather_nd(labels, indices), tf.shape(labels, tf.int64))
-
-
-def beam_search(log_probs: np.ndarray, beam_width: int) -> list[int]:
-    """The likeliest label that prefix beam search finds in one sequence's (frames, classes) log probabilities.
-
-    TensorFlow's decoder keeps a node for every class after every prefix, which takes gigabytes for thousands of
-    classes. Only a frame's `beam_width + 1` likeliest classes can bring a new prefix into the beam, so it tries those.
-    """
-    blank = log_probs.shape[1] - 1
-    tree = _PrefixTree(blank)
-    beam = [_PrefixTree.ROOT]
-    # For each prefix in the beam, the log probability of its paths that end in a blank, and in its last class.
-    in_blank = np.array([0.0])
-    in_class = np.array([-np.inf])
-    for frame in log_probs:
-        last = np.array([tree.last_class[prefix] for prefix in beam])
-        total = np.logaddexp(in_blank, in_class)
-        classes = _largest(frame[:blank], beam_width + 1)
-        # (beam, classes). The same class again makes a longer prefix only after a blank.
-        extended = np.where(last[:, None] == classes, in_blank[:, None], total[:, None]) + frame[classes]
-        kept_in_class = in_class + frame[last]
-
-        # An extension that is in the beam already adds to that entry.
-        rows = {prefix: row for row, prefix in enumerate(beam)}
-        columns = {index: column for column, index in enumerate(classes.tolist())}
-        for row, prefix in enumerate(beam):
-            parent = rows.get(tree.parent[prefix])
-            if parent is not None:
-                before = in_blank[parent] if last[parent] == last[row] else total[parent]
-                kept_in_class[row] = np.logaddexp(kept_in_class[row], before + frame[last[row]])
-                if last[row] in columns:
-                    extended[parent, columns[last[row]]] = -np.inf
-
-        # The candidates are the beam's prefixes, followed by their extensions.
-        in_blank = np.concatenate([total + frame[blank], np.full(extended.size, -np.inf)])
-        in_class = np.concatenate([kept_in_class, extended.ravel()])
-        scores = np.concatenate([np.logaddexp(total + frame[blank], kept_in_class), extended.ravel()])
-        best = _largest(scores, beam_width)
-        best = best[scores[best] != -np.inf]
-        in_blank = in_blank[best]
-        in_class = in_class[best]
-        next_beam = []
-        for candidate in best.tolist():
-            row, column = divmod(candidate - len(beam), len(classes))
-            next_beam.append(beam[candidate] if row < 0 else tree.child(beam[row], int(classes[column])))
-        beam = next_beam
-    return tree.label(beam[int(np.logaddexp(in_blank, in_class).argmax())])
-
-
-def _largest(values: np.ndarray, count: int) -> np.ndarray:
-    """The indexes of the `count` largest values, in no order."""
-    return np.argpartition(-values, min(count, len(values)) - 1)[:count]
-
-
-class _PrefixTree:
-    """Numbers the prefixes that a search meets, so that each is stored as its parent and its last class."""
-
-    ROOT = 0  # the empty prefix
-
-    def __init__(self, blank: int) -> None:
-        self.parent = [-1]
-        self.last_class = [blank]
-        self._children: dict[tuple[int, int], int] = {}
-
-    def child(self, prefix: int, next_class: int) -> int:
-        if (prefix, next_class) not in self._children:
-            self._children[prefix, next_class] = len(self.parent)
-            self.parent.append(prefix)
-            self.last_class.append(next_class)
-        return self._children[prefix, next_class]
-
-    def label(self, prefix: int) -> list[int]:
-        classes = []
-        while prefix != self.ROOT:
-            classes.append(self.last_class[prefix])
-            prefix = self.parent[prefix]
-        return classes[::-1]

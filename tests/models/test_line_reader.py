@@ -1,4 +1,3 @@
-import collections
 import itertools
 
 import keras
@@ -6,7 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from reprise.models.layers.ctc import beam_search, ctc_loss
+from reprise.models.layers.ctc import ctc_loss
 from reprise.models.line_reader import LineReader, frames_in
 
 
@@ -63,27 +62,6 @@ def test_the_loss_never_offers_a_gpu_the_cudnn_kernel():
     graph = traced.graph.as_graph_def()
     nodes = [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
     assert {node.op for node in nodes if node.op.startswith("CTC")} == {"CTCLoss"}
-
-
-def plain_beam_search(probabilities, beam_width):
-    """Prefix beam search as in the textbook, trying every class after every prefix."""
-    beam = {(): (1.0, 0.0)}
-    for *frame, blank in probabilities:
-        grown = collections.defaultdict(lambda: np.zeros(2))
-        for prefix, (in_blank, in_class) in beam.items():
-            grown[prefix][0] += (in_blank + in_class) * blank
-            for index, probability in enumerate(frame):
-                repeats = prefix[-1:] == (index,)
-                grown[prefix][1] += in_class * probability * repeats
-                grown[(*prefix, index)][1] += (in_blank + in_class * (not repeats)) * probability
-        beam = dict(sorted(grown.items(), key=lambda item: -item[1].sum())[:beam_width])
-    return list(next(iter(beam)))
-
-
-@pytest.mark.parametrize(("classes", "beam_width"), [(2, 3), (3, 50), (5, 2), (20, 4)])
-def test_beam_search_loses_nothing_by_trying_only_the_likeliest_classes(classes, beam_width):
-    for probabilities in np.random.RandomState(0).dirichlet([0.5] * classes, (20, 12)):
-        assert beam_search(np.log(probabilities), beam_width) == plain_beam_search(probabilities, beam_width)
 
 
 def test_lines_that_all_have_unknown_characters_have_no_loss():
