@@ -1,6 +1,7 @@
 """The settings of `ocr_ctc`."""
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -43,6 +44,23 @@ class OcrConfig(Config):
         choices=("auto", "logical", "visual"),
         in_old_runs="visual",
     )
+    image_column: str | None = setting(
+        None, "The label file's column or key with the images: its name, or its number from 1.", DATA, in_old_runs=None
+    )
+    text_column: str | None = setting(
+        None, "The label file's column or key with the texts: its name, or its number from 1.", DATA, in_old_runs=None
+    )
+    name_pattern: str | None = setting(
+        None, r"A regular expression for the images' names, whose group is the text: (.+)_\d+", DATA, in_old_runs=None
+    )
+    # It holds for the whole run, so that an old run reads its data as before even after that has moved.
+    label_format: str = setting(
+        "auto",
+        "How texts are written down: plain takes them as they stand, however odd they look.",
+        choices=("auto", "plain", "quoted", "tokens"),
+        free_in=("eval", "predict"),
+        in_old_runs="plain",
+    )
     line_height: int = setting(32, "Lines are scaled to this height, in pixels.", minimum=8, maximum=256)
     widths: tuple[int, ...] = setting((24, 48, 96), "Channels of each convolution; three or more.", minimum=1)
     rnn_size: int = setting(128, "Units in each direction of an LSTM.", minimum=1)
@@ -72,3 +90,15 @@ class OcrConfig(Config):
             raise UserError(f"--widths needs three or more numbers, as in 24,48,96; it has {len(self.widths)}.")
         if self.language_file is not None:  # a later launch may start from another folder
             object.__setattr__(self, "language_model", os.path.abspath(os.path.expanduser(self.language_model)))
+        if self.name_pattern is not None:
+            _check_name_pattern(self.name_pattern)
+
+
+def _check_name_pattern(name_pattern: str) -> None:
+    example = r"as in --name_pattern='(.+)_\d+'"
+    try:
+        pattern = re.compile(name_pattern)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise UserError(f"--name_pattern must be a regular expression, {example}; it has an error: {error}.") from None
+    if pattern.groups != 1 and "text" not in pattern.groupindex:
+        raise UserError(f"--name_pattern needs one group around the text, {example}, or a group (?P<text>...).")

@@ -21,6 +21,7 @@ from ..data.stream import Example, Examples, SampleContext, evaluation_stream
 from ..data.text.augmentation import distort_line
 from ..data.text.demo import demo_lines
 from ..data.text.direction import detect_order, prevailing_direction, to_visual, without_direction_marks
+from ..data.text.labels import LabelOptions
 from ..data.text.language_texts import language_texts, lines_with, read_text_file
 from ..data.text.layouts import pair_lines
 from ..data.text.lines import LineFormat, TextLine, frames_needed, read_line, read_text_lines
@@ -48,6 +49,10 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
     unit = "lines"
     tuning_settings = ("language_model",)
 
+    @property
+    def label_options(self) -> LabelOptions:
+        return LabelOptions(**self.settings("image_column", "text_column", "name_pattern", "label_format"))
+
     def read(self) -> Corpus[TextLine]:
         config = self.config
         if config.mode == "train" and config.language_file is not None:
@@ -55,14 +60,14 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
         line_format = LineFormat(config.line_height, resize_line, frames_in)
         if config.data_dir is None:
             return demo_lines(line_format)
-        return read_text_lines(Path(config.data_dir), config.labels, line_format, self.read_options)
+        return read_text_lines(Path(config.data_dir), config.labels, line_format, self.read_options, self.label_options)
 
     def listed_files(self) -> Iterator[Path]:
         config = self.config
         if config.data_dir is not None and Path(config.data_dir).exists():
-            pairing = pair_lines(Path(config.data_dir), config.labels)
+            pairing = pair_lines(Path(config.data_dir), config.labels, self.label_options)
         elif config.labels not in (None, "filenames"):  # prediction needs no --data_dir
-            pairing = pair_lines(Path(str(config.labels)).expanduser(), None)
+            pairing = pair_lines(Path(str(config.labels)).expanduser(), None, self.label_options)
         else:
             return
         yield from pairing.accounted_for
