@@ -58,13 +58,12 @@ def write_transcripts(
     """Without `output`, the table is printed and the pages' copies go into `samples`."""
     inputs = sort_inputs(names)
     if inputs.problems:
-        usable = len(inputs.pages) + len(inputs.lines)
-        report_problems(inputs.problems, usable, "pages", _common_folder(inputs.sources), options)
+        report_problems(inputs.problems, inputs.count, "pages", _common_folder(inputs.sources), options)
     with guard_outputs(lambda: (Input(path, "read through --input") for path in inputs.sources)):
         if inputs.pages:
             _write_pages(inputs, output, samples, recognizer, options)
         else:
-            write_predictions(["file", "text", "confidence"], _line_rows(inputs.lines, recognizer, options), output)
+            write_predictions(["file", "text", "confidence"], _line_rows(inputs, recognizer, options), output)
 
 
 def _write_pages(
@@ -72,10 +71,10 @@ def _write_pages(
 ) -> None:
     target = samples / "pages" if output is None else Path(output).expanduser()
     suffix = "" if target.is_dir() else target.suffix.lower()
-    transcripts = _read_pages(inputs.pages, recognizer, options)
-    line_rows = _line_rows(inputs.lines, recognizer, options)
+    transcripts = _read_pages(inputs, recognizer, options)
+    line_rows = _line_rows(inputs, recognizer, options)
     if suffix in XML_SUFFIXES:
-        if len(inputs.pages) + len(inputs.lines) > 1:
+        if inputs.count > 1:
             raise UserError(f"--output={output} can hold one page, and --input has more. Name a folder.")
         check_outputs(target)
         [transcript] = transcripts
@@ -119,17 +118,17 @@ def _page_rows(transcripts: Iterator[_Transcript]) -> Iterator[list[Any]]:
             yield [str(transcript.layout.path), prediction.text, round(prediction.confidence, 4), line.name]
 
 
-def _read_pages(pages: Sequence[Page], recognizer: Recognizer, options: ReadOptions) -> Iterator[_Transcript]:
+def _read_pages(inputs: Inputs, recognizer: Recognizer, options: ReadOptions) -> Iterator[_Transcript]:
     """Holds one page at a time. Those that cannot be read are reported together at the end."""
     problems = []
-    for page in pages:
+    for page in inputs.pages:
         try:
             yield _read_page(page, recognizer)
         except UserError as error:
             problems.append(str(error))
         except OSError as error:
             problems.append(unreadable(error.filename or page.image, error))
-    report_problems(problems, len(pages) - len(problems), "pages", _common_folder([p.xml for p in pages]), options)
+    report_problems(problems, inputs.count - len(problems), "pages", _common_folder(inputs.sources), options)
 
 
 def _read_page(page: Page, recognizer: Recognizer) -> _Transcript:
@@ -152,7 +151,7 @@ def _read_page(page: Page, recognizer: Recognizer) -> _Transcript:
     return _Transcript(layout, predictions)
 
 
-def _line_rows(paths: Sequence[Path], recognizer: Recognizer, options: ReadOptions) -> Iterator[list[Any]]:
+def _line_rows(inputs: Inputs, recognizer: Recognizer, options: ReadOptions) -> Iterator[list[Any]]:
     def read(path: Path) -> np.ndarray:
         line = read_line(path, recognizer.line_format)
         if _is_page(read_image(path, "L"), line, recognizer):
@@ -163,7 +162,9 @@ def _line_rows(paths: Sequence[Path], recognizer: Recognizer, options: ReadOptio
             )
         return line
 
-    for files, lines in read_in_batches(paths, read, recognizer.batch_size, options) if paths else ():
+    if not inputs.lines:
+        return
+    for files, lines in read_in_batches(inputs.lines, read, recognizer.batch_size, options, len(inputs.pages)):
         for path, (text, confidence) in zip(files, recognizer.read(lines), strict=True):
             yield [str(path), text, round(confidence, 4)]
 

@@ -159,9 +159,13 @@ def cached_images(key: CacheKey, read: ImageReader, options: ReadOptions) -> lis
 
 
 def read_in_batches(
-    paths: Sequence[Path], read: ImageReader, batch_size: int, options: ReadOptions
+    paths: Sequence[Path], read: ImageReader, batch_size: int, options: ReadOptions, other_inputs: int = 0
 ) -> Iterator[tuple[list[Path], list[np.ndarray]]]:
-    """Yields the readable files with their images, a batch at a time. The others are reported together at the end."""
+    """Yields the readable files with their images, a batch at a time. The others are reported together at the end.
+
+    Args:
+        other_inputs: How many more the command has, and so could go on with.
+    """
     problems = []
     for start in range(0, len(paths), batch_size):
         readable = []
@@ -177,4 +181,4 @@ def read_in_batches(
         if images:
             yield readable, images
     source = Path(os.path.commonpath([path.absolute() for path in paths]))
-    report_problems(problems, len(paths) - len(problems), "images", source, options)
+    report_problems(problems, len(paths) - len(problems) + other_inputs, "images", source, options)

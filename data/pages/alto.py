@@ -107,16 +107,12 @@ def fill_alto(predictions: Mapping[Line, Prediction]) -> None:
     for line, prediction in predictions.items():
         strings = line.element.findall("{*}String")
         words = prediction.text.split()
-        hyphen = line.element.find("{*}HYP")
         is_parted_by_spaces = len(line.element.findall("{*}SP")) >= len(strings) - 1
         if len(strings) == 1 or len(strings) != len(words) or not is_parted_by_spaces:
             strings = [_merge_strings(line)]
             words = [prediction.text]
-        if hyphen is not None:
-            if len(words[-1]) > 1 and words[-1][-1] == hyphen.get("CONTENT"):
-                words[-1] = words[-1][:-1]
-            else:
-                remove(hyphen)
+        for hyphen in line.element.findall("{*}HYP"):  # if one was read, it ends the last word
+            remove(hyphen)
         for string, word in zip(strings, words, strict=True):
             string.set("CONTENT", word)
             string.set("WC", f"{prediction.confidence:.4f}")

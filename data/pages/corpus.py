@@ -1,5 +1,6 @@
 """Reads a folder of transcribed pages as lines to train on."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +20,7 @@ from .page_images import line_images
 from .pairing import Page, absolute, layout_files, page_name, pair_pages
 from .xml_files import read_layout
 
-CUT_VERSION = 1  # raise it when lines are cut or read differently, so that caches are made anew
+CUT_VERSION = 2  # raise it when lines are cut or read differently, so that caches are made anew
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -35,20 +36,23 @@ def page_files(root: Path, labels: str | None) -> list[Path]:
     """
     files = walk(root)
     xml_files = layout_files(files)
+    if not xml_files:
+        return []
     if labels is not None:
         chosen = {absolute(root / labels), absolute(Path(labels).expanduser())}
         return [path for path in xml_files if path.parent.name == labels or chosen & {*absolute(path / "_").parents}]
     # Lines that were cut out beforehand often have the pages' XML lying about.
-    pages = {page_name(path.name) for path in xml_files}
-    texts = {page_name(path.name.partition(".")[0]) for path in with_suffix(files, {".txt"})} - pages
-    images = [page_name(path.name.partition(".")[0]) for path in with_suffix(files, IMAGE_SUFFIXES)]
+    pages = set(map(_bare_name, xml_files))
+    texts = set(map(_bare_name, with_suffix(files, {".txt"}))) - pages
+    images = list(map(_bare_name, with_suffix(files, IMAGE_SUFFIXES)))
     has_line_texts = 2 * sum(name in texts for name in images) > len(images)
-    has_label_file = len(images) > 2 * len(pages) and pages.isdisjoint(images) and _has_table(files)
-    return [] if has_line_texts or has_label_file else xml_files
+    has_table = bool(with_suffix(files, {".csv", ".tsv", ".txt", ".json", ".jsonl"}))
+    has_listed_lines = has_table and len(images) > 2 * len(pages) and pages.isdisjoint(images)
+    return [] if has_line_texts or has_listed_lines else xml_files
 
 
-def _has_table(files: Sequence[Path]) -> bool:
-    return bool(with_suffix(files, {".csv", ".tsv", ".txt", ".jsonl"}))
+def _bare_name(path: Path) -> str:
+    return page_name(re.sub(r"\.(gt|bin|nrm|dew|raw|alto|page)$", "", path.stem))
 
 
 def read_pages(
@@ -76,6 +80,7 @@ def read_pages(
     items: list[TextLine] = []
     parts = []
     keys = []
+    shapes = []
     for page, entry in zip(pages, entries, strict=True):
         if entry.problem:
             problems.append(entry.problem)
@@ -85,6 +90,7 @@ def read_pages(
         items += lines
         parts += [_part(page, root)] * len(lines)
         keys += [entry.facts["digest"]] * len(lines)
+        shapes.append(entry.facts["shapes"])
     report_problems(problems, len(items), "lines", root, options)
     if not items:
         raise UserError(f"The pages in {root} have no lines with texts. Export them with their transcriptions.")
@@ -92,7 +98,7 @@ def read_pages(
 
     formats = " and ".join(sorted({page.format for page in pages}))
     layout = f"{len(pages):,} page{'s' if len(pages) > 1 else ''} in {formats}, at height {line_format.height}"
-    return Corpus(layout, fingerprint(keys, parts, [line.text for line in items]), items, parts, keys)
+    return Corpus(layout, fingerprint(keys, shapes, parts, [line.text for line in items]), items, parts, keys)
 
 
 def _part(page: Page, root: Path) -> str | None:
@@ -116,7 +122,8 @@ def _cut_page(page: Page, line_format: LineFormat) -> Decoding:
     problems = []
     cramped = []
     empty = 0
-    for line, picture in line_images(read_layout(page.xml), page.image, line_format):
+    layout = read_layout(page.xml)
+    for line, picture in line_images(layout, page.image, line_format):
         text = normalize_text(line.text)
         place = f"{page.xml}, line {line.element.sourceline}"
         if not text:
@@ -133,7 +140,14 @@ def _cut_page(page: Page, line_format: LineFormat) -> Decoding:
                 picture = _lengthened(picture, frames_needed(text), line_format)
             lines.append([line.name, text, picture.shape[1]])
             yield picture.ravel()
-    return {"digest": digest_file(page.image), "lines": lines, "problems": problems, "cramped": cramped, "empty": empty}
+    return {
+        "digest": digest_file(page.image),
+        "shapes": fingerprint(layout.size, [(line.baseline.tolist(), line.outline.tolist()) for line in layout.lines]),
+        "lines": lines,
+        "problems": problems,
+        "cramped": cramped,
+        "empty": empty,
+    }
 
 
 def _lengthened(picture: np.ndarray, frames: int, line_format: LineFormat) -> np.ndarray:

@@ -34,6 +34,10 @@ class Inputs:
     sources: list[Path]
     problems: list[str]
 
+    @property
+    def count(self) -> int:
+        return len(self.pages) + len(self.lines)
+
 
 def sort_inputs(names: Sequence[str]) -> Inputs:
     files = named_inputs(names, IMAGE_SUFFIXES | XML_SUFFIXES, "images or pages")

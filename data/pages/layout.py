@@ -1,5 +1,6 @@
 """A page's lines as its XML describes them, whichever format that is."""
 
+import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +9,8 @@ from lxml import etree
 
 Element = etree._Element
 MAX_COORDINATE = 1e7
+MAX_POINTS = 20_000  # in one outline or baseline
+SEPARATORS = str.maketrans(dict.fromkeys(",;()[]", " "))
 NO_POINTS = np.zeros((0, 2))
 
 
@@ -82,8 +85,11 @@ def remove(element: Element) -> None:
 def numbers(element: Element, attribute: str) -> np.ndarray:
     """All numbers in an attribute. Exporters write points as `1,2 3,4`, `1 2 3 4` or `(1, 2) (3, 4)`."""
     value = element.get(attribute, "")
+    words = value.translate(SEPARATORS).split(maxsplit=2 * MAX_POINTS)
+    if len(words) > 2 * MAX_POINTS:
+        raise BadElement(element, f"{attribute} is over the limit of {MAX_POINTS:,} points. Simplify the shape.")
     try:
-        values = np.array(value.translate(str.maketrans(",;()[]", "      ")).split(), float)
+        values = np.array(words, float)
     except ValueError:
         values = np.array([np.nan])
     if not (np.abs(values) <= MAX_COORDINATE).all():
@@ -92,10 +98,13 @@ def numbers(element: Element, attribute: str) -> np.ndarray:
 
 
 def number(element: Element, attribute: str) -> float | None:
-    values = numbers(element, attribute)
-    if len(values) > 1:
-        raise BadElement(element, f'{attribute} must be one number, not "{element.get(attribute, "")[:60]}".')
-    return float(values[0]) if len(values) else None
+    value = element.get(attribute, "").strip()
+    if not value:
+        return None
+    with contextlib.suppress(ValueError):
+        if abs(float(value)) <= MAX_COORDINATE:
+            return float(value)
+    raise BadElement(element, f'{attribute} must be one number up to {MAX_COORDINATE:,.0f}, not "{value[:60]}".')
 
 
 def points(element: Element, attribute: str) -> np.ndarray:

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from .layout import (
+    MAX_POINTS,
     NO_POINTS,
     BadElement,
     Element,
@@ -102,6 +103,8 @@ def _shape(element: Element, name: str) -> np.ndarray:
     if shape is None:
         return NO_POINTS
     listed = [[number(point, "x") or 0, number(point, "y") or 0] for point in shape.iterfind("{*}Point")]  # before 2013
+    if len(listed) > MAX_POINTS:
+        raise BadElement(shape, f"it is over the limit of {MAX_POINTS:,} points. Simplify the shape.")
     return np.array(listed, float) if listed else points(shape, "points")
 
 

@@ -1,6 +1,8 @@
 """Opens and saves layout files. The parser loads no entities, and nothing from outside the file."""
 
+import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ MAX_LINES = 20_000  # on one page
 READERS = {"PcGts": read_page_xml, "alto": read_alto}  # by the root's name
 PARSER_OPTIONS: dict[str, Any] = {"resolve_entities": False, "load_dtd": False, "no_network": True}
 HEAD_BYTES = 2**16
+NOT_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
 def root_name(path: Path) -> str | None:
@@ -61,5 +64,6 @@ def _parse(path: Path) -> Element:
 
 def filled_xml(layout: Layout, predictions: Mapping[Line, Prediction]) -> bytes:
     """The file with these texts in it. This changes the layout's elements."""
+    predictions = {line: replace(one, text=NOT_IN_XML.sub("\ufffd", one.text)) for line, one in predictions.items()}
     (fill_page_xml if layout.format == "PAGE" else fill_alto)(predictions)
     return etree.tostring(layout.root.getroottree(), encoding="UTF-8", xml_declaration=True) + b"\n"
