@@ -87,7 +87,7 @@ class BestCheckpoint(keras.callbacks.Callback):
         if not self._path.exists():
             return None
         with local_file(self._path) as path:
-            record = _read_record(path)
+            record = read_record(path)
         if record is None or record.monitor != self._monitor:
             raise UserError(
                 f"{self._path} was not saved as the best by {self._monitor}, so no new model can be compared with it. "
@@ -163,7 +163,7 @@ def _add_record(path: Path, record: Record) -> None:
             weights.attrs[RECORD_NAME] = text
 
 
-def _read_record(path: Path) -> Record | None:
+def read_record(path: Path) -> Record | None:
     """None for a file that is damaged, or that something else saved."""
     try:
         if path.suffix == ".keras":

@@ -37,6 +37,7 @@ from .run_folder import RunFolder
 from .run_record import RunRecord
 from .strategy import choose_strategy, explain_lost_workers
 from .time_limit import seconds_for_training
+from .tuning import asks_for_other_tuning, tune_models
 from .upload_changes import UploadChanges
 
 Trained = tuple[BaseModel, keras.callbacks.History]
@@ -78,7 +79,7 @@ def train(task: Task, folder: RunFolder, started_at: float, watchers: Sequence[k
         replicas.of_each_replica(strategy, 0)  # the other workers wait here until the folder is ready
 
         length = plan_length(config, examples.count, CheckpointStore(folder.checkpoints).newest())
-        if _is_finished(folder, record, length):
+        if _is_finished(folder, record, length) and not asks_for_other_tuning(task, folder.record):
             return _finished_result(task, folder, record)
         _log_length(length, record, folder)
         warn_of_change(trained_in, precision, was_asked_for=config.precision != "auto")
@@ -101,6 +102,10 @@ def train(task: Task, folder: RunFolder, started_at: float, watchers: Sequence[k
             shuffle=False,
             verbose=0,
         )
+        if task.can_tune(splits):
+            if is_chief:
+                tune_models(task, folder, model, splits)
+            replicas.of_each_replica(strategy, 0)  # the other workers wait here
         save_model(model, folder.final)
         if is_chief:
             dataclasses.replace(record, finished_at=max(length.steps_done, length.total_steps)).write(folder.path)

@@ -57,6 +57,7 @@ class Task(abc.ABC, Generic[ConfigT, ModelT, ItemT]):
     model_class: type[ModelT]
     monitor: ClassVar[tuple[str, str]]  # the validation metric that picks the best model, and "min" or "max"
     unit: ClassVar[str]  # what its items are called, such as "images"
+    tuning_settings: ClassVar[tuple[str, ...]] = ()  # the settings that only `tune` depends on
 
     def __init__(self, config: ConfigT) -> None:
         self.config = config
@@ -106,6 +107,14 @@ class Task(abc.ABC, Generic[ConfigT, ModelT, ItemT]):
     @abc.abstractmethod
     def preview(self, model: ModelT, items: Sequence[ItemT], stem: Path, summaries: Summaries) -> None:
         """Shows the model at work on validation items, in files that start with `stem` and in TensorBoard."""
+
+    def can_tune(self, splits: Splits[ItemT]) -> bool:
+        """Whether training ends with `tune`."""
+        return False
+
+    def tune(self, best: ModelT, final: ModelT, splits: Splits[ItemT]) -> bool:
+        """Gives both trained models what suits the best one on validation. Returns whether to save that one again."""
+        return False
 
     @abc.abstractmethod
     def evaluate(self, model: ModelT, items: Sequence[ItemT], stem: Path) -> dict[str, Any]:
