@@ -14,8 +14,7 @@ from ..core.atomic import check_outputs, write_text
 from ..core.errors import listing
 from ..core.log import log
 from ..core.pictures import save_png
-from ..data.files import named_inputs
-from ..data.images.decoding import IMAGE_SUFFIXES, read_in_batches
+from ..data.pages.corpus import page_files, read_pages
 from ..data.splits import Corpus, Splits, evenly_spaced
 from ..data.stream import Example, Examples, SampleContext, evaluation_stream
 from ..data.text.augmentation import distort_line
@@ -24,7 +23,7 @@ from ..data.text.direction import detect_order, prevailing_direction, to_visual,
 from ..data.text.labels import LabelOptions
 from ..data.text.language_texts import language_texts, lines_with, read_text_file
 from ..data.text.layouts import pair_lines
-from ..data.text.lines import LineFormat, TextLine, frames_needed, read_line, read_text_lines
+from ..data.text.lines import LineFormat, TextLine, frames_needed, read_text_lines
 from ..models.language_model import LanguageModel, NGrams
 from ..models.language_model_tuning import tune
 from ..models.layers.scaling import resize_line
@@ -32,8 +31,9 @@ from ..models.line_reader import PIXELS_PER_FRAME, WIDTH_MULTIPLE, LineReader, f
 from ..reports.line_errors import Reading, error_rates, error_report
 from ..reports.line_exports import describe_export
 from ..reports.line_sheets import draw_labels, draw_readings, list_readings
-from ..reports.tables import write_predictions
+from ..reports.page_errors import report_pages
 from ..reports.text_order import check_readings, describe_order
+from ..reports.transcripts import Recognizer, write_transcripts
 from .task import DataSummary, Export, Task
 
 PREVIEW_LINES = 12
@@ -60,6 +60,8 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
         line_format = LineFormat(config.line_height, resize_line, frames_in)
         if config.data_dir is None:
             return demo_lines(line_format)
+        if xml_files := page_files(Path(config.data_dir), config.labels):
+            return read_pages(Path(config.data_dir), xml_files, line_format, self.read_options)
         return read_text_lines(Path(config.data_dir), config.labels, line_format, self.read_options, self.label_options)
 
     def listed_files(self) -> Iterator[Path]:
@@ -188,20 +190,15 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
             "loss": float(np.mean(losses)) if losses else None,
             **error_rates(readings),
             "unknown_characters": "".join(_unknown_characters(model, items)),
+            **report_pages(readings, stem),
         }
 
     def predict(self, model: LineReader, samples: Path) -> None:
         config = self.config
-        paths = named_inputs(config.input, IMAGE_SUFFIXES, "images")
         self._log_decoding(model)
-        read = functools.partial(read_line, line_format=LineFormat(model.line_height, resize_line, frames_in))
-
-        def rows() -> Iterator[list[Any]]:
-            for files, lines in read_in_batches(paths, read, config.batch_size, self.read_options):
-                for path, (text, confidence) in zip(files, model.read_resized(lines, config.beam_width), strict=True):
-                    yield [str(path), text, round(confidence, 4)]
-
-        write_predictions(["file", "text", "confidence"], rows(), config.output)
+        read = functools.partial(model.read_resized, beam_width=config.beam_width)
+        recognizer = Recognizer(read, LineFormat(model.line_height, resize_line, frames_in), config.batch_size)
+        write_transcripts(config.input, config.output, samples, recognizer, self.read_options)
 
     def _log_decoding(self, model: LineReader) -> None:
         if model.language_model is not None and self.config.beam_width != 1:
