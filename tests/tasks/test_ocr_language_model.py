@@ -1,0 +1,70 @@
+"""The language model of ocr_ctc, from the command line."""
+
+import json
+import zipfile
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+from samples import write
+
+from reprise.core.errors import UserError
+from reprise.data.text import language_texts
+from reprise.data.text.demo import render
+from reprise.data.text.lines import TextLine
+from reprise.models.language_model import LanguageModel
+from reprise.models.language_model_tuning import Trial
+from reprise.tasks import ocr_ctc
+
+
+def test_a_language_model_is_tuned_stored_used_and_taken_out(stored, cli, monkeypatch):
+    def favour_length(ngrams, probabilities, labels):
+        """A bonus this large makes every doubtful frame a character, which shows where the model is in use."""
+        assert len(list(probabilities)) == len(labels)
+        return Trial(LanguageModel(ngrams, 0.5, 20.0), np.full(9, 2), np.ones(9), 90)
+
+    flags = stored("ocr_ctc")
+    monkeypatch.setattr(ocr_ctc, "MIN_TUNING_CHARACTERS", 1)
+    monkeypatch.setattr(ocr_ctc, "tune", favour_length)
+    write("more.txt", "xxxx7\n" * 9)
+    assert "is kept" in cli(*flags, "--language_model=more.txt").err  # the run has finished
+    for name in ("best", "model"):
+        model = keras.saving.load_model(f"run/{name}.keras")
+        assert model.language_model.ngrams.after("\3\3\3\3").argmax() == 2
+    line = render("710x7")
+    assert model.read([line], beam_width=1)[0][0] == "710x7" != model.read([line])[0][0]
+    assert "reprise_best.json" in zipfile.ZipFile("run/best.keras").namelist()
+
+    greedy, default = (json.loads(cli(*flags, "--mode=eval", *more).out)["cer"] for more in (["--beam_width=1"], []))
+    assert greedy == json.loads(Path("evaluation.json").read_text())["cer"] < default
+    assert "other settings" in cli(*flags, "--mode=eval", "--language_model=auto", status=2).err
+    assert "without the language model" in ocr_ctc.describe_export(model, reorders=True)["search"]
+    assert "nothing to train" in cli(*flags).err
+
+    cli(*flags, "--language_model=none")
+    model.load_weights("run/best.keras")
+    assert model.language_model is None
+
+
+def test_a_missing_file_is_refused_before_training(stored, cli):
+    stored("ocr_ctc")
+    error = cli("--task=ocr_ctc", "--data_dir=data", "--run_dir=new", "--language_model=lost.txt", status=2).err
+    assert "lost.txt is no file" in error
+    assert not Path("new").exists()
+
+
+def test_the_file_gives_away_no_held_out_text():
+    splits = {name: [TextLine((), name, "")] for name in ("train", "validation", "test")}
+    path = write("texts.txt", "\ufeffcafe\u0301 \r\n\r\ntest\r\nvalidation")
+    assert language_texts.language_texts(splits, path) == ["train", "café"]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"), [(b"caf\xe9", "not UTF-8"), (" \n", "no text"), ("\n" * 11, "10 lines"), ("a" * 21, "MiB")]
+)
+def test_a_bad_file_is_refused(content, cause, monkeypatch):
+    monkeypatch.setattr(language_texts, "MAX_FILE_LINES", 10)
+    monkeypatch.setattr(language_texts, "MAX_FILE_BYTES", 20)
+    with pytest.raises(UserError, match=cause):
+        language_texts.read_text_file(write("texts.txt", content))
