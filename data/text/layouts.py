@@ -1,6 +1,5 @@
 """Recognises how a folder gives its line images their texts, and pairs them."""
 
-import collections
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -17,15 +16,15 @@ from .iam_labels import UNITS, choose_unit, unit_of, with_listed_parts
 from .image_finder import ImageFinder
 from .label_files import LABEL_SUFFIXES, PARQUET_SUFFIXES, read_label_file, settle, settle_names
 from .labels import Embedded, Label, LabelFile, LabelOptions, Reading
-from .name_labels import line_name, names_look_like_texts, read_name_labels
+from .name_labels import names_look_like_texts, read_name_labels
 from .notations import SPACE_TOKEN, TOKENS
+from .text_files import find_text_files, is_ground_truth, overruled
 
 NEVER_LABELS = re.compile(r"readme|licen[cs]e|copying|notes?\b|requirements|citation", re.IGNORECASE)
 SYMBOL_TABLE = re.compile(r"(.*[\W_])?sym(bol)?s([\W_].*)?", re.IGNORECASE)  # PyLaia's syms.txt
 SHORT_PART_NAMES = {"tr": "train", "va": "validation", "te": "test"}  # PyLaia's; elsewhere `tr` may be Turkish
 FOR_PAGES = "Whole pages need PAGE or ALTO XML, which says where their lines are."
 MIN_PAGE_HEIGHT = 300  # pixels
-LineId = tuple[Path, str]  # a folder, and a line's name in it
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,33 +109,18 @@ def _pair_with_any_texts(
 def _pair_with_text_files(
     root: Path, images: Sequence[Path], texts: Sequence[Path], options: LabelOptions, pairing: Pairing
 ) -> None:
-    text_files: dict[LineId, Path] = {}
-    for path in sorted(texts, key=_is_ground_truth):  # OCRopus keeps its own reading in X.txt, beside X.gt.txt
-        key = (path.parent, line_name(path))
-        if key in text_files:
-            pairing.accounted_for.add(text_files[key])
-        text_files[key] = path
-    lines = dict.fromkeys((path.parent, line_name(path)) for path in images)
-    image_folders = {folder for folder, _ in lines}
-    found = {line: text_files[line] for line in lines if line in text_files}
-    apart = _match_across_folders(
-        [line for line in lines if line not in found], [key for key in text_files if key[0] not in image_folders]
-    )
-    if found:
+    found = find_text_files(images, texts)
+    pairing.accounted_for |= {*found, *found.values(), *overruled(texts)}
+    if any(image.parent == path.parent for image, path in found.items()):
         pairing.layouts.append("texts beside the images")
-    if apart:
+    if any(image.parent != path.parent for image, path in found.items()):
         pairing.layouts.append("texts in parallel folders")
-    found |= {line: text_files[key] for line, key in apart.items()}
     labels = {}
-    for image in images:
-        line = (image.parent, line_name(image))
-        if line in found:
-            path = found[line]
-            pairing.accounted_for |= {image, path}
-            try:
-                labels[image] = Label(str(path), image.name, read_text(path))
-            except UserError as error:
-                pairing.problems.append(str(error))
+    for image, path in found.items():
+        try:
+            labels[image] = Label(str(path), image.name, read_text(path))
+        except UserError as error:
+            pairing.problems.append(str(error))
     if labels:
         reading = settle(Reading(list(labels.values())), f"The text files in {root}", options, _has_symbols(texts))
         pairing.layouts[-1] += f" ({reading.layout})" if reading.layout else ""
@@ -151,42 +135,13 @@ def _pairs_in_folders(root: Path, images: Sequence[Path], labels: Sequence[Label
 
 
 def _has_symbols(files: Iterable[Path]) -> bool:
-    return any(SYMBOL_TABLE.fullmatch(path.stem) for path in with_suffix(files, {".txt"}) if not _is_ground_truth(path))
-
-
-def _match_across_folders(images: Sequence[LineId], texts: Sequence[LineId]) -> dict[LineId, LineId]:
-    """Gives each image its text where the match is unique.
-
-    Paths that differ in one folder's name, such as `images/a/1` and `texts/a/1`, are matched first, then names alone.
-    """
-    matched: dict[LineId, LineId] = {}
-    depth = max((len(folder.parts) for folder, _ in texts), default=0)
-    for differing in [*range(depth), None] if texts else []:
-        groups: dict[object, tuple[list[LineId], list[LineId]]] = collections.defaultdict(lambda: ([], []))
-        taken = {*matched, *matched.values()}
-        for side, lines in enumerate((images, texts)):
-            for folder, name in (line for line in lines if line not in taken):
-                rest = () if differing is None else folder.parts[:differing] + folder.parts[differing + 1 :]
-                groups[rest, name][side].append((folder, name))
-        for its_images, its_texts in groups.values():
-            if len(its_images) == len(its_texts) == 1 and _parts_in(its_images[0]) in (_parts_in(its_texts[0]), set()):
-                matched[its_images[0]] = its_texts[0]
-    return matched
-
-
-def _parts_in(line: LineId) -> set[str | None]:
-    folder, _ = line
-    return {part_named(name, exactly=False) for name in folder.parts} - {None}
-
-
-def _is_ground_truth(path: Path) -> bool:
-    return path.name.lower().endswith(".gt.txt")
+    return any(SYMBOL_TABLE.fullmatch(path.stem) for path in with_suffix(files, {".txt"}) if not is_ground_truth(path))
 
 
 def _report_lone_texts(candidates: Iterable[Path], pairing: Pairing) -> None:
     text_folders = {Path(pair.place).parent for pair in pairing.pairs if Path(pair.place) in pairing.accounted_for}
     for path in with_suffix(candidates, {".txt"}):
-        if path not in pairing.accounted_for and (_is_ground_truth(path) or path.parent in text_folders):
+        if path not in pairing.accounted_for and (is_ground_truth(path) or path.parent in text_folders):
             pairing.accounted_for.add(path)
             pairing.problems.append(f"{path}: it has no image.")
 
@@ -204,7 +159,7 @@ def _pair_with_label_files(
         is_complete = options.plain or pairing.accounted_for.issuperset(images)
         if in_reserve and (pairing.layouts or pairing.problems) and is_complete:
             return
-        unread = [path for path in candidates if path not in pairing.accounted_for and not _is_ground_truth(path)]
+        unread = [path for path in candidates if path not in pairing.accounted_for and not is_ground_truth(path)]
         readings = _read_label_files(unread, finder, options, in_reserve)
         has_symbols = _has_symbols(path for path in files if path not in pairing.accounted_for) or any(
             SPACE_TOKEN.search(label.text) for reading in readings.values() for label in reading.labels
@@ -230,7 +185,7 @@ def _read_label_files(
 ) -> dict[Path, Reading]:
     readings = {}
     for path in paths:
-        if in_reserve and SYMBOL_TABLE.fullmatch(path.stem):
+        if in_reserve and len(paths) > 1 and SYMBOL_TABLE.fullmatch(path.stem):
             continue  # its row `7 18` is no text of 7.png
         try:
             reading = read_label_file(LabelFile(path, finder.is_image_name, options), in_reserve)

@@ -20,7 +20,7 @@ from ..problems import report_problems
 from ..splits import SPLITS, Corpus, fingerprint
 from .labels import LabelOptions
 from .layouts import FOR_PAGES, Pair, normalize_text, pair_lines
-from .name_labels import line_name
+from .text_files import line_id
 
 MAX_ASPECT_RATIO = 500  # a line's width over its height
 MAX_CHARACTERS = 2000
@@ -67,7 +67,7 @@ def read_text_lines(
         if problem := entry.problem or _text_problem(pair, line_format.frames_in(entry.array.shape[1])):
             problems.append(problem)
         else:
-            line = pair.source if pair.embedded else (pair.image.parent, line_name(pair.image))
+            line = pair.source if pair.embedded else line_id(pair.image)
             lines[line, normalize_text(pair.text), pair.part].append(pair)
     report_problems(problems, len(lines), "lines", root, options)
 
@@ -87,10 +87,10 @@ def read_text_lines(
 
 
 def read_line(path: Path, line_format: LineFormat) -> np.ndarray:
-    return _scaled(read_image(path, "L"), path, line_format)
+    return scale_line(read_image(path, "L"), path, line_format)
 
 
-def _scaled(image: np.ndarray, place: Path | str, line_format: LineFormat) -> np.ndarray:
+def scale_line(image: np.ndarray, place: Path | str, line_format: LineFormat) -> np.ndarray:
     height, width = image.shape
     if width > MAX_ASPECT_RATIO * height:
         raise UserError(
@@ -115,7 +115,7 @@ def _read_embedded(
     columns = {pair.image: pair.embedded.column for pair in pairs if pair.embedded}
 
     def decoding(content: bytes, place: str) -> Decoding:
-        yield _scaled(decode_image(io.BytesIO(content), place, "L"), place, line_format)
+        yield scale_line(decode_image(io.BytesIO(content), place, "L"), place, line_format)
         return {"digest": digest_bytes(content)}
 
     def decode() -> Iterator[Decoding]:
