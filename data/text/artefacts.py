@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from .labels import IF_MEANT, Certainty, Label, Reading, nearly_all
 from .notations import MIN_EVIDENCE, stem_of, texts_of
 
-MIN_COUNT = 5  # different numbers; fewer may lie close together by chance
+MIN_COUNT = 5  # different texts; the numbers of fewer may lie close together by chance
 OTHER_COLUMN = "Choose another column with --text_column, or mend the texts."
 # What nearly every text starts with, what that is, and the way out.
 FORMS = (
@@ -21,6 +21,7 @@ FORMS = (
 SERIALS = (
     re.compile(r"(?P<rest>.+)(?P<gap>[-_ .#\t])(?P<number>\d+)"),
     re.compile(r"(?P<number>\d+)(?P<gap>[-_ .\t])(?P<rest>.+)"),
+    re.compile(r"(?P<rest>.*[^\W\d_])(?P<gap>)(?P<number>\d+)"),
 )
 WORD = re.compile(r"(?<![^\W_])(?![a-f]+(?![^\W_]))[^\W\d_]{3,}(?![^\W_])", re.IGNORECASE)  # not a piece of a hash
 
@@ -34,10 +35,12 @@ def find_artefact(labels: list[Label], in_names: bool) -> Reading | None:
     for form, what, way_out in FORMS:
         if nearly_all(re.compile(form).match, texts):
             return Reading(labels, "", Certainty.UNSURE, f"each text {what}, as in {example}. {way_out} {IF_MEANT}")
-    if gap := _serial_gap(texts):
+    if serials := _serials(texts):
         way_out = "Say where the text is with --name_pattern." if in_names else OTHER_COLUMN
-        # A line may well start or end with a number, such as that of a verse.
-        certainty = Certainty.UNSURE if in_names or gap in "_\t" else Certainty.LIKELY
+        # A line may well start or end with a number, such as that of a verse, and a licence plate does.
+        gap = serials[0]["gap"]
+        is_evident = gap in ("_", "\t") or (in_names and gap and is_counter(_numbers(serials), density=0.95))
+        certainty = Certainty.UNSURE if is_evident else Certainty.LIKELY
         return Reading(labels, "", certainty, f"each text has a serial number, as in {example}. {way_out} {IF_MEANT}")
     if not in_names and _has_words_in_names(labels, texts):
         doubt = (
@@ -51,24 +54,25 @@ def find_artefact(labels: list[Label], in_names: bool) -> Reading | None:
     return None
 
 
-def is_counter(numbers: Sequence[str]) -> bool:
-    """Whether numbers count something: from the lowest to the highest, at least every other one is there."""
+def is_counter(numbers: Sequence[str], density: float = 0.5) -> bool:
+    """Whether numbers count something: of those from the lowest to the highest, this share is there."""
     values = {int(number[-18:]) for number in numbers}
-    return len(values) > 1 and max(values) - min(values) < 2 * len(values)
+    return len(values) > 1 and len(values) >= density * (max(values) - min(values) + 1)
 
 
-def _serial_gap(texts: Sequence[str]) -> str | None:
-    """What sets the serial numbers off, if the texts have them. In `Room 1`, `Room 2`, the numbers are the news."""
+def _serials(texts: Sequence[str]) -> list[re.Match[str]]:
+    """The texts' serial numbers, if they have any. In `Room 1`, `Room 2`, the numbers are what is to be read."""
     for serial in SERIALS:
-        if not nearly_all(serial.fullmatch, texts):
-            continue
-        matches = [match for text in texts if (match := serial.fullmatch(text))]
-        numbers = [match["number"] for match in matches]
-        rests = {match["rest"] for match in matches if re.search(r"[^\W\d]", match["rest"])}
-        has_many = len(set(numbers)) >= MIN_COUNT and len(rests) >= MIN_COUNT
-        if has_many and is_counter(numbers):
-            return matches[0]["gap"]
-    return None
+        if nearly_all(serial.fullmatch, texts):
+            matches = [match for text in texts if (match := serial.fullmatch(text))]
+            rests = {match["rest"] for match in matches if re.search(r"[^\W\d]", match["rest"])}
+            if len(rests) >= MIN_COUNT and is_counter(_numbers(matches)):
+                return matches
+    return []
+
+
+def _numbers(serials: Sequence[re.Match[str]]) -> list[str]:
+    return [match["number"] for match in serials]
 
 
 def _has_words_in_names(labels: Sequence[Label], texts: Sequence[str]) -> bool:

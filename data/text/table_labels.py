@@ -22,10 +22,13 @@ from .labels import TEXT_FIELDS, Label, LabelFile, Reading, choose_text_column, 
 ANY_IMAGE_SUFFIX = "|".join(re.escape(suffix) for suffix in IMAGE_SUFFIXES)
 NAME_THEN_TEXT = re.compile(rf'"?(.+?(?:{ANY_IMAGE_SUFFIX}))"?(?:\s+(.*))?', re.IGNORECASE)
 ID_THEN_TEXT = re.compile(r"(\S+)(?:\s+(.*))?")
+BOX = re.compile(r"[^\s,]+([\s,]+-?\d+){4,8}\s*")  # where ICDAR cut a word from its photograph
 SCRIPTS = {"Arabic", "Bangla", "Chinese", "Hindi", "Japanese", "Korean", "Latin", "Mixed", "None", "Symbols"}
 
 
 def read_table_labels(file: LabelFile) -> Reading | None:
+    if file.path.name.lower() == "coords.txt" and nearly_all(BOX.fullmatch, file.sample):
+        return None
     space_separated = sum(bool(match and match[2]) for match in map(NAME_THEN_TEXT.fullmatch, file.sample))
     if table := _table(file, by_suffix=True, min_rows=space_separated // 2 + 1):
         return _reading(file, table)
@@ -75,7 +78,7 @@ def _reading(file: LabelFile, table: Table) -> Reading | None:
     if not table.header and file.options.text_column is None:
         is_number = re.compile(r"-?[\d.]+").fullmatch
         if len(samples) >= 4 and all(nearly_all(is_number, values) for values in samples.values()):
-            return None  # boxes, as in ICDAR's coords.txt
+            return None  # boxes or other measurements
         if len(samples) == 2 and SCRIPTS.issuperset(samples.get(1, [""])):  # ICDAR's MLT: name, script, text
             del samples[1]
     samples = samples or {1 if table.image_column == 0 else 0: []}

@@ -65,14 +65,15 @@ def warnings(capsys):
     return lambda: "\n".join(re.findall("Warning: (.*)", capsys.readouterr().err))
 
 
-def test_icdar_with_its_escapes_and_its_file_of_boxes(warnings):
+@pytest.mark.parametrize("box", [",0,18,88,0,90,50,2,68", " 0 18 88 50"])
+def test_icdar_with_its_escapes_and_its_file_of_boxes(box, warnings):
     images(f"word_{number}.png" for number in range(1, 7))
     write(
         "data/gt.txt",
         '\ufeffword_1.png, "Genaxis Theatre"\r\nword_2.png, "62-,03"\r\nword_3.png, "\\"Unsere"\r\n'
         'word_4.png, "a\\\\b"\r\nword_5.png, "5""\r\nword_6.png, "\\"Yes\\", \\"No\\""\r\n',
     )
-    write("data/coords.txt", "".join(f"word_{number}.png,0,18,88,0,90,50,2,68\n" for number in range(1, 7)))
+    write("data/coords.txt", "".join(f"word_{number}.png{box}\n" for number in range(1, 7)))
     assert texts() == ["Genaxis Theatre", "62-,03", '"Unsere', "a\\b", '5"', '"Yes", "No"']
     assert not warnings()
 
@@ -394,6 +395,26 @@ def test_a_pattern_settles_names_that_are_refused(warnings):
         read(name_pattern=r"(.+)-\d+")
     with pytest.raises(UserError, match="fits no image's name"):
         read(name_pattern="(x)")
+
+
+@pytest.mark.parametrize("form", ["{} {}", "{1}.{0}"])
+def test_serial_numbers_that_start_again_are_noticed_after_any_sign(form):
+    images(f"{form.format(word, number % 3)}.png" for number, word in enumerate(WORDS))
+    with pytest.raises(UserError, match="serial number"):
+        read()
+
+
+def test_numbers_that_count_right_after_the_words_get_a_warning(warnings):
+    images(f"{word}{number}.png" for number, word in enumerate(WORDS))
+    assert texts()[0] == "grant5"
+    assert "serial number" in warnings()
+
+
+def test_licence_plates_are_no_serial_numbers(warnings):
+    plates = ["AB-1234", "CXD-77", "K-9021", "MM-410", "QE-5555", "ZH-2"]
+    images(f"{plate}.png" for plate in plates)
+    assert texts() == plates
+    assert not warnings()
 
 
 def test_sides_of_numbered_things_are_no_texts():
