@@ -1,4 +1,7 @@
-"""Each task's default model, loss, metrics and optimizer in PyTorch. They take the arguments of Reprise's models."""
+"""Each task's default model, loss and metrics in PyTorch. They take the arguments of Reprise's models.
+
+A twin's `stored` holds its layers and tensors under the names that Reprise's model stores their weights by.
+"""
 
 import itertools
 import math
@@ -21,6 +24,10 @@ def convolution(inputs, outputs):
     return nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
 
 
+def numbered(prefix, layers):
+    return {f"{prefix}_{number}": layer for number, layer in enumerate(layers)}
+
+
 class ImageClassifier(nn.Module):
     def __init__(self, class_names, widths, rnn_size, label_smoothing, **_):
         super().__init__()
@@ -36,6 +43,14 @@ class ImageClassifier(nn.Module):
         self.classes = nn.Linear(widths[-1] + 2 * rnn_size, len(class_names))
         self.label_smoothing = label_smoothing
         self.outer = [self.classes]
+        convolutions = [self.whitening]
+        norms = []
+        for stage, residual in zip(self.stages, self.residuals, strict=True):
+            convolutions += [stage[0], residual[0]]
+            norms += [stage[2], residual[1]]
+        self.stored = (
+            numbered("conv", convolutions) | numbered("norm", norms) | {"lstm_0": self.lstm, "head": self.classes}
+        )
 
     def forward(self, batch):
         x = self.whitening(batch["image"].permute(0, 3, 1, 2) / 255).relu_()
@@ -43,7 +58,7 @@ class ImageClassifier(nn.Module):
             x = stage(x)
             x = x + residual(x)
         x = x.permute(0, 2, 3, 1).flatten(1, 2)
-        logits = self.classes(torch.cat([x, self.lstm(x)[0]], -1).mean(1))
+        logits = self.classes(torch.cat([x, self.lstm(x)[0]], -1).mean(1)).float()
         labels = batch["label"].long()
         return F.cross_entropy(logits, labels, label_smoothing=self.label_smoothing), (logits.argmax(1) == labels).sum()
 
@@ -60,7 +75,13 @@ class LineReader(nn.Module):
         self.dropout = nn.Dropout(dropout)
         self.characters = nn.Linear(2 * rnn_size, len(alphabet) + 1)
         self.outer = [self.stem, self.characters]
+        self.gated = [self.forwards, self.backwards]
         self.blank = len(alphabet)
+        self.stored = {"stem": self.stem, "head": self.characters} | numbered("conv", self.convolutions)
+        self.stored |= numbered("norm", self.norms) | {
+            "lstm_0.forward": self.forwards,
+            "lstm_0.backward": self.backwards,
+        }
 
     def forward(self, batch):
         lines = batch["line"].float()
@@ -79,13 +100,17 @@ class LineReader(nn.Module):
         x = x.permute(0, 3, 2, 1).flatten(2)
         reverse = torch.arange(len(x))[:, None], (frames[:, None] - 1 - torch.arange(x.shape[1])) % x.shape[1]
         x = torch.cat([self.forwards(x)[0], self.backwards(x[reverse])[0][reverse]], -1)
-        scores = self.characters(self.dropout(x)).log_softmax(-1)
+        scores = self.characters(self.dropout(x)).float().log_softmax(-1)
         losses = F.ctc_loss(scores.transpose(0, 1), batch["label"], frames, batch["length"], self.blank, "none")
+        return losses.mean(), self.edits(scores, frames, batch)
+
+    @torch.compiler.disable
+    def edits(self, scores, frames, batch):
         edits = 0
         for best, count, label, length in zip(scores.argmax(-1), frames, batch["label"], batch["length"], strict=True):
             read = best[:count].unique_consecutive()
             edits += Levenshtein.distance(read[read != self.blank].tolist(), label[:length].tolist())
-        return losses.mean(), edits
+        return edits
 
 
 class MotionGenerator(nn.Module):
@@ -104,9 +129,14 @@ class MotionGenerator(nn.Module):
         self.head = nn.Linear(rnn_size, 2 * width)
         self.outer = [self.head]
         self.root = width - 6 * len(self.parents)
+        self.stored = {name: getattr(self, name) for name in ("class_means", "std", "velocity_std", "inertia")}
+        self.stored |= {"embedding": self.embedding, "head": self.head} | numbered("lstm", self.lstms)
+
+    def normalize_velocity(self, changes):
+        return changes * torch.where(self.velocity_std > 0, 1 / (self.velocity_std + 1e-30), 0)
 
     def call_on_frames(self, frames, changes, classes, states):
-        velocities = (changes / self.velocity_std).clamp(-6, 6)
+        velocities = self.normalize_velocity(changes).clamp(-6, 6)
         deviations = ((frames - classes @ self.class_means) / self.std).clamp(-6, 6)
         x = self.embedding(torch.cat([deviations, velocities, 4 * classes.expand(-1, frames.shape[1], -1)], -1))
         x = self.dropout(torch.tanh(x / 2))
@@ -120,7 +150,7 @@ class MotionGenerator(nn.Module):
                 output = state[0][:, None]
             x = x + output
             new_states.append(state)
-        correction, log_scale = self.head(x).chunk(2, -1)
+        correction, log_scale = self.head(x).float().chunk(2, -1)
         return frames + self.velocity_std * (self.inertia * velocities + correction), log_scale, new_states
 
     def positions(self, frames, headings, offsets):
@@ -158,7 +188,7 @@ class MotionGenerator(nn.Module):
         true = self.positions(truth, torch.zeros_like(heading_errors), batch["offsets"])
         errors = ((found - true).square().sum(-1) + 1e-10).sqrt().mean(-1)
         l1 = ((predicted - truth) / self.std).abs()
-        free_run_error = (predicted.detach() - truth)[:, -free:] / self.velocity_std / 2
+        free_run_error = self.normalize_velocity((predicted.detach() - truth)[:, -free:]) / 2
         squares = (free_run_error.square() / torch.arange(1, free + 1)[:, None]).clamp(max=9)
         log_scale = 2 * torch.tanh(log_scales[:, -1:] / 2) - 1.5
         negative_log_likelihood = (log_scale + 0.5 * squares * torch.exp(-2 * log_scale)).mean(-1) + 3.5
@@ -190,6 +220,7 @@ class MultiplicativeBlock(nn.Module):
             else CausalConv(channels, 4 * channels)
             for _ in range(2)
         )
+        self.stored = {"reduce": self.reduce, "expand": self.expand} | numbered("unit", self.units)
 
     def forward(self, x):
         h = self.reduce(x)
@@ -228,6 +259,9 @@ class VideoPixelNetwork(nn.Module):
             *(MultiplicativeBlock(channels) for _ in range(decoder_blocks)), nn.Conv2d(2 * channels, 1, 1)
         )
         self.outer = [self.encoder[0], self.stem, self.decoder[-1]]
+        self.stored = {"encoder_stem": self.encoder[0], "conv_lstm": self.gates, "conditioning": self.conditioning}
+        self.stored |= {"decoder_stem": self.stem, "head": self.decoder[-1]}
+        self.stored |= numbered("encoder", self.encoder[1:]) | numbered("decoder", self.decoder[:-1])
 
     def encode(self, inputs, output, cell):
         x = self.encoder(inputs.flatten(0, 1).permute(0, 3, 1, 2))
@@ -251,35 +285,10 @@ class VideoPixelNetwork(nn.Module):
             outputs, cell = self.encode(inputs[: context - 1], zeros, zeros)
         outputs, _ = self.encode(inputs[context - 1 :], outputs[-1], cell)
         frames = clips[context:].flatten(0, 1)[:, None]
-        logits = self.decoder(self.conditioning(torch.cat(outputs)) + self.stem(frames / 64 * (frames >= 7)))
+        logits = self.decoder(self.conditioning(torch.cat(outputs)) + self.stem(frames / 64 * (frames >= 7))).float()
         nats = F.binary_cross_entropy_with_logits(logits, frames / 255, reduction="sum") / len(frames)
-        return nats, nats.detach() - F.binary_cross_entropy(frames / 255, frames / 255, reduction="sum") / len(frames)
-
-
-class Muon(torch.optim.Optimizer):
-    """PyTorch's own takes no convolutions, and works in bfloat16, which is slow on most CPUs."""
-
-    def __init__(self, parameters, lr, weight_decay):
-        super().__init__(parameters, {"lr": lr, "weight_decay": weight_decay})
-
-    @torch.no_grad()
-    def step(self):
-        (group,) = self.param_groups
-        for parameter in group["params"]:
-            momentum = self.state[parameter].setdefault("momentum", torch.zeros_like(parameter))
-            matrix = parameter.grad.lerp(momentum.lerp_(parameter.grad, 0.1), 0.9).flatten(1)
-            tall = len(matrix) > matrix.shape[1]
-            matrix = (matrix.T if tall else matrix) / (matrix.norm() + 1e-15)
-            for _ in range(4):
-                gram = matrix @ matrix.T
-                matrix = torch.addmm(
-                    matrix, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), matrix, beta=3.4445
-                )
-            parameter.mul_(1 - group["lr"] * group["weight_decay"])
-            parameter.sub_(
-                (matrix.T if tall else matrix).reshape(parameter.shape),
-                alpha=group["lr"] * 0.2 * max(matrix.shape) ** 0.5,
-            )
+        floor = (torch.special.entr(frames / 255) + torch.special.entr(1 - frames / 255)).sum() / len(frames)
+        return nats, nats.detach() - floor
 
 
 TWINS = {
@@ -288,29 +297,3 @@ TWINS = {
     "motion_rnn": MotionGenerator,
     "video_pixel": VideoPixelNetwork,
 }
-
-
-def training_step(record):
-    """From a run's `config.json`: the function that trains on one batch, and how many parameters it trains."""
-    settings = record["settings"]
-    model = TWINS[record["task"]](**record["model"]).to(memory_format=torch.channels_last)
-    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    outer = {parameter for layer in model.outer for parameter in layer.parameters()}
-    hidden = {parameter for parameter in trained if parameter.ndim > 1} - outer
-    rate = settings["learning_rate"] / 20  # about where a warm-up stands in the steps that are timed
-    optimizers = [
-        Muon([parameter for parameter in trained if parameter in hidden], rate, settings["weight_decay"]),
-        torch.optim.AdamW([parameter for parameter in trained if parameter not in hidden], rate, fused=True),
-    ]
-
-    def step(batch):
-        loss, metric = model(batch)
-        model.zero_grad()
-        loss.backward()
-        if settings["grad_clip"]:
-            nn.utils.clip_grad_norm_(trained, settings["grad_clip"], foreach=True)
-        for optimizer in optimizers:
-            optimizer.step()
-        return loss.item(), float(metric)
-
-    return step, sum(parameter.numel() for parameter in trained)

@@ -1,12 +1,15 @@
-"""Runs `train.py` itself, with one more callback that watches its steps."""
+"""Trains as `train.py` does, in a process of its own, with one more callback that watches its steps."""
 
 import multiprocessing
 import os
-import sys
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
+
+from reprise.configs.command_line import parse
+from reprise.runner import run
+from reprise.runner.startup import load_tensorflow
 
 
 def start(function: Callable[..., None], *arguments: Any, log: Path) -> Connection:
@@ -24,31 +27,25 @@ def receive(connection: Connection, log: Path) -> Any:
         raise SystemExit(f"A process ended early:\n{log.read_text()[-4000:]}") from None
 
 
+def wait_for_all() -> None:
+    for process in multiprocessing.active_children():
+        process.join()
+
+
 def _enter(log: Path, function: Callable[..., None], *arguments: Any) -> None:
     with log.open("a") as file:
         os.dup2(file.fileno(), 2)
     function(*arguments)
 
 
-def train(flags: list[str], **hooks: Callable[..., None]) -> None:
-    """`hooks` are those of a Keras callback, and run last but for `Resume`'s saving."""
-    from reprise.runner.startup import load_tensorflow
-    from reprise.train import main
-
-    load_tensorflow(verbosity=0)
+def train(flags: list[str], model_class: type | None = None, **hooks: Callable[[Any], None]) -> None:
+    """`hooks` are named as those of a Keras callback, get the model, and run last but for `Resume`'s saving."""
+    load_tensorflow(verbosity=0, owns_process=True)
     import keras
 
-    fit = keras.Model.fit
-
-    def watched_fit(model: keras.Model, *arguments: Any, callbacks: list, **options: Any) -> Any:
-        watcher = keras.callbacks.Callback()
-        for name, hook in hooks.items():
-            setattr(watcher, name, lambda *_, hook=hook, **__: hook(model))
-        return fit(model, *arguments, callbacks=[*callbacks, watcher], **options)
-
-    keras.Model.fit = watched_fit
-    sys.argv = ["train.py", *flags]
-    main()
+    methods = {name: lambda self, *_, hook=hook, **__: hook(self.model) for name, hook in hooks.items()}
+    watcher = type("Watcher", (keras.callbacks.Callback,), methods)()
+    run(parse(flags), callbacks=[watcher], model_class=model_class)
 
 
 def memory(field: str) -> float:
