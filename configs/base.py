@@ -75,6 +75,9 @@ class Config:
     learning_rate: float = setting(0.005, "The rate's peak. It rises to this, then falls to zero.", minimum=0)
     warmup: float = setting(0.05, "Share of the run over which the rate rises.", minimum=0, maximum=1)
     weight_decay: float = setting(0.1, "Each step shrinks kernels by this times the learning rate.", minimum=0)
+    muon_by_gate: bool = setting(
+        False, "Orthogonalise an LSTM's four gates one by one, which is quicker for wide inputs.", in_old_runs=False
+    )
     grad_clip: float = setting(0.0, "The largest norm of a step's gradient; 0 for no limit.", minimum=0)
     seed: int = setting(0, "Fixes all that is random.", minimum=0, maximum=2**31 - 1, free_in=("predict",))
 

@@ -4,10 +4,17 @@ import numpy as np
 from PIL import Image, ImageFilter
 
 
-def distort_line(line: np.ndarray, rng: np.random.Generator, min_width: int = 1) -> np.ndarray:
-    """Changes a grey line's geometry, stroke weight, sharpness, contrast and noise. Its height stays."""
+def distort_line(
+    line: np.ndarray, rng: np.random.Generator, min_width: int = 1, warp: float = 1.0, erase: float = 0.0
+) -> np.ndarray:
+    """Changes a grey line's geometry, stroke weight, sharpness, contrast and noise. Its height stays.
+
+    Args:
+        warp: How far the geometry changes. 1 is as much as print varies.
+        erase: About this share of the line is hidden, in patches smaller than a character or two.
+    """
     paper = float(np.median(line[:, ::4]))  # most of a line is background
-    image = _warp(Image.fromarray(line), rng, min_width, round(paper))
+    image = _warp(Image.fromarray(line), rng, min_width, round(paper), warp)
     if rng.random() < 0.3:
         image = image.filter(ImageFilter.BoxBlur(rng.uniform(0.1, 0.6)))
     pixels = np.asarray(image, np.float32) / 255
@@ -18,19 +25,32 @@ def distort_line(line: np.ndarray, rng: np.random.Generator, min_width: int = 1)
     knots = rng.uniform(0.65, 1, 4)
     contrast = np.interp(np.linspace(0, 3, pixels.shape[1]), range(4), knots).astype(np.float32)
     pixels = paper + (pixels * 255 - paper) * contrast
+    if erase:
+        _erase_patches(pixels, rng, erase, paper)
     if rng.random() < 0.3:
         pixels += rng.standard_normal(pixels.shape, np.float32) * (rng.uniform(0, 0.2) * pixels.std())
     return pixels.clip(0, 255).round().astype(np.uint8)
 
 
-def _warp(image: Image.Image, rng: np.random.Generator, min_width: int, paper: int) -> Image.Image:
-    """Stretches, slants and zooms the line, and lets it waver, by moving the corners of square strips."""
+def _erase_patches(pixels: np.ndarray, rng: np.random.Generator, share: float, paper: float) -> None:
+    """What is left of a character, and its neighbours, must then do. That keeps a small set from being memorised."""
+    height, width = pixels.shape
+    patch_height = height // 2
+    patch_width = max(height // 4, 1)
+    count = rng.poisson(share * pixels.size / (patch_height * patch_width))
+    for top, left in rng.integers(0, [height - patch_height + 1, width], (count, 2)):
+        pixels[top : top + patch_height, left : left + patch_width] = paper
+
+
+def _warp(image: Image.Image, rng: np.random.Generator, min_width: int, paper: int, strength: float) -> Image.Image:
+    """Stretches, slants and zooms the line, and lets it waver, by moving the corners of strips."""
     width, height = image.size
-    new_width = max(round(width * rng.uniform(0.85, 1.1)), min_width)
-    strips = max(new_width // height, 1)
+    gentle = strength**0.5  # hands differ more in slant and in their letters' shapes than in size
+    new_width = max(round(width * rng.uniform(1 - 0.15 * gentle, 1 + 0.1 * gentle)), min_width)
+    strips = max(int(new_width * gentle) // height, 1)
     edges = np.linspace(0, new_width, strips + 1).round().astype(int)
-    slant, zoom, rise = rng.normal(0, [0.04, 0.035, 0.025]) * height
-    jitter = rng.normal(0, 0.015 * height, (4, strips + 1))
+    slant, zoom, rise = rng.normal(0, [0.04 * strength, 0.035 * gentle, 0.025 * gentle]) * height
+    jitter = rng.normal(0, 0.015 * strength * height, (4, strips + 1))
     columns = edges * (width / new_width)
     top_x = columns + slant + jitter[0]
     bottom_x = columns - slant + jitter[1]

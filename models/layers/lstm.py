@@ -63,6 +63,11 @@ class BidirectionalLSTM(keras.Layer):
         return tf.concat([self.forwards(sequences, training=training), backwards], axis=-1)
 
 
+def lstm_kernels(model: keras.Model) -> list[keras.Variable]:
+    """The input and recurrent kernels of all its LSTMs."""
+    return [weight for weight in model.trainable_weights if weight.ndim == 2 and "lstm_cell" in weight.path]
+
+
 def _as_matrix(values: tf.Tensor) -> tf.Tensor:
     return tf.reshape(values, [-1, values.shape[-1]])
 
