@@ -1,5 +1,7 @@
 """Distortions of a line of text, as other printers, pens and scanners would make them."""
 
+from typing import Any
+
 import numpy as np
 from PIL import Image, ImageFilter
 
@@ -20,16 +22,22 @@ def distort_line(
     pixels = np.asarray(image, np.float32) / 255
     # Edges are grey, so bending the grey scale thickens or thins the strokes.
     gain = np.float32(np.exp(rng.normal(0, 0.6)))
-    pixels = pixels * gain / (1 + pixels * (gain - 1))
+    pixels = _bend(pixels, gain)
     # The model normalises a whole line's contrast, so it is varied along the line.
     knots = rng.uniform(0.65, 1, 4)
     contrast = np.interp(np.linspace(0, 3, pixels.shape[1]), range(4), knots).astype(np.float32)
+    paper = 255 * _bend(paper / 255, gain)
     pixels = paper + (pixels * 255 - paper) * contrast
     if erase:
         _erase_patches(pixels, rng, erase, paper)
     if rng.random() < 0.3:
         pixels += rng.standard_normal(pixels.shape, np.float32) * (rng.uniform(0, 0.2) * pixels.std())
     return pixels.clip(0, 255).round().astype(np.uint8)
+
+
+def _bend(greys: Any, gain: np.float32) -> Any:
+    """Brightens or darkens the levels between 0 and 1."""
+    return greys * gain / (1 + greys * (gain - 1))
 
 
 def _erase_patches(pixels: np.ndarray, rng: np.random.Generator, share: float, paper: float) -> None:
