@@ -17,6 +17,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from watched import memory
+
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 LAYERS = 24
@@ -32,17 +34,11 @@ NO_CALLBACK = "no callback"
 class Measurement:
     parameters: int
     pauses: list[float]  # seconds from the end of each step to the beginning of the next
-    peak_bytes: int  # above what the process held before it made the model
+    peak_mb: float  # above what the process held before it made the model
 
     @property
     def pause_of_a_save(self) -> float:
         return statistics.median(self.pauses[SAVE_EVERY - 1 :: SAVE_EVERY])
-
-
-def memory(field: str) -> int:
-    """In bytes. "VmRSS" is what this process holds now, and "VmHWM" the most that it has held."""
-    line = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith(field))
-    return int(line.split()[1]) * 1024
 
 
 def make_callbacks(contender: str, folder: Path) -> list[Any]:
@@ -66,7 +62,7 @@ def train(contender: str, folder: Path, width: int, restores: bool) -> Measureme
 
     step_starts: list[float] = []
     step_ends: list[float] = []
-    peaks: list[int] = []
+    peaks: list[float] = []
 
     class Watcher(keras.callbacks.Callback):
         def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
@@ -107,12 +103,12 @@ def main() -> None:
         print("OrbaxCheckpoint is left out. To include it: pip install orbax-checkpoint jax")
 
     baseline = measure(NO_CALLBACK, Path(), width)
-    state_bytes = baseline.parameters * BYTES_A_PARAMETER
-    print(f"{baseline.parameters:,} parameters; the state is {state_bytes / 1e6:,.0f} MB.")
+    state_mb = baseline.parameters * BYTES_A_PARAMETER / 1e6
+    print(f"{baseline.parameters:,} parameters; the state is {state_mb:,.0f} MB.")
 
     def extra_memory(measurement: Measurement) -> float:
         """The peak above that of training with no callback, as a multiple of the state."""
-        return round((measurement.peak_bytes - baseline.peak_bytes) / state_bytes, 2)
+        return round((measurement.peak_mb - baseline.peak_mb) / state_mb, 2)
 
     results = {}
     for contender in contenders:
@@ -124,7 +120,7 @@ def main() -> None:
                 result["restore_extra_memory"] = extra_memory(measure(contender, folder, width, restores=True))
         print(f"{contender}: " + ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in result.items()))
         results[contender] = result
-    summary = {"parameters": baseline.parameters, "state_mb": round(state_bytes / 1e6), "left_out": left_out}
+    summary = {"parameters": baseline.parameters, "state_mb": round(state_mb), "left_out": left_out}
     print(json.dumps(summary | results))
 
 

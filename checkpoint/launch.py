@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 import keras
 
 from ..core.errors import UserError, listing
+from ..core.heap import release_freed_memory
 from ..core.log import log
 from . import callback_state, variables
 from .backends.base import Backend
@@ -122,6 +123,8 @@ class Launch(InternalCallback):
             self._inputs.begin_epoch()
 
     def on_train_batch_begin(self, batch: int, logs: Logs | None = None) -> None:
+        if not self._has_trained and _restored.get(self._fit.model):
+            release_freed_memory()  # the checkpoint's arrays, before the step moves every variable to a new buffer
         is_noted = batch == 0 and self._inputs is not None
         self._hooks.intercept_step(self._note_first_batches if is_noted else lambda step, *arguments: step(*arguments))
 

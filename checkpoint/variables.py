@@ -10,6 +10,7 @@ import keras
 import numpy as np
 
 from ..core.errors import UserError
+from ..core.heap import release_freed_memory
 from . import generators, keras_internals, values
 from .backends.base import Backend
 from .state import SavedVariable, SavedVariables
@@ -18,6 +19,7 @@ from .walk import walk
 Named = list[tuple[str, Any]]  # variables, each with a name that messages can show
 Pairs = list[tuple[Any, np.ndarray]]  # variables, each with the values to give it
 ANY_OPTIMIZER = "Optimizer"  # stands for the class where a checkpoint does not know it
+RELEASE_EVERY_BYTES = 2**24
 
 
 @dataclass
@@ -118,8 +120,7 @@ def restore(backend: Backend, found: Found, saved: SavedVariables, source: objec
     by_path, variables, entries = _pair_by(_path_and_kind, found.others, saved.others or [])
     # Paths can hold numbered names, which differ once a notebook has made a second `dense`.
     by_kind, _, entries = _pair_by(_name_and_kind, variables, entries)
-    for variable, rows in pairs + by_path + by_kind:
-        backend.write(variable, rows)
+    _write(backend, pairs + by_path + by_kind)
     for path in saved.objects.keys() & found.objects.keys():
         _set_state(found.objects[path], saved.objects[path])
     return [entry.name for entry in entries] + sorted(saved.objects.keys() - found.objects.keys())
@@ -128,8 +129,18 @@ def restore(backend: Backend, found: Found, saved: SavedVariables, source: objec
 def restore_model(backend: Backend, saved: SavedVariables, source: object) -> None:
     """Puts back the model's own variables, and no others."""
     named = _listed_by_keras(backend.model).model
-    for variable, rows in _pair_in_order("model", named, saved.model, source, _model_kind):
+    _write(backend, _pair_in_order("model", named, saved.model, source, _model_kind))
+
+
+def _write(backend: Backend, pairs: Pairs) -> None:
+    """A variable gets a new buffer and frees its old one. Left in the heap, those add up to a copy of the state."""
+    written = 0
+    for variable, rows in pairs:
         backend.write(variable, rows)
+        written += rows.nbytes
+        if written >= RELEASE_EVERY_BYTES:
+            release_freed_memory()
+            written = 0
 
 
 def _listed_by_keras(model: keras.Model) -> Found:

@@ -1,7 +1,6 @@
 """Loads TensorFlow with the settings that it reads only at import."""
 
 import contextlib
-import ctypes
 import gc
 import logging
 import os
@@ -10,11 +9,8 @@ import sys
 from collections.abc import Iterator
 
 from ..core.errors import UserError
+from ..core.heap import keep_freed_memory
 
-# The parameters of `mallopt`, as in glibc's malloc.h.
-M_TRIM_THRESHOLD = -1
-M_TOP_PAD = -2
-M_MMAP_THRESHOLD = -3
 # Keras, TensorFlow and TensorBoard import these wherever they are installed, for features that no task uses.
 OPTIONAL_PACKAGES = ("IPython", "boto3", "botocore", "jax", "matplotlib", "pandas", "scipy", "sklearn", "torch")
 
@@ -38,13 +34,6 @@ def load_tensorflow(verbosity: int, owns_process: bool = False) -> None:
         if verbosity <= 0:
             setting.enter_context(_quietly())
         import keras  # noqa: F401
-
-
-def keep_freed_memory() -> None:
-    """By default glibc hands large tensors back to the kernel, which must then zero their pages anew at every step."""
-    if platform.libc_ver()[0] == "glibc":
-        for parameter, size in ((M_MMAP_THRESHOLD, 2**25), (M_TRIM_THRESHOLD, 2**30), (M_TOP_PAD, 2**26)):
-            ctypes.CDLL(None).mallopt(parameter, size)
 
 
 @contextlib.contextmanager
