@@ -19,6 +19,7 @@ class OcrConfig(Config):
     task_defaults: ClassVar[Values] = {
         "batch_size": 8,  # a line holds dozens of characters, so a few lines are a large batch
         "learning_rate": 0.004,
+        "muon_by_gate": True,  # whole, the LSTM's kernels would take a fifth of a step
         "grad_clip": 50.0,  # one mistranscribed line has a gradient hundreds of times the usual
         "example_budget": 58_000,  # for thousands of long lines, 15 to 25 minutes on two cores
     }
@@ -26,6 +27,16 @@ class OcrConfig(Config):
         "demo": {"widths": (16, 32, 48), "rnn_size": 64, "example_budget": 8_000},
     }
     presets: ClassVar[dict[str, dict]] = {
+        # Hands vary more than type, and their transcriptions are scarcer.
+        "handwriting": {
+            "line_height": 40,
+            "widths": (24, 48, 96, 96),
+            "num_layers": 2,
+            "dropout": 0.3,
+            "warp": 2.5,
+            "erase": 0.04,
+            "example_budget": 48_000,
+        },
         "large": {
             "line_height": 48,
             "widths": (48, 96, 192, 192),
@@ -72,6 +83,12 @@ class OcrConfig(Config):
         "It is kept only where it clearly helps on validation.",
         free_in=("train",),
         in_old_runs="none",
+    )
+    warp: float = setting(
+        1.0, "How far augmentation slants and bends a line; 1 suits print.", minimum=0, maximum=5, in_old_runs=1.0
+    )
+    erase: float = setting(
+        0.0, "Share of a line that augmentation hides, in small patches.", minimum=0, maximum=0.5, in_old_runs=0.0
     )
     beam_width: int | None = setting(
         None,

@@ -64,6 +64,11 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
             return read_pages(Path(config.data_dir), xml_files, line_format, self.read_options)
         return read_text_lines(Path(config.data_dir), config.labels, line_format, self.read_options, self.label_options)
 
+    def preset_for_data(self) -> str | None:
+        """Pages are mostly handwritten, and their lines are cut with margins that leave the letters small."""
+        config = self.config
+        return "handwriting" if config.data_dir and page_files(Path(config.data_dir), config.labels) else None
+
     def listed_files(self) -> Iterator[Path]:
         config = self.config
         if config.data_dir is not None and Path(config.data_dir).exists():
@@ -123,7 +128,8 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
             label = to_visual(line.text, model.direction)
             image = line.images[0 if context is None else context.epoch % len(line.images)]
             if context is not None and self.config.augment_data:
-                image = distort_line(image, context.rng, min_width=PIXELS_PER_FRAME * frames_needed(label))
+                min_width = PIXELS_PER_FRAME * frames_needed(label)
+                image = distort_line(image, context.rng, min_width, self.config.warp, self.config.erase)
             return {
                 "line": image,
                 "label": np.array(model.label_of(label), np.int32),
