@@ -2,6 +2,7 @@
 
 import collections
 import csv
+import functools
 import itertools
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -123,6 +124,7 @@ def column_called(fields: Sequence[str], names: Sequence[str], leftmost: bool = 
     return min(found, default=None) if leftmost else next(iter(found), None)
 
 
+@functools.lru_cache(maxsize=256)  # each entry of a JSON file repeats its keys
 def field_name(name: str) -> str:
     """A column's or key's name without case or punctuation: `Ground_Truth` is `groundtruth`."""
     return re.sub(r"[\W_]", "", name).lower()

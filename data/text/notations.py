@@ -38,7 +38,7 @@ def unquote(text: str) -> str:
     r"""Within the quotes, a quote may be written `\"`, as ICDAR does, or doubled, as CSV does."""
     if not QUOTED.fullmatch(text.strip()):
         return text
-    quote, *_ = text.strip()
+    quote = text.strip()[0]
     inner = text.strip()[1:-1]
     if f"\\{quote}" not in inner and quote not in inner.replace(2 * quote, ""):
         inner = inner.replace(2 * quote, quote)
