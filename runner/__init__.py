@@ -8,6 +8,7 @@ from typing import Any
 from ..configs.base import Config
 from ..configs.command_line import Command
 from ..core.errors import UserError
+from ..core.log import log
 from .inputs import protect_inputs
 from .locate import locate_run
 from .run_folder import RunFolder
@@ -51,6 +52,10 @@ def _act(
 
     hardware.set_up_devices(config)
     task = task_of(config, model_class)
+    if folder.record is None and "preset" not in config.given() and (preset := task.preset_for_data()):
+        log.info(f"Taking --preset={preset}, which suits this data. For the usual one, pass --preset=default.")
+        config = dataclasses.replace(config, preset=preset)
+        task = task_of(config, model_class)
     with (
         protect_inputs(config, folder, command.flag_files, task.listed_files),
         hardware.tf32_as_allowed(task.model_class),

@@ -25,6 +25,7 @@ from ..data.splits import Splits
 from ..data.stream import Example, Shard, evaluation_stream, training_batches, training_stream
 from ..models import migrations as model_migrations
 from ..models.base import BaseModel
+from ..models.layers.lstm import lstm_kernels
 from ..models.optimizers.muon import Muon, WarmUpAndDecay
 from ..tasks.task import Task, task_of
 from . import hardware, weights
@@ -216,6 +217,7 @@ def compile_model(model: BaseModel, config: Config, total_steps: int, jit_compil
             WarmUpAndDecay(config.learning_rate, total_steps, config.warmup),
             adam_for=[weight for layer in model.outer_layers() for weight in layer.weights],
             decay_rate=config.weight_decay,
+            gated=lstm_kernels(model) if config.muon_by_gate else (),
             global_clipnorm=config.grad_clip or None,
         )
         model.compile(optimizer, jit_compile=jit_compile)

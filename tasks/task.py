@@ -74,6 +74,10 @@ class Task(abc.ABC, Generic[ConfigT, ModelT, ItemT]):
     def read(self) -> Corpus[ItemT]:
         """Reads and checks the data that the config names."""
 
+    def preset_for_data(self) -> str | None:
+        """The preset of a new run that names none, if the data calls for another than the default."""
+        return None
+
     def listed_files(self) -> Iterable[Path]:
         """The files that the data's label files name. They may lie outside `--data_dir`; no output may replace one."""
         return ()
