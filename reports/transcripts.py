@@ -179,7 +179,7 @@ def _is_page(pixels: np.ndarray, line: np.ndarray, recognizer: Recognizer) -> bo
         return False
     [(text, confidence)] = recognizer.read([line])
     letters = sum(character.isalnum() for character in text)
-    return letters == 0 or (letters < 3 and confidence < 0.9)
+    return letters == 0 or (letters < (3 if rows < 3 else 10) and confidence < 0.9)
 
 
 def _common_folder(files: Sequence[Path]) -> Path:

@@ -20,7 +20,7 @@ from .page_images import line_images
 from .pairing import Page, absolute, layout_files, page_name, pair_pages
 from .xml_files import read_layout
 
-CUT_VERSION = 2  # raise it when lines are cut or read differently, so that caches are made anew
+CUT_VERSION = 3  # raise it when lines are cut or read differently, so that caches are made anew
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -19,7 +19,7 @@ ROWS_PER_THICKNESS = STRIP_ROWS // 2
 COLUMNS_PER_KNOT = round(KNOT_SPACING * ROWS_PER_THICKNESS)
 MASK_THICKNESS = 24  # outlines are drawn at a scale that makes a usual line this many pixels thick
 STRAY_INK_WEIGHT = 0.3  # of ink that is in no line's outline
-BEND_COST = 0.12  # for moving one row from a knot to the next, where a knot full of ink earns 1
+BEND_COST = 0.05  # for moving one row from a knot to the next, where a knot full of ink earns 1
 TRACK_SMOOTHING = 3.0  # knots
 INK_LEFT_OUT = 0.02  # above and below, when a line's height is measured
 MARGIN = 0.18  # of that height, above and below: room for the tips of ascenders and descenders
@@ -95,10 +95,10 @@ def cut_lines(pixels: np.ndarray, courses: Sequence[Course], height: int) -> Ite
     usual_body = _weighted_median([writing.body for writing in writings], lengths)
     usual_ascent = _weighted_median([writing.ascent / writing.height for writing in writings], lengths)
     for writing in writings:
-        # Any one of these can mislead, as in a line without tall letters, so they must agree.
+        # Any one of these can mislead, as in a line without tall letters, so they must agree or leave no doubt.
         sizes = (writing.height / usual_height, writing.body / usual_body, writing.course.thickness / usual_thickness)
         size = 1.0
-        if min(sizes) > LARGER:
+        if min(sizes) > LARGER or min(sizes[:2]) > 2:
             size = min(sizes[:2]) / (1 + MARGIN)  # it uses up some margin, to stay nearer the scale of the page
         elif max(sizes) < SMALLER:
             size = max(sizes)
@@ -194,7 +194,10 @@ def _follow(ink: np.ndarray) -> np.ndarray:
     path = [totals[-1].argmax()]
     for total in totals[-2::-1]:
         path.append((total - costs[path[-1]]).argmax())
-    return ndimage.gaussian_filter1d(np.array(path[::-1], float), TRACK_SMOOTHING, mode="nearest")
+    # The slope is kept out of the smoothing, which would flatten it at the ends.
+    knots = np.arange(len(path))
+    trend = np.polyval(np.polyfit(knots, path[::-1], int(len(path) > 3 * TRACK_SMOOTHING)), knots)
+    return trend + ndimage.gaussian_filter1d(path[::-1] - trend, TRACK_SMOOTHING, mode="nearest")
 
 
 def _straighten(
