@@ -2,6 +2,7 @@
 PYTHON ?= python3
 ARGS ?=
 BIN := .venv/bin
+PYTEST := $(BIN)/python -m pytest --numprocesses=2 --dist=loadfile
 
 .PHONY: setup train test quick lint wheel matrix matrix-quick
 
@@ -11,11 +12,11 @@ train: .venv/installed
 	$(BIN)/python train.py --task=cifar_crnn $(ARGS)
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest $(ARGS)
+	$(PYTEST) $(ARGS)
 
 # Leaves out the tests that start processes.
 quick: .venv/installed-dev
-	$(BIN)/python -m pytest -m 'not process' $(ARGS)
+	$(PYTEST) -m 'not process' $(ARGS)
 
 # mypy finds the package through a link that has its name.
 lint: .venv/installed-dev
