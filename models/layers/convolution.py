@@ -87,7 +87,7 @@ def _add_bias(maps: tf.Tensor, bias: tf.Tensor | None) -> tf.Tensor:
 def _direct(
     maps: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor | None, mode: str, strides: Sequence[int] = (1, 1)
 ) -> tf.Tensor:
-    """Pads a batch of one to two, since oneDNN would get one map in a layout that it has only a reference kernel for."""
+    """Pads a batch of one to two: oneDNN would get one map in a layout that it has only a reference kernel for."""
     if (maps.shape[0] or 0) > 1:
         return _add_bias(tf.nn.conv2d(maps, kernel, strides, mode), bias)
     count = maps.shape[0] or tf.shape(maps)[0]
