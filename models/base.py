@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import keras
 import tensorflow as tf
 
-from .keras_internals import PrebuiltModel
+from .keras_internals import PrebuiltModel, call_options, quick_optimization
 from .stored_model import StoredModel, Weights
 
 Batch = dict[str, tf.Tensor]  # "weight" is 1 for an example and 0 for one that only fills the batch
@@ -80,6 +80,7 @@ class BaseModel(StoredModel, PrebuiltModel):
         differ after a resume.
         """
         traces: dict[str, Callable[[Batch], Logs]] = {}
+        options = quick_optimization()
 
         @tf.function(jit_compile=self.jit_compile, autograph=False)
         def one_step_on_data(batch: Batch) -> Logs:
@@ -90,6 +91,8 @@ class BaseModel(StoredModel, PrebuiltModel):
             spec = batches.element_spec
             if repr(spec) not in traces:
                 traces[repr(spec)] = one_step_on_data.get_concrete_function(spec)
-            return traces[repr(spec)](next(batches))
+            batch = next(batches)
+            with call_options(options):
+                return traces[repr(spec)](batch)
 
         return run

@@ -1,10 +1,14 @@
-"""What the models and the optimizer use of Keras's private parts."""
+"""What the models and the optimizer use of the private parts of Keras and TensorFlow."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import h5py
 import keras
 import numpy as np
+import tensorflow as tf
+from tensorflow.python.eager import context
 
 
 class PrebuiltModel(keras.Model):
@@ -65,3 +69,31 @@ class SummedGradientsOptimizer(keras.optimizers.Optimizer):
 
     def index_of(self, variable: Any) -> int:
         return self._get_variable_index(variable)
+
+
+def quick_optimization() -> context.FunctionCallOptions:
+    """Options under which Grappler takes about half as long over a step's graph, and the step is no slower.
+
+    Its second round finds next to nothing, and the passes that are left out serve a GPU.
+    """
+    usual = context.context().function_call_options
+    if tf.config.list_logical_devices("GPU"):
+        return usual
+    config = tf.compat.v1.ConfigProto.FromString(usual.config_proto_serialized)
+    passes = config.graph_options.rewrite_options
+    passes.meta_optimizer_iterations = passes.ONE
+    passes.memory_optimization = passes.NO_MEM_OPT
+    passes.layout_optimizer = passes.OFF
+    passes.disable_tfg_optimizer = True
+    return context.FunctionCallOptions(usual.executor_type, config)
+
+
+@contextlib.contextmanager
+def call_options(options: context.FunctionCallOptions) -> Iterator[None]:
+    """They hold for this thread's calls of traced functions. `tf.config.optimizer` would set them for all."""
+    usual = context.context().function_call_options
+    context.context().function_call_options = options
+    try:
+        yield
+    finally:
+        context.context().function_call_options = usual

@@ -115,7 +115,7 @@ class ImageClassification(Task[CifarConfig, ImageClassifier, LabelledImage]):
         table, plot, sheet = (Path(f"{stem}-{name}") for name in ("confusion.csv", "confusion.png", "mistakes.png"))
         check_outputs(table, plot, sheet)
 
-        @tf.function
+        @tf.function(autograph=False)
         def evaluate_batch(batch: dict[str, tf.Tensor]) -> list[tf.Tensor]:
             logits = model(batch["image"])
             labels = batch["label"]
