@@ -21,7 +21,7 @@ from ..data.pages.page_images import line_images
 from ..data.pages.pairing import XML_SUFFIXES, Page, absolute
 from ..data.pages.xml_files import filled_xml, read_layout
 from ..data.problems import report_problems
-from ..data.text.lines import LineFormat, read_line
+from ..data.text.lines import LineFormat, scale_line
 from .tables import write_predictions
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl")
@@ -153,8 +153,9 @@ def _read_page(page: Page, recognizer: Recognizer) -> _Transcript:
 
 def _line_rows(inputs: Inputs, recognizer: Recognizer, options: ReadOptions) -> Iterator[list[Any]]:
     def read(path: Path) -> np.ndarray:
-        line = read_line(path, recognizer.line_format)
-        if _is_page(read_image(path, "L"), line, recognizer):
+        pixels = read_image(path, "L")
+        line = scale_line(pixels, path, recognizer.line_format)
+        if _is_page(pixels, line, recognizer):
             raise UserError(
                 f"{path}: it looks like a whole page, and has no PAGE or ALTO XML that says where its lines are. "
                 "Make that with eScriptorium, Transkribus or `tesseract X.png X alto`, and put it beside the image. "
