@@ -1,6 +1,8 @@
 """Reads the lines and pages of `--input`, and writes their texts as a table, as plain text or into copies of XML."""
 
+import functools
 import itertools
+import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,18 +17,23 @@ from ..core.log import log
 from ..core.output_guard import Input, guard_outputs
 from ..data.files import ReadOptions, unreadable
 from ..data.images.decoding import read_image, read_in_batches
+from ..data.pages.cutting import Framing
 from ..data.pages.inputs import Inputs, count_rows, sort_inputs
 from ..data.pages.layout import Layout, Line, Prediction
-from ..data.pages.page_images import line_images
+from ..data.pages.page_images import PageImage
 from ..data.pages.pairing import XML_SUFFIXES, Page, absolute
 from ..data.pages.xml_files import filled_xml, read_layout
 from ..data.problems import report_problems
+from ..data.splits import evenly_spaced
 from ..data.text.lines import LineFormat, scale_line
 from .tables import write_predictions
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl")
 ROWS_OF_A_PAGE = 6  # an image with this many rows of writing is no line, whatever the model makes of it
 LARGE_HEIGHT = 400  # pixels
+TRIAL_LINES = 8  # of a page, on which the framings are compared
+LITTLE_DOUBT = 0.02
+CLEAR_GAIN = 0.6  # a model that learnt from pages must keep the framing of its training
 
 
 @dataclass(frozen=True)
@@ -135,20 +142,41 @@ def _read_page(page: Page, recognizer: Recognizer) -> _Transcript:
     layout = read_layout(page.xml)
     if not layout.lines:
         log.warning(f"{page.xml} has no lines. Unless the page is blank, run a layout analysis that finds them.")
-    predictions = dict.fromkeys(layout.lines, Prediction("", 0.0))
-    pictures = line_images(layout, page.image, recognizer.line_format)
-    placeless = []
-    while batch := dict(itertools.islice(pictures, recognizer.batch_size)):
-        placeless += [line.name for line, picture in batch.items() if picture is None]
-        if placed := {line: picture for line, picture in batch.items() if picture is not None}:
-            predictions.update(
-                zip(placed, itertools.starmap(Prediction, recognizer.read([*placed.values()])), strict=True)
-            )
-    if placeless and len(placeless) == len(predictions):
+    image = PageImage(layout, page.image, recognizer.line_format)
+    if layout.lines and not image.lines:
         raise UserError(f"{page.xml}: none of its lines has a baseline or an outline on the image. Export it again.")
-    if placeless:
+    if placeless := [line.name for line in layout.lines if line not in image.lines]:
         log.warning(f"{page.xml}: these lines have no place on the image, and so no text: {listing(placeless, 5)}")
-    return _Transcript(layout, predictions)
+    lines = list(image.lines)
+    framing = _best_framing(image, evenly_spaced(lines, TRIAL_LINES), recognizer)
+    if framing is not Framing.BY_INK:
+        log.info(f"{page.xml}: its lines are cut {framing.name.lower().replace('_', ' ')}, as that suits the model.")
+    read = dict(zip(lines, _read_lines(image, lines, framing, recognizer), strict=True))
+    return _Transcript(layout, {line: read.get(line, Prediction("", 0.0)) for line in layout.lines})
+
+
+def _read_lines(image: PageImage, lines: Sequence[Line], framing: Framing, recognizer: Recognizer) -> list[Prediction]:
+    predictions = []
+    for start in range(0, len(lines), recognizer.batch_size):
+        pictures = [image.picture(line, framing) for line in lines[start : start + recognizer.batch_size]]
+        predictions += [Prediction(text, confidence) for text, confidence in recognizer.read(pictures)]
+    return predictions
+
+
+def _best_framing(image: PageImage, lines: Sequence[Line], recognizer: Recognizer) -> Framing:
+    """A model that learnt from line images knows only their margins, and misreads letters of another size."""
+
+    @functools.cache
+    def doubt(framing: Framing) -> float:
+        """The negative log-likelihood of a character. The added 1 keeps a sure reading of nothing from winning."""
+        predictions = _read_lines(image, lines, framing, recognizer)
+        total = sum(-math.log(max(prediction.confidence, 1e-300)) for prediction in predictions)
+        return (total + 1) / (sum(len(prediction.text) for prediction in predictions) + 1)
+
+    if doubt(Framing.BY_INK) < LITTLE_DOUBT:
+        return Framing.BY_INK
+    best = min(Framing, key=doubt)
+    return best if doubt(best) < CLEAR_GAIN * doubt(Framing.BY_INK) else Framing.BY_INK
 
 
 def _line_rows(inputs: Inputs, recognizer: Recognizer, options: ReadOptions) -> Iterator[list[Any]]:

@@ -16,7 +16,7 @@ from ..problems import report_problems
 from ..splits import Corpus, fingerprint
 from ..text.layouts import normalize_text
 from ..text.lines import MAX_CHARACTERS, LineFormat, TextLine, frames_needed
-from .page_images import line_images
+from .page_images import PageImage
 from .pairing import Page, absolute, layout_files, page_name, pair_pages
 from .xml_files import read_layout
 
@@ -123,18 +123,20 @@ def _cut_page(page: Page, line_format: LineFormat) -> Decoding:
     cramped = []
     empty = 0
     layout = read_layout(page.xml)
-    for line, picture in line_images(layout, page.image, line_format):
+    image = PageImage(layout, page.image, line_format)
+    for line in layout.lines:
         text = normalize_text(line.text)
         place = f"{page.xml}, line {line.element.sourceline}"
         if not text:
             empty += 1
-        elif picture is None:
+        elif line not in image.lines:
             problems.append(f'{place}: the line "{line.name}" has no baseline or outline on the image.')
         elif len(text) > MAX_CHARACTERS:
             problems.append(f"{place}: the text is over the limit of {MAX_CHARACTERS:,} characters.")
         elif len(text.splitlines()) > 1:
             problems.append(f'{place}: the text of "{line.name}" has several lines. Give each its own.')
         else:
+            picture = image.picture(line)
             if line_format.frames_in(picture.shape[1]) < frames_needed(text):
                 cramped.append(line.name)
                 picture = _lengthened(picture, frames_needed(text), line_format)

@@ -4,6 +4,8 @@ A line's course is only a guide. The ink in a strip around it says where the wri
 baselines, polygons and boxes give much the same picture. The text plays no part, so prediction cuts as training does.
 """
 
+import enum
+import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -26,6 +28,27 @@ MARGIN = 0.18  # of that height, above and below: room for the tips of ascenders
 # Writing gets a scale of its own if it is this much larger or smaller than most on its page.
 LARGER = 1.3
 SMALLER = 0.7
+
+
+class Framing(enum.Enum):
+    """How much of the page a line's picture shows: the room added above and below, as a part of its height.
+
+    Training uses `BY_INK`. The others are for models that learnt from lines which another tool had cut.
+    """
+
+    BY_INK = 0.0
+    TIGHTLY = -0.06
+    LOOSELY = 0.1
+    VERY_LOOSELY = 0.22
+    WITH_WIDE_MARGINS = 0.38
+    BY_OUTLINE = None
+
+
+@dataclass(frozen=True)
+class _Window:
+    course: Course
+    top: np.ndarray  # for each knot, in pixels below it
+    height: float
 
 
 @dataclass(frozen=True)
@@ -56,7 +79,7 @@ class _Page:
     def __init__(self, pixels: np.ndarray, courses: Sequence[Course]) -> None:
         self.image = Image.fromarray(pixels)
         self.paper = int(np.median(pixels[::8, ::8]))
-        self.zoom = min(MASK_THICKNESS / float(np.median([course.thickness for course in courses])), 1)
+        self.zoom = min(MASK_THICKNESS / statistics.median(course.thickness for course in courses), 1) if courses else 0
         size = (int(self.image.width * self.zoom) + 1, int(self.image.height * self.zoom) + 1)
         self.one_outline = Image.new("L", size)
         self.all_outlines = Image.new("L", size)
@@ -83,11 +106,24 @@ class _Page:
         draw.line(corners, value, width=3)  # outlines graze the ink
 
 
-def cut_lines(pixels: np.ndarray, courses: Sequence[Course], height: int) -> Iterator[np.ndarray]:
-    """Yields a grey picture of each line, from one to four times `height` high, to be scaled down to that."""
-    if not courses:
-        return
-    page = _Page(pixels, courses)
+class LineCutter:
+    """Measures a page's writing once, and then cuts any of its lines."""
+
+    def __init__(self, pixels: np.ndarray, courses: Sequence[Course]) -> None:
+        self._page = _Page(pixels, courses)
+        self._windows = list(_windows(self._page, courses)) if courses else []
+
+    def cut(self, index: int, height: int, framing: Framing = Framing.BY_INK) -> np.ndarray:
+        """A grey picture, from one to four times `height` high, to be scaled down to that."""
+        window = self._windows[index]
+        course = window.course
+        if framing.value is None:
+            return _cut(self._page, course, np.full(len(course.knots), -course.thickness / 2), course.thickness, height)
+        room = framing.value * window.height
+        return _cut(self._page, course, window.top - room, window.height + 2 * room, height)
+
+
+def _windows(page: _Page, courses: Sequence[Course]) -> Iterator[_Window]:
     writings = [_find_writing(page, course) for course in courses]
     lengths = [course.length for course in courses]
     usual_height = _weighted_median([writing.height for writing in writings], lengths)
@@ -109,13 +145,13 @@ def cut_lines(pixels: np.ndarray, courses: Sequence[Course], height: int) -> Ite
         spare = min(max(window - writing.height, 0) / 2, MARGIN / 2 * window)
         if writing.height < window:
             ascent = min(max(ascent, writing.ascent + spare), window - writing.descent - spare)
-        yield _cut(page, writing, ascent, window, height)
+        yield _Window(writing.course, writing.track - ascent, window)
 
 
-def _cut(page: _Page, writing: _Writing, ascent: float, window: float, height: int) -> np.ndarray:
+def _cut(page: _Page, course: Course, top: np.ndarray, window: float, height: int) -> np.ndarray:
     rows = int(np.clip(window // height, 1, 4)) * height
-    columns = max(round(writing.course.length * rows / window), 1)
-    pixels, _, others = page.strip(writing.course, writing.track - ascent, window, (columns, rows))
+    columns = max(round(course.length * rows / window), 1)
+    pixels, _, others = page.strip(course, top, window, (columns, rows))
     # Other lines' ink is painted over with the paper nearby.
     blocks = np.array_split(pixels, max(columns // (2 * rows), 1), axis=1)
     middles = (np.arange(len(blocks)) + 0.5) * columns / len(blocks)

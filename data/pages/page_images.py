@@ -1,6 +1,5 @@
 """Brings a page's image and its XML to the same pixels, and gives the pictures of its lines."""
 
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,7 @@ from ..images.decoding import read_header, read_image
 from ..text.lines import LineFormat
 from .alto import UNITS_PER_INCH
 from .courses import find_courses
-from .cutting import cut_lines
+from .cutting import Framing, LineCutter
 from .layout import Layout, Line
 
 SHAPE_TOLERANCE = 0.03  # between the proportions of the image and of the page that the XML describes
@@ -23,13 +22,25 @@ AS_STORED = {
 }
 
 
-def line_images(layout: Layout, image: Path, line_format: LineFormat) -> Iterator[tuple[Line, np.ndarray | None]]:
-    """Each line with its picture as a model takes it, or with None if it has no place on the page."""
-    pixels, scale = _fitted(layout, image)
-    courses = find_courses(layout.lines, scale, (pixels.shape[1], pixels.shape[0]))
-    pictures = cut_lines(pixels, [course for course in courses if course], line_format.height)
-    for line, course in zip(layout.lines, courses, strict=True):
-        yield line, line_format.resize(next(pictures), line_format.height) if course else None
+class PageImage:
+    """A page, decoded once.
+
+    Attributes:
+        lines: Those that have a place on it, each with its number among them.
+    """
+
+    def __init__(self, layout: Layout, image: Path, line_format: LineFormat) -> None:
+        pixels, scale = _fitted(layout, image)
+        courses = find_courses(layout.lines, scale, (pixels.shape[1], pixels.shape[0]))
+        placed = {line: course for line, course in zip(layout.lines, courses, strict=True) if course}
+        self.lines = {line: index for index, line in enumerate(placed)}
+        self._cutter = LineCutter(pixels, list(placed.values()))
+        self._format = line_format
+
+    def picture(self, line: Line, framing: Framing = Framing.BY_INK) -> np.ndarray:
+        """As a model takes it."""
+        height = self._format.height
+        return self._format.resize(self._cutter.cut(self.lines[line], height, framing), height)
 
 
 def _fitted(layout: Layout, image: Path) -> tuple[np.ndarray, np.ndarray]:

@@ -68,6 +68,24 @@ def test_a_line_without_a_place_loses_its_old_text_with_a_warning(log):
     assert "no place on the image, and so no text: l9" in log.text
 
 
+@pytest.mark.parametrize(("other_confidence", "expected"), [(0.01, "small"), (0.5, "large")])
+def test_lines_are_framed_otherwise_only_where_the_model_is_clearly_surer(other_confidence, expected):
+    def read(line):
+        is_small = (line < 128).any(axis=1).mean() < 0.6
+        return ("small", 0.6) if is_small else ("large", other_confidence)
+
+    write_page()
+    predict("data", output="out.xml", read=read)
+    assert texts_in("out.xml") == [expected] * 3
+
+
+def test_a_page_without_lines_is_copied_with_a_warning(log):
+    write_page(texts=[])
+    predict("data", output="out.xml")
+    assert texts_in("out.xml") == []
+    assert "has no lines" in log.text
+
+
 def test_a_page_with_broken_xml_is_not_read_as_a_line():
     write_page()
     write_page("data/broken.png")

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reprise.data.pages.courses import find_courses
-from reprise.data.pages.cutting import cut_lines
+from reprise.data.pages.cutting import LineCutter
 from reprise.data.pages.layout import Line
 
 SIZE = 400
@@ -29,8 +29,9 @@ def page(*feet, height=14):
 
 
 def cut(pixels, lines, height=32):
-    courses = find_courses(lines, np.ones(2), (SIZE, SIZE))
-    return list(cut_lines(pixels, [course for course in courses if course], height))
+    courses = list(filter(None, find_courses(lines, np.ones(2), (SIZE, SIZE))))
+    cutter = LineCutter(pixels, courses)
+    return [cutter.cut(index, height) for index in range(len(courses))]
 
 
 def strokes(picture):
