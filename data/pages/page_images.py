@@ -1,5 +1,6 @@
 """Brings a page's image and its XML to the same pixels, and gives the pictures of its lines."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from .layout import Layout, Line
 
 SHAPE_TOLERANCE = 0.03  # between the proportions of the image and of the page that the XML describes
 # Undoes the quarter turns of EXIF, by their numbers there.
-AS_STORED = {
+AS_STORED: dict[int, Callable[[np.ndarray], np.ndarray]] = {
     5: np.transpose,
     6: np.rot90,
     7: lambda pixels: np.rot90(pixels, 2).T,

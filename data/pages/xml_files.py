@@ -31,7 +31,8 @@ def root_name(path: Path) -> str | None:
                 parser.feed(file.read(HEAD_BYTES))
     except (OSError, etree.XMLSyntaxError):
         pass  # `read_layout` says what is wrong
-    return next((str(root.tag).rpartition("}")[2] for _, root in parser.read_events()), None)
+    elements = (element for _, element in parser.read_events() if isinstance(element, Element))
+    return next((element.tag.rpartition("}")[2] for element in elements), None)
 
 
 def read_layout(path: Path) -> Layout:
@@ -57,7 +58,7 @@ def _parse(path: Path) -> Element:
         raise UserError(f"{path}, line {error.lineno}: the XML is broken ({error.msg}). Export it again.") from None
     except OSError as error:
         raise UserError(unreadable(path, error)) from None
-    if root.getroottree().docinfo.doctype:  # without one, the parser itself refuses every entity
+    if root.getroottree().docinfo.internalDTD is not None:  # without one, the parser refuses every entity
         raise UserError(f"{path}: it has a DOCTYPE, whose entities are never loaded. Remove that, and spell them out.")
     return root
 

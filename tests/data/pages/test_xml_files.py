@@ -126,6 +126,7 @@ def test_lines_come_in_reading_order():
     [
         ('<!DOCTYPE PcGts [<!ENTITY e SYSTEM "other.txt">]>' + in_line(equiv("&e;")), "DOCTYPE"),
         ('<!DOCTYPE alto [<!ENTITY e "x">]>' + alto_xml(f"<TextLine>{string('&e;')}</TextLine>"), "DOCTYPE"),
+        ('<!DOCTYPE PcGts SYSTEM "other.txt">' + in_line(equiv("&e;")), "DOCTYPE"),
         (in_line(equiv("&nbsp;")), "line 3: the XML is broken"),
         (in_line("")[:-20], "the XML is broken"),
         ("", "the XML is broken"),
