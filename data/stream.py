@@ -5,12 +5,13 @@ So a run can resume at any step without replaying its input, and several threads
 
 import functools
 import math
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import tensorflow as tf
+
+from .side_by_side import usable_cores
 
 Example = dict[str, np.ndarray]
 # Examples are sorted by length within buckets of this many batches: little padding, and still new batches each epoch.
@@ -102,7 +103,7 @@ def evaluation_stream(examples: Examples, batch_size: int, shard: Shard = UNSHAR
 
 def loader_threads() -> int:
     """How many batches are built at once. Without a GPU, the model needs most of the cores itself."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = usable_cores()
     spare = cores // 2 if tf.config.get_visible_devices("GPU") else cores // 8
     return min(max(spare, 1), MAX_LOADER_THREADS)
 

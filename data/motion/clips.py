@@ -14,6 +14,7 @@ from ...kinematics.skeleton import Skeleton, resampled_length
 from ..cache import CacheKey, Decoding, Entry, cached_arrays
 from ..files import ReadOptions, class_named, digest_file, note_unused, parts_and_classes, walk, with_suffix
 from ..problems import report_problems
+from ..side_by_side import in_processes
 from ..splits import Corpus, fingerprint
 from .bvh import read_bvh
 from .number_tables import TABLE_SUFFIXES, read_table
@@ -56,7 +57,8 @@ def read_motion_clips(root: Path, fps: float, options: ReadOptions) -> Corpus[Mo
     note_unused(files, paths, "clips of the same kind")
     places = parts_and_classes(root, paths) if root.is_dir() else [(None, None)]
     has_class_folders = any(folder for _, folder in places)
-    entries = cached_arrays(options.cache_dir, CacheKey("motion", root, paths), len(paths), lambda: map(_decode, paths))
+    key = CacheKey("motion", root, paths)
+    entries = cached_arrays(options.cache_dir, key, len(paths), lambda: in_processes(_decode, paths))
     clips: list[MotionClip] = []
     parts = []
     digests = []

@@ -17,6 +17,7 @@ from ..cache import CacheKey, Decoding, cached_arrays
 from ..files import ReadOptions, digest_file, note_unused, part_of, walk, with_suffix
 from ..images.decoding import IMAGE_SUFFIXES
 from ..problems import report_problems
+from ..side_by_side import in_threads
 from ..splits import Corpus, fingerprint
 from .decoding import CLIP_SUFFIXES, open_clips, strips
 
@@ -47,9 +48,8 @@ def read_clips(
     """Each video, folder of frames or clip of an array is one item."""
     sources = _find_sources(root)
     key = CacheKey("video", root, list(itertools.chain(*sources)), [size, array_order])
-    entries = cached_arrays(
-        options.cache_dir, key, len(sources), lambda: (_decode(paths, size, resize, array_order) for paths in sources)
-    )
+    decodings = (_decode(paths, size, resize, array_order) for paths in sources)
+    entries = cached_arrays(options.cache_dir, key, len(sources), lambda: in_threads(decodings))
     clips = []
     parts = []
     keys = []
