@@ -1,5 +1,6 @@
 """Real processes that start at once: they are forked from a server that has imported Keras and run nothing."""
 
+import gc
 import multiprocessing
 import os
 import socket
@@ -26,6 +27,7 @@ def start(function, *arguments, log="log.txt", environment=None):
 
 
 def _enter(function, arguments, log, environment):
+    gc.freeze()  # or each collection would walk, and so copy, all that the server has imported
     os.environ |= environment
     with log.open("a") as file:
         os.dup2(file.fileno(), 1)
