@@ -71,7 +71,22 @@ class LineReader(BaseModel):
         self.lstms = [BidirectionalLSTM(rnn_size) for _ in range(num_layers)]
         self.dropout = layers.Dropout(dropout)
         self.head = layers.Dense(len(alphabet) + 1, dtype="float32")
-        self(tf.zeros([1, line_height, PIXELS_PER_FRAME], tf.uint8), tf.constant([PIXELS_PER_FRAME]))  # builds it
+        self._build_layers(rnn_size)
+
+    def _build_layers(self, rnn_size: int) -> None:
+        """From their shapes, which is much quicker than calling the model once."""
+        channels = 1
+        for convolution, norm in zip([self.stem, *self.convolutions], self.norms, strict=True):
+            convolution.build((None, None, None, channels))
+            channels = convolution.filters
+            norm.build((None, None, None, channels))
+        pooled_rows = math.prod(height for height, _ in POOL_SIZES[: len(self.convolutions)])
+        features = math.ceil(self.line_height / 2) // pooled_rows * channels
+        for lstm in self.lstms:
+            lstm.build((None, None, features))
+            features = 2 * rnn_size
+        self.head.build((None, None, features))
+        self.built = True
 
     def stored_weights(self) -> Weights:
         named = {"stem": self.stem, "head": self.head}
@@ -201,7 +216,9 @@ class LineReader(BaseModel):
         batch = np.stack([np.pad(line, [(0, 0), (0, padded_width - line.shape[1])]) for line in lines])
         return self.infer(batch, widths), tf.constant(widths)
 
-    @tf.function(input_signature=[tf.TensorSpec([None, None, None], tf.uint8), tf.TensorSpec([None], tf.int32)])
+    @tf.function(
+        input_signature=[tf.TensorSpec([None, None, None], tf.uint8), tf.TensorSpec([None], tf.int32)], autograph=False
+    )
     def infer(self, lines: tf.Tensor, widths: tf.Tensor) -> tf.Tensor:
         """`call` as a graph."""
         return self(tf.ensure_shape(lines, [None, self.line_height, None]), widths)
