@@ -34,7 +34,7 @@ class Trial:
         return bool(gains.sum() > MIN_Z_SCORE * math.sqrt(np.square(gains).sum()))
 
     def __str__(self) -> str:
-        before = f"cer is {self.greedy_errors.sum() / self.characters:.4f} without it"
+        before = f"cer is {self.greedy_errors.sum() / self.characters:.4f} with greedy decoding"
         if self.language_model is None:
             return f"on {len(self.errors):,} validation lines {before}"
         return (

@@ -40,7 +40,7 @@ PREVIEW_LINES = 12
 MAX_LISTED_CHARACTERS = 300
 # Of the validation texts, for choosing a language model: fewer cannot show that it helps, and more only take time.
 MIN_TUNING_CHARACTERS = 200
-MAX_TUNING_CHARACTERS = 10_000
+MAX_TUNING_CHARACTERS = 8_000
 
 
 class LineReading(Task[OcrConfig, LineReader, TextLine]):
