@@ -1,0 +1,1 @@
+"""Pretrained networks, rebuilt in Keras: each goes from an image to its features, and stays frozen."""
