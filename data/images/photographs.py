@@ -1,0 +1,82 @@
+"""Tells photographs from other images, and varies them as a second shot of the same thing might."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageEnhance, ImageOps
+
+from ...core.errors import UserError
+from ..splits import evenly_spaced
+from .decoding import read_image
+
+MIN_AREA = 0.4  # of a crop; in a smaller one the subject is often missing
+MAX_ASPECT_RATIO = 4 / 3
+MAX_COLOUR_CHANGE = 0.25  # of brightness, contrast and saturation. The hue stays, as it often tells the class.
+
+SAMPLED_FILES = 8
+MIN_PHOTOGRAPH_SIDE = 96
+MIN_PHOTOGRAPH_COLOURS = 300  # among about 64 x 64 pixels: more than any grey image has, and most drawings
+
+
+@dataclass(frozen=True)
+class View:
+    """A crop of a square image, scaled to the image's size.
+
+    Attributes:
+        box: Left, top, right and bottom, as fractions of the side.
+        colour: The factors of brightness, contrast and saturation.
+    """
+
+    box: tuple[float, float, float, float] = (0, 0, 1, 1)
+    mirrored: bool = False
+    colour: tuple[float, float, float] = (1, 1, 1)
+
+    @classmethod
+    def at_random(cls, rng: np.random.Generator, mirrored: bool) -> "View":
+        area = rng.uniform(MIN_AREA, 1)
+        aspect_ratio = MAX_ASPECT_RATIO ** rng.uniform(-1, 1)
+        width = min(math.sqrt(area * aspect_ratio), 1)
+        height = min(math.sqrt(area / aspect_ratio), 1)
+        left = rng.uniform(0, 1 - width)
+        top = rng.uniform(0, 1 - height)
+        colour = 1 + rng.uniform(-MAX_COLOUR_CHANGE, MAX_COLOUR_CHANGE, 3)
+        return cls((left, top, min(left + width, 1), min(top + height, 1)), mirrored, tuple(colour.tolist()))
+
+    def of(self, pixels: np.ndarray) -> np.ndarray:
+        if self == View():
+            return pixels
+        side = len(pixels)
+        left, top, right, bottom = (side * edge for edge in self.box)
+        image = Image.fromarray(pixels).resize((side, side), Image.Resampling.BICUBIC, (left, top, right, bottom))
+        changes = (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color)
+        for change, factor in zip(changes, self.colour, strict=True):
+            image = change(image).enhance(factor)
+        return np.asarray(ImageOps.mirror(image) if self.mirrored else image)
+
+
+def nth_view(number: int, index: int, seed: int, mirror: bool) -> View:
+    """A fixed view of the image at `index`. Number 0 is the image as prediction sees it, and odd ones are mirrored."""
+    if number == 0:
+        return View()
+    return View.at_random(np.random.default_rng([seed, 2, index, number]), mirror and number % 2 == 1)
+
+
+def are_photographs(paths: Sequence[str]) -> bool:
+    """Whether most of a few of these files are fairly large and rich in colours."""
+    sample = evenly_spaced(paths, SAMPLED_FILES)
+    return sum(_is_photograph(Path(path)) for path in sample) > len(sample) / 2
+
+
+def _is_photograph(path: Path) -> bool:
+    try:
+        pixels = read_image(path, "RGB", MIN_PHOTOGRAPH_SIDE)
+    except (UserError, OSError):  # as for a packed image, which has no file of its own
+        return False
+    height, width, _ = pixels.shape
+    if min(height, width) < MIN_PHOTOGRAPH_SIDE:
+        return False
+    grid = pixels[:: height // 64, :: width // 64]
+    return len(np.unique(grid.reshape(-1, 3), axis=0)) >= MIN_PHOTOGRAPH_COLOURS
