@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
+import scipy  # which loads each of its slow parts only on first use
 
 from ..splits import evenly_spaced
 from .layout import NO_POINTS, Line
@@ -122,7 +122,9 @@ def _through_outline(outline: np.ndarray, angle: float, usual_thickness: float) 
     edge = _resample(np.vstack([turned, turned[0]]), 50 * slices)
     slice_of = ((edge[:, 0] - start) / length * slices).astype(int).clip(0, slices - 1)
     used = np.unique(slice_of)
-    middles = (ndimage.minimum(edge[:, 1], slice_of, used) + ndimage.maximum(edge[:, 1], slice_of, used)) / 2
+    middles = (
+        scipy.ndimage.minimum(edge[:, 1], slice_of, used) + scipy.ndimage.maximum(edge[:, 1], slice_of, used)
+    ) / 2
     along = np.linspace(0, slices, 2 * slices + 1)
     middle = np.column_stack([start + along * length / slices, np.interp(along, used + 0.5, middles)])
     return Course(_smooth_knots(middle @ axes, thickness), thickness, outline)
@@ -135,7 +137,7 @@ def _smooth_knots(curve: np.ndarray, thickness: float) -> np.ndarray:
     sigma = SMOOTHING / KNOT_SPACING
     reach = round(4 * sigma)
     continued = np.pad(knots, [(reach, reach), (0, 0)], "reflect", reflect_type="odd")  # so that the ends stay put
-    return _resample(ndimage.gaussian_filter1d(continued, sigma, axis=0)[reach:-reach], len(knots))
+    return _resample(scipy.ndimage.gaussian_filter1d(continued, sigma, axis=0)[reach:-reach], len(knots))
 
 
 def _line_spacing(baselines: Sequence[np.ndarray], default: float) -> float:

@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import scipy  # which loads each of its slow parts only on first use
 from PIL import Image, ImageDraw
-from scipy import ndimage
 
 from .courses import KNOT_SPACING, MAX_ASPECT_RATIO, Course
 
@@ -164,7 +164,7 @@ def _find_writing(page: _Page, course: Course) -> _Writing:
     size = ((knots - 1) * COLUMNS_PER_KNOT, STRIP_ROWS)
     pixels, own, others = page.strip(course, np.full(knots, -course.thickness), 2 * course.thickness, size)
     # Upright edges mark writing, dark or light, and pass over ruled lines and shadows.
-    edges = np.abs(ndimage.gaussian_filter(pixels, 0.7, order=(0, 1)))
+    edges = np.abs(scipy.ndimage.gaussian_filter(pixels, 0.7, order=(0, 1)))
     edges = _without_rules(edges)
     strong = np.quantile(edges * own, 0.99) + 1e-3
     ink = edges.clip(strong / 4, strong / 2) - strong / 4  # grain counts for nothing, and hairlines as much as stems
@@ -172,7 +172,7 @@ def _find_writing(page: _Page, course: Course) -> _Writing:
 
     offsets = np.arange(-STRIP_ROWS, STRIP_ROWS + 1)
     around_track = [rows + offsets[:, None], np.broadcast_to(np.arange(knots), (len(offsets), knots))]
-    profiles = ndimage.map_coordinates(_by_knot(ink * own), around_track, order=1)  # (offsets, knots)
+    profiles = scipy.ndimage.map_coordinates(_by_knot(ink * own), around_track, order=1)  # (offsets, knots)
     profiles *= _is_one_line(profiles.sum(axis=1))[:, None]
     if not profiles.any():
         profiles += np.abs(offsets[:, None]) < ROWS_PER_THICKNESS / 2
@@ -192,7 +192,7 @@ def _quantiles(profile: np.ndarray, share: float) -> np.ndarray:
 
 def _without_rules(edges: np.ndarray) -> np.ndarray:
     """Takes away the upright edges that come from far above or below: a table's rules, and the page's own edge."""
-    widened = ndimage.maximum_filter1d(edges, 5, axis=1)  # they may lean
+    widened = scipy.ndimage.maximum_filter1d(edges, 5, axis=1)  # they may lean
     reach = round(0.8 * ROWS_PER_THICKNESS)
     rules = np.maximum(widened[:reach].min(axis=0), widened[-reach:].min(axis=0))
     return (edges - 1.5 * rules).clip(0)
@@ -200,7 +200,7 @@ def _without_rules(edges: np.ndarray) -> np.ndarray:
 
 def _is_one_line(profile: np.ndarray) -> np.ndarray:
     """True for the rows from the middle to a valley with another line beyond it, as boxes often overlap."""
-    smooth = ndimage.gaussian_filter1d(profile, 1)
+    smooth = scipy.ndimage.gaussian_filter1d(profile, 1)
     middle = len(profile) // 2
     kept = np.ones(len(profile), bool)
     for side in (slice(middle, None), slice(middle, None, -1)):
@@ -220,7 +220,7 @@ def _by_knot(ink: np.ndarray) -> np.ndarray:
 def _follow(ink: np.ndarray) -> np.ndarray:
     """For each knot, the row of a smooth path through as much ink as it can reach (Viterbi)."""
     rows = np.arange(STRIP_ROWS)
-    density = ndimage.gaussian_filter(ink, (0.15 * ROWS_PER_THICKNESS, 1.5), mode="constant")
+    density = scipy.ndimage.gaussian_filter(ink, (0.15 * ROWS_PER_THICKNESS, 1.5), mode="constant")
     density /= np.quantile(density.max(axis=0), 0.75) + 1e-6
     gains = density - 0.3 * ((rows[:, None] + 0.5) / ROWS_PER_THICKNESS - 1) ** 2  # without ink it keeps to the middle
     costs = BEND_COST * (rows[:, None] - rows) ** 2
@@ -233,7 +233,7 @@ def _follow(ink: np.ndarray) -> np.ndarray:
     # The slope is kept out of the smoothing, which would flatten it at the ends.
     knots = np.arange(len(path))
     trend = np.polyval(np.polyfit(knots, path[::-1], int(len(path) > 3 * TRACK_SMOOTHING)), knots)
-    return trend + ndimage.gaussian_filter1d(path[::-1] - trend, TRACK_SMOOTHING, mode="nearest")
+    return trend + scipy.ndimage.gaussian_filter1d(path[::-1] - trend, TRACK_SMOOTHING, mode="nearest")
 
 
 def _straighten(

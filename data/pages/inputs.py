@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import scipy  # which loads each of its slow parts only on first use
 from PIL import Image
-from scipy import ndimage, signal
 
 from ...core.errors import UserError, listing
 from ...core.log import log
@@ -88,7 +88,7 @@ def count_rows(pixels: np.ndarray) -> int:
     ink = edges > max(np.quantile(edges, 0.999) / 4, 4)
     counts = []
     for part in np.array_split(ink, PROFILE_SLICES, axis=1):
-        profile = np.pad(ndimage.gaussian_filter1d(part.sum(axis=1, dtype=float), len(ink) / 400 + 1), 1)
-        _, peaks = signal.find_peaks(profile, height=max(profile.max() / 3, 3), prominence=0)
+        profile = np.pad(scipy.ndimage.gaussian_filter1d(part.sum(axis=1, dtype=float), len(ink) / 400 + 1), 1)
+        _, peaks = scipy.signal.find_peaks(profile, height=max(profile.max() / 3, 3), prominence=0)
         counts.append(int((peaks["prominences"] > 0.6 * peaks["peak_heights"]).sum()))
     return sorted(counts)[-2]
