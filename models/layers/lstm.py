@@ -104,23 +104,26 @@ def _recurrence(
     return (outputs, last_cell), gradient
 
 
-@tf.function(jit_compile=True, reduce_retracing=False)
+@tf.function(jit_compile=True, autograph=False)  # converting a Python loop would add to every start
 def _forward(projected: tf.Tensor, kernel: tf.Tensor, output: tf.Tensor, cell: tf.Tensor) -> Tensors:
-    """Also returns what `_backward` needs of each step."""
-    steps = tf.shape(projected)[0]
-    outputs, all_gate_inputs, previous_cells = (tf.TensorArray(projected.dtype, steps) for _ in range(3))
-    for t in tf.range(steps):
+    """Also returns what `_backward` needs of each step: its gates' inputs, and the cell before it."""
+
+    def step(t: tf.Tensor, output: tf.Tensor, previous_cell: tf.Tensor, records: list[tf.TensorArray]) -> tuple:
         gate_inputs = projected[t] + output @ kernel
-        all_gate_inputs = all_gate_inputs.write(t, gate_inputs)
-        previous_cells = previous_cells.write(t, cell)
         input_gate, forget_gate, candidate, output_gate = _gates(gate_inputs)
-        cell = forget_gate * cell + input_gate * candidate
+        cell = forget_gate * previous_cell + input_gate * candidate
         output = output_gate * tf.tanh(cell)
-        outputs = outputs.write(t, output)
-    return outputs.stack(), cell, all_gate_inputs.stack(), previous_cells.stack()
+        values = (output, gate_inputs, previous_cell)
+        return t + 1, output, cell, [record.write(t, value) for record, value in zip(records, values, strict=True)]
+
+    steps = tf.shape(projected)[0]
+    records = [tf.TensorArray(projected.dtype, steps) for _ in range(3)]
+    _, _, cell, records = tf.while_loop(lambda t, *_: t < steps, step, (0, output, cell, records))
+    outputs, all_gate_inputs, previous_cells = (record.stack() for record in records)
+    return outputs, cell, all_gate_inputs, previous_cells
 
 
-@tf.function(jit_compile=True, reduce_retracing=False)
+@tf.function(jit_compile=True, autograph=False)
 def _backward(
     d_outputs: tf.Tensor,
     d_cell: tf.Tensor,
@@ -129,10 +132,8 @@ def _backward(
     previous_cells: tf.Tensor,
 ) -> Tensors:
     """Backpropagation through time. `d_x` is the gradient of the loss with respect to `x`."""
-    steps = tf.shape(all_gate_inputs)[0]
-    d_projected = tf.TensorArray(all_gate_inputs.dtype, steps)
-    d_output = tf.zeros_like(d_cell)
-    for steps_back in tf.range(steps):
+
+    def step(steps_back: tf.Tensor, d_projected: tf.TensorArray, d_output: tf.Tensor, d_cell: tf.Tensor) -> tuple:
         t = steps - 1 - steps_back
         input_gate, forget_gate, candidate, output_gate = _gates(all_gate_inputs[t])
         tanh_cell = tf.tanh(forget_gate * previous_cells[t] + input_gate * candidate)
@@ -147,9 +148,12 @@ def _backward(
             ],
             axis=-1,
         )
-        d_projected = d_projected.write(t, d_gate_inputs)
         d_output = d_gate_inputs @ transposed_kernel
-        d_cell = d_cell * forget_gate
+        return steps_back + 1, d_projected.write(t, d_gate_inputs), d_output, d_cell * forget_gate
+
+    steps = tf.shape(all_gate_inputs)[0]
+    start = (0, tf.TensorArray(all_gate_inputs.dtype, steps), tf.zeros_like(d_cell), d_cell)
+    _, d_projected, d_output, d_cell = tf.while_loop(lambda steps_back, *_: steps_back < steps, step, start)
     return d_projected.stack(), d_output, d_cell
 
 

@@ -8,9 +8,10 @@ import tensorflow as tf
 from reprise.models.layers import convolution
 from reprise.models.layers.batch_norm import BatchNorm
 from reprise.models.layers.convolution import Conv2D, PooledConv2D
-from reprise.models.layers.lstm import LSTM, BidirectionalLSTM
+from reprise.models.layers.lstm import LSTM, BidirectionalLSTM, lstm_kernels
 from reprise.models.layers.tuning import stock_layers
 from reprise.models.layers.winograd import winograd_conv2d
+from reprise.models.line_reader import LineReader
 from reprise.models.optimizers.muon import NEWTON_SCHULZ, NEWTON_SCHULZ_STEPS, Muon, WarmUpAndDecay, orthogonalise
 from reprise.models.video_pixel_network import MultiplicativeBlock
 
@@ -157,6 +158,11 @@ def test_gates_are_orthogonalised_as_kernels_of_their_own():
     Muon(0.1, [], 0, gated=[whole]).apply([tf.constant(gradient)], [whole])
     Muon(0.1, [], 0).apply(tf.split(gradient, 4, axis=1), gates)
     np.testing.assert_allclose(whole.numpy(), np.hstack([gate.numpy() for gate in gates]), atol=1e-5)
+
+
+def test_the_kernels_with_gates_are_those_of_the_lstms():
+    model = LineReader("ab", line_height=8, widths=(2, 2, 5), rnn_size=3, num_layers=1, dropout=0.0)
+    assert [tuple(kernel.shape) for kernel in lstm_kernels(model)] == [(5, 12), (3, 12)] * 2
 
 
 def test_what_is_no_hidden_kernel_follows_adam():
