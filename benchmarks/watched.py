@@ -51,4 +51,4 @@ def train(flags: list[str], model_class: type | None = None, **hooks: Callable[[
 def memory(field: str) -> float:
     """A line of Linux's account of this process, in MB: "VmHWM" is the peak, "RssAnon" leaves out mapped files."""
     line = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith(field))
-    return int(line.split()[1]) / 1000
+    return int(line.split()[1]) * 1024 / 1e6
