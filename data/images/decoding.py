@@ -1,14 +1,17 @@
 """Decodes image files of any common format and colour mode."""
 
 import concurrent.futures
+import contextlib
 import errno
+import functools
 import itertools
 import os
+import struct
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
@@ -19,11 +22,12 @@ from ..files import MAX_PIXELS, ReadOptions, digest_file, unreadable
 from ..problems import report_problems
 
 FORMATS = ("PNG", "JPEG", "JPEG2000", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "TGA")  # not EPS, which is a program
-# HEIC cannot be read, but is listed so that it is reported and not passed over.
+# HEIC is read only on request. It is always listed, so that it is reported and not passed over.
 IMAGE_SUFFIXES = frozenset(
     f".{name}"
     for name in "png jpg jpeg jpe jfif jp2 bmp gif tif tiff webp ppm pgm pbm pnm avif tga heic heif".split()  # noqa: SIM905
 )
+HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 TILE_PIXELS = 2**20  # colours are converted a tile at a time, so that a large image is not copied whole at each step
 MAX_THREADS = 8
 FILES_IN_FLIGHT = 256
@@ -32,37 +36,67 @@ Box = tuple[int, int, int, int]  # left, top, right, bottom
 ImageReader = Callable[[Path], np.ndarray]
 
 
-def read_image(path: Path, mode: str | None, min_side: int | None = None) -> np.ndarray:
+def read_image(path: Path, mode: str | None, min_side: int | None = None, heic: bool = False) -> np.ndarray:
     """An upright uint8 image.
 
     Args:
         mode: "L" for (height, width), "RGB" for (height, width, 3), or None for whichever of them the file is.
         min_side: Lets a large JPEG be decoded coarsely, as long as both sides keep this many pixels.
+        heic: Whether to read HEIC too. A run that has skipped such files must go on skipping them.
     """
     if not path.is_file():
         raise UserError(f"{path}: it is a broken link, or no ordinary file.")
-    return decode_image(path, path, mode, min_side)
+    formats = (*FORMATS, _load_heif()) if heic and _is_heif(path) else FORMATS
+    return decode_image(path, path, mode, min_side, formats)
 
 
 def decode_image(
-    source: Path | BinaryIO, path: Path | str, mode: str | None, min_side: int | None = None
+    source: Path | BinaryIO,
+    path: Path | str,
+    mode: str | None,
+    min_side: int | None = None,
+    formats: tuple[str, ...] = FORMATS,
 ) -> np.ndarray:
     """Like `read_image`, for an image that may lie inside another file. Messages call it `path`."""
-    too_large = UserError(f"{path}: it is over the limit of {MAX_PIXELS:,} pixels. Scale it down.")
+    with explain_decoding(path), Image.open(source, formats=formats) as image:
+        if image.width * image.height > MAX_PIXELS:
+            raise Image.DecompressionBombError
+        if min_side is not None:
+            image.draft(None, (min_side, min_side))
+        ImageOps.exif_transpose(image, in_place=True)
+        is_grey = image.mode in ("1", "L", "LA") or is_deep(image)
+        return flatten(image, mode or ("L" if is_grey else "RGB"))
+
+
+def _is_heif(path: Path) -> bool:
+    """By its content, since phones and chat programs often call such a file .jpg."""
+    with path.open("rb") as file:
+        start = file.read(12)
+    return start[4:8] == b"ftyp" and start[8:] in HEIF_BRANDS
+
+
+@functools.cache
+def _load_heif() -> str:
+    """Teaches Pillow the format, and returns its name there."""
+    import pillow_heif  # here, as few sets need it
+
+    pillow_heif.register_heif_opener()
+    return "HEIF"
+
+
+@contextlib.contextmanager
+def explain_decoding(path: Path | str) -> Iterator[None]:
+    """Turns a decoder's errors into messages. Those of the system stay what they are, as they may pass."""
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(source, formats=FORMATS) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            if min_side is not None:
-                image.draft(None, (min_side, min_side))
-            ImageOps.exif_transpose(image, in_place=True)
-            is_grey = image.mode in ("1", "L", "LA") or _is_deep(image)
-            return flatten(image, mode or ("L" if is_grey else "RGB"))
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except UserError:
+        raise
     except Image.DecompressionBombError:
-        raise too_large from None
+        raise UserError(f"{path}: it is over the limit of {MAX_PIXELS:,} pixels. Scale it down.") from None
     except UnidentifiedImageError:
         raise UserError(f"{path}: it is no image that can be read. Save it as PNG or JPEG.") from None
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, struct.error) as error:
         if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):  # a bad offset gives EINVAL
             raise OSError(error.errno, error.strerror, str(path)) from None
         raise UserError(f"{path}: the image is broken ({error}).") from None
@@ -89,7 +123,7 @@ def read_header(path: Path) -> ImageHeader:
 def flatten(image: Image.Image, mode: str) -> np.ndarray:
     """The pixels in mode "L" or "RGB". Pillow's own `convert` would clip 16-bit images and drop transparency."""
     boxes = _tile_boxes(image)
-    white = _white_level(image, boxes) if _is_deep(image) else None
+    white = _white_level(image, boxes) if is_deep(image) else None
     background = _background(image, boxes) if white is None and image.has_transparency_data else None
     pixels = np.empty((image.height, image.width, 3) if mode == "RGB" else (image.height, image.width), np.uint8)
     for left, top, right, bottom in boxes:
@@ -104,7 +138,7 @@ def flatten(image: Image.Image, mode: str) -> np.ndarray:
     return pixels
 
 
-def _is_deep(image: Image.Image) -> bool:
+def is_deep(image: Image.Image) -> bool:
     """Whether it has more than eight bits a pixel, as integers or floats."""
     return image.mode.startswith(("I", "F"))
 
@@ -140,14 +174,22 @@ def _background(image: Image.Image, boxes: Sequence[Box]) -> str:
 
 def cached_images(key: CacheKey, read: ImageReader, options: ReadOptions) -> list[Entry]:
     """Runs `read` on each of the key's files, on several threads. An entry's "digest" is that of its file."""
+    return cached_decodings(key, lambda path: (read(path), {}), options)
 
-    def read_and_digest(path: Path) -> tuple[np.ndarray, str]:
-        return read(path), digest_file(path)
+
+def cached_decodings(
+    key: CacheKey, read: Callable[[Path], tuple[np.ndarray, dict[str, Any]]], options: ReadOptions
+) -> list[Entry]:
+    """Like `cached_images`, where `read` gives further facts for the entry."""
+
+    def read_and_digest(path: Path) -> tuple[np.ndarray, dict[str, Any]]:
+        pixels, facts = read(path)
+        return pixels, facts | {"digest": digest_file(path)}
 
     def decoding(future: concurrent.futures.Future) -> Decoding:
-        pixels, digest = future.result()
+        pixels, facts = future.result()
         yield pixels
-        return {"digest": digest}
+        return facts
 
     def decode() -> Iterator[Decoding]:
         waiting = iter(key.files)
