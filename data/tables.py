@@ -14,6 +14,8 @@ from ..core.log import log
 from .files import numbered_lines, part_named
 from .images.decoding import IMAGE_SUFFIXES
 
+TABLE_SUFFIXES = frozenset({".csv", ".tsv", ".tab", ".txt", ".lst", ".list"})
+NEVER_LABELS = re.compile(r"readme|licen[cs]e|copying|notes?\b|requirements|citation", re.IGNORECASE)
 MAX_LINES = 10_000_000
 MAX_ROW_LENGTH = 1_000_000  # characters; cutting a row into cells takes some twenty times its size
 SEPARATORS = "\t,;|"
