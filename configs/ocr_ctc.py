@@ -1,13 +1,13 @@
 """The settings of `ocr_ctc`."""
 
 import os
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
 from ..core.errors import UserError
 from .base import COMMAND, DATA, Config, Values
+from .name_pattern import check_name_pattern
 from .setting import setting
 
 
@@ -108,14 +108,4 @@ class OcrConfig(Config):
         if self.language_file is not None:  # a later launch may start from another folder
             object.__setattr__(self, "language_model", os.path.abspath(os.path.expanduser(self.language_model)))
         if self.name_pattern is not None:
-            _check_name_pattern(self.name_pattern)
-
-
-def _check_name_pattern(name_pattern: str) -> None:
-    example = r"as in --name_pattern='(.+)_\d+'"
-    try:
-        pattern = re.compile(name_pattern)
-    except (re.error, OverflowError, RecursionError) as error:
-        raise UserError(f"--name_pattern must be a regular expression, {example}; it has an error: {error}.") from None
-    if pattern.groups != 1 and "text" not in pattern.groupindex:
-        raise UserError(f"--name_pattern needs one group around the text, {example}, or a group (?P<text>...).")
+            check_name_pattern(self.name_pattern)
