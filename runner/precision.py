@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from typing import Any
 
 import keras
 
@@ -52,5 +53,7 @@ def in_float32(model: BaseModel) -> BaseModel:
         return model
     with dtype_policy("float32"):
         twin = model.from_config(model.get_config())
-    twin.set_weights(model.get_weights())
+    stored: dict[str, Any] = {}  # the weights, and what was chosen after training
+    model.save_own_variables(stored)
+    twin.load_own_variables(stored)
     return twin
