@@ -4,14 +4,15 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from ..core.errors import UserError
-from .base import Config, Values
+from .base import COMMAND, DATA, Config, Values
+from .name_pattern import check_name_pattern
 from .setting import setting
 
 
 @dataclass(frozen=True, kw_only=True)
 class CifarConfig(Config):
     task = "cifar_crnn"
-    summary = "Classifies images: CIFAR, TFDS image sets, IDX files, or a folder for each class."
+    summary = "Classifies images: CIFAR, TFDS image sets, IDX files, or your own images with their classes."
     public_dataset = "cifar10"
     formats = ("saved_model", "onnx", "graph")
     cpu_bfloat16_pays = True
@@ -61,7 +62,48 @@ class CifarConfig(Config):
     erase: float = setting(
         0.0, "Side of a square greyed out at random, as a fraction. For long runs.", minimum=0, maximum=1
     )
+    labels: str | None = setting(
+        None, "Where the classes are: a table's file, `filenames` or `folders`.", DATA, in_old_runs=None
+    )
+    image_column: str | None = setting(
+        None, "The table's column with the images: its name, or its number from 1.", DATA, in_old_runs=None
+    )
+    text_column: str | None = setting(
+        None,
+        "The table's column with the classes: its name, or its number from 1.",
+        DATA,
+        aliases=("class_column",),
+        in_old_runs=None,
+    )
+    name_pattern: str | None = setting(
+        None, r"A regular expression for the images' names, whose group is the class: (\d+)_\d+", DATA, in_old_runs=None
+    )
+    value_range: tuple[float, ...] | None = setting(
+        None, "Black and white in images of over 8 bits, as in 0,4095. By default the set's extremes.", in_old_runs=None
+    )
+    # It holds for the whole run, so that an old run reads its data as before even after that has moved.
+    old_reader: bool = setting(
+        False, "Read files as the first release did, which its runs go on doing.", free_in=("eval",), in_old_runs=True
+    )
+    balance_classes: bool = setting(
+        False, "Show every class equally often, and weigh them equally on validation.", in_old_runs=False
+    )
+    calibrate: bool = setting(
+        True, "After training, fit the confidences to the validation part.", free_in=("train",), in_old_runs=False
+    )
+    top_k: int = setting(1, "How many classes a prediction lists, the likeliest first.", COMMAND, minimum=1)
 
     def _finalize(self) -> None:
+        if self.name_pattern is not None:
+            check_name_pattern(self.name_pattern)
+            if self.labels not in (None, "filenames"):
+                raise UserError(f"--name_pattern takes the classes from the names, not from {self.labels}. Choose one.")
+        takes_no_table = self.labels in ("filenames", "folders") or self.name_pattern is not None
+        if takes_no_table and (self.image_column is not None or self.text_column is not None):
+            raise UserError("--image_column and --text_column are for a table, and none is to be read. Leave them out.")
+        if self.value_range is not None and self.old_reader:
+            raise UserError("--value_range does not work with --old_reader. Start a new run.")
+        if self.value_range is not None and (len(self.value_range) != 2 or self.value_range[0] >= self.value_range[1]):
+            raise UserError("--value_range needs the value of black and the greater one of white, as in 0,4095.")
         if self.architecture == "crnn" and self.image_size <= 2 ** len(self.widths):
             raise UserError(f"--image_size={self.image_size} is too small to halve {len(self.widths)} times. Raise it.")

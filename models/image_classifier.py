@@ -1,7 +1,7 @@
 """The image classifier of `cifar_crnn`: a convolutional recurrent network, or a wide residual one."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import keras
@@ -9,12 +9,16 @@ import numpy as np
 import tensorflow as tf
 from keras import layers
 
+from ..core.errors import UserError
+from ..core.value_range import to_bytes
 from .base import BaseModel, Batch, Logs
 from .layers.batch_norm import BatchNorm
 from .layers.convolution import Conv2D, PooledConv2D
 from .layers.lstm import BidirectionalLSTM
 from .layers.scaling import resize_squares, to_square
 from .stored_model import Weights, numbered, weights_of
+
+TEMPERATURE = "temperature"  # its name in a file
 
 
 class ImageClassifier(BaseModel):
@@ -25,6 +29,7 @@ class ImageClassifier(BaseModel):
         widths: The channels of each stage.
         blocks: The residual blocks in each stage.
         mirror: Whether a prediction averages the image and its mirror image.
+        value_range: The values of black and of white, if it was trained on images of over eight bits.
     """
 
     stored_name = "ImageClassifier"
@@ -40,6 +45,7 @@ class ImageClassifier(BaseModel):
         dropout: float,
         label_smoothing: float,
         mirror: bool,
+        value_range: Sequence[float] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(["accuracy"], **kwargs)
@@ -47,6 +53,8 @@ class ImageClassifier(BaseModel):
         self.image_size = image_size
         self.label_smoothing = label_smoothing
         self.mirror = mirror
+        self.value_range = None if value_range is None else (value_range[0], value_range[1])
+        self.temperature = 1.0  # divides the logits of predictions; it is fitted after training
         pixels = keras.Input((image_size, image_size, 3))
         self.whitening = Conv2D(24, 2, trainable=False, name="whitening")
         if architecture == "crnn":
@@ -63,6 +71,20 @@ class ImageClassifier(BaseModel):
         for prefix, kind in {"conv": Conv2D, "norm": BatchNorm, "lstm": BidirectionalLSTM}.items():
             named |= numbered(prefix, [layer for layer in self.network.layers if isinstance(layer, kind)])
         return super().stored_weights() | weights_of(named)
+
+    def save_own_variables(self, store: Any) -> None:
+        """The temperature is stored beside the weights. As one of them, it would change what a checkpoint holds."""
+        super().save_own_variables(store)
+        if self.temperature != 1:
+            store[TEMPERATURE] = np.array(self.temperature)
+
+    def load_own_variables(self, store: Any) -> None:
+        names = list(store.keys())
+        self.temperature = float(np.asarray(store[TEMPERATURE])) if TEMPERATURE in names else 1.0
+        if not 0 < self.temperature < np.inf:
+            raise UserError(f"Its temperature is {self.temperature}, so the file is damaged.")
+        weights = {name: store[name] for name in names if name != TEMPERATURE} if TEMPERATURE in names else store
+        super().load_own_variables(weights)
 
     def outer_layers(self) -> list[keras.Layer]:
         return [self.network.get_layer("classes")]
@@ -103,7 +125,8 @@ class ImageClassifier(BaseModel):
 
     def test_step(self, batch: Batch) -> Logs:
         losses, hits = self.losses_and_hits(self(batch["image"]), batch["label"])
-        return self.report(losses, batch["weight"], accuracy=(hits, batch["weight"]))
+        weights = batch["weight"] * batch.get("class_weight", 1.0)
+        return self.report(losses, weights, accuracy=(hits, weights))
 
     def losses_and_hits(self, logits: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Each image's smoothed cross-entropy, and 1 where its likeliest class is right."""
@@ -117,24 +140,44 @@ class ImageClassifier(BaseModel):
         """`call` as a graph."""
         return self(tf.ensure_shape(images, [None, self.image_size, self.image_size, 3]))
 
+    def softmax(self, logits: tf.Tensor) -> tf.Tensor:
+        """Calibrated probabilities."""
+        return tf.nn.softmax(logits / self.temperature)
+
     def probabilities(self, images: tf.Tensor) -> tf.Tensor:
         """For exports: (batch, height, width, 3) bytes of any size to (batch, classes)."""
         scaled = tf.ensure_shape(to_square(images, self.image_size), [None, self.image_size, self.image_size, 3])
-        return tf.nn.softmax(self(scaled))
+        return self.softmax(self(scaled))
 
     def classify(self, images: Iterable[np.ndarray], batch_size: int = 32) -> list[tuple[str, float]]:
-        """Returns the class name and its probability for each uint8 image, grey or RGB, of any size."""
+        """Returns the class name and its probability for each image, grey or RGB, of any size.
+
+        Images are uint8. A model with a `value_range` takes wider integers and floats too.
+        """
+        return [best for (best,) in self.top_classes(images, 1, batch_size)]
+
+    def top_classes(
+        self, images: Iterable[np.ndarray], count: int, batch_size: int = 32
+    ) -> list[list[tuple[str, float]]]:
+        """Like `classify`, with each image's `count` likeliest classes in order."""
+        results = []
+        for logits in self.batches_of_logits(images, batch_size):
+            probabilities = self.softmax(logits).numpy()
+            for row, order in zip(probabilities, np.argsort(-logits, axis=1, kind="stable"), strict=True):
+                results.append([(self.class_names[label], float(row[label])) for label in order[:count]])
+        return results
+
+    def batches_of_logits(self, images: Iterable[np.ndarray], batch_size: int) -> Iterator[np.ndarray]:
         if batch_size < 1:
             raise ValueError(f"Expected a batch_size of 1 or more; received {batch_size}.")
         squares = map(self._resize, images)
-        results = []
         while batch := list(itertools.islice(squares, batch_size)):
-            probabilities = tf.nn.softmax(self.infer(np.stack(batch))).numpy()
-            results += [(self.class_names[row.argmax()], float(row.max())) for row in probabilities]
-        return results
+            yield self.infer(np.stack(batch)).numpy()
 
     def _resize(self, image: np.ndarray) -> np.ndarray:
         image = np.asarray(image)
+        if self.value_range is not None and image.ndim and image.dtype.kind in "iuf" and image.dtype != np.uint8:
+            image = to_bytes(image, self.value_range)
         if image.dtype != np.uint8 or image.ndim < 2 or image.shape[2:] not in ((), (1,), (3,)):
             raise ValueError(f"Expected uint8 images of (height, width[, 3]); received {image.dtype} {image.shape}.")
         square = resize_squares(np.atleast_3d(image)[None], self.image_size)[0]

@@ -66,7 +66,7 @@ def evaluate(task: Task, folder: RunFolder) -> None:
     config = task.config
     assert folder.record is not None
     model = _load(task, folder)
-    corpus = task.read()
+    corpus = task.read_for(model)
     log.info(f"Data: {data_name(config)}, {corpus.layout}")
     split, items = _items_to_evaluate(task, corpus, folder.record)
     if not items:

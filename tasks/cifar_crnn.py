@@ -1,7 +1,7 @@
 """Image classification."""
 
 import collections
-import functools
+import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -16,15 +16,21 @@ from ..core.atomic import check_outputs
 from ..core.errors import UserError, listing
 from ..core.log import log
 from ..core.pictures import save_png
-from ..data.files import named_inputs, natural_key
+from ..data.files import named_inputs, natural_key, walk, with_suffix
 from ..data.images.augmentation import augment_image
+from ..data.images.balancing import balanced_order, class_weights
 from ..data.images.decoding import IMAGE_SUFFIXES, read_in_batches
 from ..data.images.demo import demo_images
-from ..data.images.labelled import Images, LabelledImage, read_labelled_images, read_photo, read_tfds_images
+from ..data.images.labelled import Images, LabelledImage, read_labelled_images, read_tfds_images
+from ..data.images.layouts import ClassOptions, ways_to_label
+from ..data.images.squares import SquareFormat, SquareReader
 from ..data.splits import Splits, evenly_spaced
 from ..data.stream import Example, Examples, SampleContext, evaluation_stream
+from ..data.tables import TABLE_SUFFIXES
+from ..models.calibration import fit_temperature
 from ..models.image_classifier import ImageClassifier
 from ..models.layers.scaling import resize_squares
+from ..reports.class_scores import balanced_accuracy, class_scores, format_scores
 from ..reports.plots import draw_confusion, draw_sheet
 from ..reports.tables import write_csv, write_predictions
 from .task import DataSummary, Export, Task
@@ -32,42 +38,82 @@ from .task import DataSummary, Export, Task
 SHEET_IMAGES = 24
 WHITENING_IMAGES = 500  # about this many give the first layer its statistics
 MAX_MATRIX_CLASSES = 1000  # with more, the confusion matrix is nearly all zeros, and is written as a list
+UNEQUAL_RATIO = 5  # of the largest class to the smallest, from which there is a warning
+# Of the validation part, for calibration: fewer say too little, and more only take time.
+MIN_CALIBRATION_IMAGES = 10
+MAX_CALIBRATION_IMAGES = 2000
 
 
 class ImageClassification(Task[CifarConfig, ImageClassifier, LabelledImage]):
     model_class = ImageClassifier
     monitor = ("accuracy", "max")
     unit = "images"
+    tuning_settings = ("calibrate",)
 
     def read(self) -> Images:
+        given = self.config.value_range
+        value_range = None if given is None else (given[0], given[1])
+        return self._read(SquareFormat(self.config.image_size, resize_squares, value_range))
+
+    def read_for(self, model: ImageClassifier) -> Images:
+        return self._read(_format_of(model))
+
+    def _read(self, square_format: SquareFormat) -> Images:
         config = self.config
         if config.data_dir is not None:
-            return read_labelled_images(Path(config.data_dir), config.image_size, resize_squares, self.read_options)
+            flags = self.settings("labels", "image_column", "text_column", "name_pattern", "old_reader")
+            return read_labelled_images(Path(config.data_dir), square_format, self.read_options, ClassOptions(**flags))
         if config.dataset == "demo":
-            return demo_images(config.image_size)
-        return read_tfds_images(config.dataset, config.image_size, resize_squares, self.read_options)
+            return demo_images(square_format.size)
+        return read_tfds_images(config.dataset, square_format, self.read_options)
+
+    def listed_files(self) -> list[Path]:
+        """A table that is given as `--data_dir` lists images beside it."""
+        source = Path(self.config.data_dir or "")
+        return with_suffix(walk(source.parent), IMAGE_SUFFIXES) if source.suffix.lower() in TABLE_SUFFIXES else []
 
     def model_arguments(self, corpus: Images, splits: Splits[LabelledImage]) -> dict[str, Any]:
         class_names = corpus.facts["class_names"]
-        if len({image.class_name for image in splits["train"]}) < 2:
-            raise UserError(
-                f"The data has only one class, {splits['train'][0].class_name!r}, and a classifier needs two or more. "
-                "Point --data_dir at the folder that holds a folder for each class."
-            )
+        self._check_class_sizes(splits["train"])
         mirror = self.config.mirror
         if mirror is None:  # a mirrored 2 or b is something else
             mirror = not all(len(name) == 1 or name.isdigit() for name in class_names)
         settings = self.settings(
             "image_size", "architecture", "widths", "blocks", "rnn_size", "dropout", "label_smoothing"
         )
+        if value_range := corpus.facts.get("value_range"):
+            settings["value_range"] = list(value_range)
         return settings | {"class_names": class_names, "mirror": self.config.augment_data and mirror}
+
+    def _check_class_sizes(self, images: Sequence[LabelledImage]) -> None:
+        counts = collections.Counter(image.class_name for image in images).most_common()
+        largest, most = counts[0]
+        smallest, fewest = counts[-1]
+        if len(counts) < 2:
+            raise UserError(
+                f"The data has only one class, {largest!r}, and a classifier needs two or more. "
+                + ways_to_label([Path(image.name) for image in images])
+            )
+        if most >= UNEQUAL_RATIO * fewest and not self.config.balance_classes:
+            log.warning(
+                f"The classes are very unequal: {largest!r} has {most:,} training images, and {smallest!r} has "
+                f"{fewest:,}. The model may neglect the small ones and still be accurate, so look at balanced_accuracy "
+                "in --mode=eval. --balance_classes shows all classes equally often."
+            )
 
     def adapt(self, model: ImageClassifier, items: Sequence[LabelledImage]) -> None:
         model.adapt([image.pixels for image in items[:: max(len(items) // WHITENING_IMAGES, 1)]])
 
     def describe(self, model: ImageClassifier, splits: Splits[LabelledImage]) -> str:
         mirroring = "with mirror images" if model.mirror else "never mirrored"
-        return f"{len(model.class_names):,} classes, {mirroring}: {listing(model.class_names, 100)}"
+        lines = [f"{len(model.class_names):,} classes, {mirroring}: {listing(model.class_names, 100)}"]
+        if model.value_range is not None:
+            lines.append("In images of over eight bits, {:g} is black and {:g} is white.".format(*model.value_range))
+        if self.config.balance_classes:
+            lines.append("All classes are shown equally often, and weigh the same in val_loss and val_accuracy.")
+        if self.config.calibrate and not self.can_tune(splits):
+            lines.append(f"Confidences will not be calibrated: that takes {MIN_CALIBRATION_IMAGES} validation images.")
+        return "\n".join(lines)
 
     def summarize(self, splits: Splits[LabelledImage]) -> DataSummary:
         images = [image for items in splits.values() for image in items]
@@ -93,11 +139,19 @@ class ImageClassification(Task[CifarConfig, ImageClassifier, LabelledImage]):
         if unknown := {image.class_name for image in items} - labels.keys():
             raise UserError(f"The model does not know {listing(sorted(unknown))}. Its classes: {listing(labels)}.")
 
+        classes = [image.class_name for image in items]
+        image_at = balanced_order(classes, config.seed) if config.balance_classes and training else None
+        weights = class_weights(classes) if config.balance_classes and not training else None
+
         def load(index: int, context: SampleContext | None) -> Example:
-            pixels = items[index].pixels
+            image = items[image_at(index, context.epoch) if image_at and context else index]
+            pixels = image.pixels
             if context is not None and config.augment_data:
                 pixels = augment_image(pixels, index, context, config.shift, model.mirror, config.erase)
-            return {"image": pixels, "label": np.array(labels[items[index].class_name], np.int32)}
+            example = {"image": pixels, "label": np.array(labels[image.class_name], np.int32)}
+            if weights:
+                example["class_weight"] = np.array(weights[image.class_name], np.float32)
+            return example
 
         return Examples(len(items), load)
 
@@ -111,9 +165,31 @@ class ImageClassification(Task[CifarConfig, ImageClassifier, LabelledImage]):
         save_png(Path(f"{stem}.png"), sheet)
         summaries.image("predictions", sheet)
 
+    def can_tune(self, splits: Splits[LabelledImage]) -> bool:
+        return len(splits["validation"]) >= MIN_CALIBRATION_IMAGES
+
+    def tune(self, best: ImageClassifier, final: ImageClassifier, splits: Splits[LabelledImage]) -> bool:
+        """Each model gets its own temperature, since logits grow as training goes on."""
+        earlier = best.temperature
+        best.temperature = self._choose_temperature(best, splits["validation"])
+        is_same = int(final.trained_steps.numpy()) == int(best.trained_steps.numpy())
+        final.temperature = best.temperature if is_same else self._choose_temperature(final, splits["validation"])
+        if self.config.calibrate:
+            log.info(f"Confidences are calibrated on validation, with a temperature of {best.temperature:.3g}.")
+        return best.temperature != earlier
+
+    def _choose_temperature(self, model: ImageClassifier, items: Sequence[LabelledImage]) -> float:
+        if not self.config.calibrate:
+            return 1.0
+        images = evenly_spaced(items, MAX_CALIBRATION_IMAGES)
+        batches = model.batches_of_logits((image.pixels for image in images), self.config.batch_size)
+        labels = {name: label for label, name in enumerate(model.class_names)}
+        return fit_temperature(np.concatenate(list(batches)), np.array([labels[image.class_name] for image in images]))
+
     def evaluate(self, model: ImageClassifier, items: Sequence[LabelledImage], stem: Path) -> dict[str, Any]:
-        table, plot, sheet = (Path(f"{stem}-{name}") for name in ("confusion.csv", "confusion.png", "mistakes.png"))
-        check_outputs(table, plot, sheet)
+        endings = ("classes.csv", "confusion.csv", "confusion.png", "mistakes.png")
+        scores_file, table, plot, sheet = (Path(f"{stem}-{ending}") for ending in endings)
+        check_outputs(scores_file, table, plot, sheet)
 
         @tf.function(autograph=False)
         def evaluate_batch(batch: dict[str, tf.Tensor]) -> list[tf.Tensor]:
@@ -121,44 +197,65 @@ class ImageClassification(Task[CifarConfig, ImageClassifier, LabelledImage]):
             labels = batch["label"]
             losses, _ = model.losses_and_hits(logits, labels)
             ranks = tf.math.count_nonzero(logits > tf.gather(logits, labels, batch_dims=1)[:, None], axis=1)
-            return [labels, losses, ranks, tf.argmax(logits, axis=1), tf.reduce_max(tf.nn.softmax(logits), axis=1)]
+            return [labels, losses, ranks, tf.argmax(logits, axis=1), tf.reduce_max(model.softmax(logits), axis=1)]
 
         batches = evaluation_stream(self.examples(model, items, training=False), self.config.batch_size)
         columns = zip(*map(evaluate_batch, batches), strict=True)
         labels, losses, ranks, predictions, confidences = (np.concatenate(column)[: len(items)] for column in columns)
 
         names = model.class_names
+        scores = class_scores(labels, predictions, names)
+        for line in format_scores(scores):
+            log.info(line)
+        rows = [[name, score.precision, score.recall, score.count] for name, score in scores.items()]
+        write_csv(scores_file, [["class", "precision", "recall", "count"], *rows])
         write_csv(table, _confusion_rows(labels, predictions, names))
         save_png(plot, draw_confusion(labels, predictions, names))
         worst = [index for index in np.argsort(-losses) if predictions[index] != labels[index]][:SHEET_IMAGES]
         mistakes = [(names[predictions[index]], confidences[index]) for index in worst]
         save_png(sheet, _draw_predictions([items[index] for index in worst], mistakes))
-        log.info(f"Wrote {table}, {plot} and {sheet}")
+        log.info(f"Wrote {scores_file}, {table}, {plot} and {sheet}")
         return {
             "examples": len(items),
             "loss": float(losses.mean()),
             "accuracy": float(np.mean(predictions == labels)),
             "top5_accuracy": float(np.mean(ranks < 5)),
+            "balanced_accuracy": balanced_accuracy(scores),
+            "classes": {name: dataclasses.asdict(score) for name, score in scores.items()},
         }
 
     def predict(self, model: ImageClassifier, samples: Path) -> None:
         config = self.config
         paths = named_inputs(config.input, IMAGE_SUFFIXES, "images")
-        read = functools.partial(read_photo, size=model.image_size, resize=resize_squares)
+        reader = SquareReader(_format_of(model))
+        count = min(config.top_k, len(model.class_names))
+        if config.calibrate and model.temperature == 1:
+            log.info("These confidences are not calibrated. Only the .keras files of a finished run can be.")
 
         def rows() -> Iterator[list[Any]]:
-            for files, images in read_in_batches(paths, read, config.batch_size, self.read_options):
-                for path, (name, confidence) in zip(files, model.classify(images, config.batch_size), strict=True):
-                    yield [str(path), name, round(confidence, 4)]
+            for files, images in read_in_batches(paths, reader.read, config.batch_size, self.read_options):
+                for path, guesses in zip(files, model.top_classes(images, count, config.batch_size), strict=True):
+                    yield [str(path), *(cell for name, confidence in guesses for cell in (name, round(confidence, 4)))]
 
-        write_predictions(["file", "class", "confidence"], rows(), config.output)
+        runners_up = [f"{column}_{rank}" for rank in range(2, count + 1) for column in ("class", "confidence")]
+        try:
+            write_predictions(["file", "class", "confidence", *runners_up], rows(), config.output)
+        finally:
+            reader.report()
 
     def export(self, model: ImageClassifier) -> Export:
+        notes: dict[str, Any] = {"classes": model.class_names}
+        if model.value_range is not None:
+            notes["value_range"] = model.value_range
         return Export(
             lambda images: {"probabilities": model.probabilities(images)},
             inputs=[tf.TensorSpec([None, None, None, 3], tf.uint8, "images")],
-            notes={"classes": model.class_names},
+            notes=notes,
         )
+
+
+def _format_of(model: ImageClassifier) -> SquareFormat:
+    return SquareFormat(model.image_size, resize_squares, model.value_range, is_fixed=True)
 
 
 def _confusion_rows(labels: np.ndarray, predictions: np.ndarray, names: Sequence[str]) -> Iterator[list[Any]]:

@@ -74,6 +74,10 @@ class Task(abc.ABC, Generic[ConfigT, ModelT, ItemT]):
     def read(self) -> Corpus[ItemT]:
         """Reads and checks the data that the config names."""
 
+    def read_for(self, model: ModelT) -> Corpus[ItemT]:
+        """Like `read`, for evaluation: what training chose from its data, such as a scale, comes from the model."""
+        return self.read()
+
     def preset_for_data(self) -> str | None:
         """The preset of a new run that names none, if the data calls for another than the default."""
         return None

@@ -1,5 +1,6 @@
-"""Reads images with classes, from folders, CIFAR's files, IDX files or TFDS, scaled to one size."""
+"""Reads images with classes, from image files, CIFAR's files, IDX files or TFDS, scaled to one size."""
 
+import collections
 import hashlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,20 +13,19 @@ import tensorflow as tf
 from ...core.errors import UserError, listing
 from ...core.log import log
 from ..cache import CacheKey, Decoding, cached_arrays
-from ..files import ReadOptions, natural_key, note_unused, part_named, parts_and_classes, walk, with_suffix
+from ..files import ReadOptions, natural_key, note_unused, part_named, walk, with_suffix
 from ..problems import report_problems
 from ..public_sets import prepared_builder
 from ..splits import Corpus, fingerprint
+from ..tables import TABLE_SUFFIXES
 from . import packed
-from .decoding import IMAGE_SUFFIXES, cached_images, read_image
+from .decoding import IMAGE_SUFFIXES
+from .layouts import BY_FOLDER, ClassOptions, label_images
 from .packed import Pack
+from .squares import SquareFormat, cached_old_squares, cached_squares
 
-JPEG_OVERSAMPLING = 8  # a JPEG is decoded to at least this many times the size wanted, which scales to the same pixels
 CHUNK_IMAGES = 256  # packed images are scaled this many at a time, or fewer if they hold over CHUNK_BYTES
 CHUNK_BYTES = 2**22
-
-# Scales a uint8 array of (count, height, width, channels) to squares of the given side.
-Resize = Callable[[np.ndarray, int], np.ndarray]
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,24 +38,27 @@ class LabelledImage:
 Images = Corpus[LabelledImage]
 
 
-def read_labelled_images(root: Path, size: int, resize: Resize, options: ReadOptions) -> Images:
+def read_labelled_images(
+    root: Path, square_format: SquareFormat, options: ReadOptions, class_options: ClassOptions | None = None
+) -> Images:
+    """`root` is a folder, a table of classes, or an archive of CIFAR."""
+    class_options = class_options or ClassOptions()
+    if root.is_file() and root.suffix.lower() in TABLE_SUFFIXES:
+        class_options = replace(class_options, labels=root.name)
+        return _read_files(root.parent, walk(root.parent), square_format, options, class_options, only_listed=True)
     files = walk(root)
+    size = square_format.size
     if cifar_files := packed.cifar_files(files):
         key = CacheKey("CIFAR's binary files", root, cifar_files, size)
-        return _read_packs(key, lambda: packed.read_cifar(cifar_files), size, resize, options)
+        return _read_packs(key, lambda: packed.read_cifar(cifar_files), square_format, options)
     if idx_files := packed.idx_files(files):
         pairs = [(path, packed.idx_labels_of(path, files)) for path in idx_files]
         key = CacheKey("IDX files", root, list(itertools.chain(*pairs)), size)
-        return _read_packs(key, lambda: _read_idx(pairs), size, resize, options)
-    return _read_folders(root, files, size, resize, options)
+        return _read_packs(key, lambda: _read_idx(pairs), square_format, options)
+    return _read_files(root, files, square_format, options, class_options)
 
 
-def read_photo(path: Path, size: int, resize: Resize) -> np.ndarray:
-    image = np.atleast_3d(read_image(path, None, JPEG_OVERSAMPLING * size))
-    return _to_rgb_squares(image[None], size, resize)[0]
-
-
-def read_tfds_images(name: str, size: int, resize: Resize, options: ReadOptions) -> Images:
+def read_tfds_images(name: str, square_format: SquareFormat, options: ReadOptions) -> Images:
     builder = prepared_builder(name)
     image_key, label_key = builder.info.supervised_keys or ("image", "label")
     try:
@@ -74,11 +77,11 @@ def read_tfds_images(name: str, size: int, resize: Resize, options: ReadOptions)
             examples = builder.as_dataset(split, shuffle_files=False).filter(lambda example: example[label_key] >= 0)
             examples = examples.map(lambda example: (_as_rgb(example[image_key]), example[label_key]), tf.data.AUTOTUNE)
             for images, labels in examples.batch(batch_size).as_numpy_iterator():
-                yield Pack(part, _to_rgb_squares(images, size, resize), labels)
+                yield Pack(part, square_format.squares(images), labels)
 
     folder = Path(builder.data_dir)
-    key = CacheKey(f"TFDS's {builder.info.full_name}", folder, [folder / "dataset_info.json"], size)
-    return _read_packs(key, lambda: (packs(), class_names), size, resize, options)
+    key = CacheKey(f"TFDS's {builder.info.full_name}", folder, [folder / "dataset_info.json"], square_format.size)
+    return _read_packs(key, lambda: (packs(), class_names), square_format, options)
 
 
 def packed_corpus(
@@ -96,7 +99,10 @@ def packed_corpus(
 
 
 def _read_packs(
-    key: CacheKey, read: Callable[[], tuple[Iterable[Pack], list[str]]], size: int, resize: Resize, options: ReadOptions
+    key: CacheKey,
+    read: Callable[[], tuple[Iterable[Pack], list[str]]],
+    square_format: SquareFormat,
+    options: ReadOptions,
 ) -> Images:
     """`read` gives the packs and the class names. The key's `kind` names the layout."""
 
@@ -110,7 +116,7 @@ def _read_packs(
             for start in range(0, len(pack.labels), count):
                 images = np.ascontiguousarray(pack.images[start : start + count])
                 digest.update(images.data)
-                yield _to_rgb_squares(images, size, resize)
+                yield square_format.squares(images)
             labels += pack.labels.tolist()
             parts += [pack.part] * len(pack.labels)
         return {"labels": labels, "parts": parts, "class_names": class_names, "digest": digest.hexdigest()}
@@ -118,6 +124,7 @@ def _read_packs(
     (entry,) = cached_arrays(options.cache_dir, key, 1, lambda: [decoding()])
     if entry.problem:
         raise UserError(entry.problem)
+    size = square_format.size
     return packed_corpus(f"{key.kind}, at {size}x{size}", entry.array, **entry.facts)
 
 
@@ -134,30 +141,55 @@ def _read_idx(pairs: Sequence[tuple[Path, Path]]) -> tuple[list[Pack], list[str]
     return [replace(pack, labels=values.searchsorted(pack.labels)) for pack in packs], [str(value) for value in values]
 
 
-def _read_folders(root: Path, files: list[Path], size: int, resize: Resize, options: ReadOptions) -> Images:
+def _read_files(
+    root: Path,
+    files: list[Path],
+    square_format: SquareFormat,
+    options: ReadOptions,
+    class_options: ClassOptions,
+    only_listed: bool = False,
+) -> Images:
     paths = with_suffix(files, IMAGE_SUFFIXES)
     if not paths or root.is_file():
         raise UserError(f"{root} holds no folders of images, CIFAR files or IDX files. Expected <class>/<image>.")
-    note_unused(files, paths, "images")
-    places = parts_and_classes(root, paths)
-    entries = cached_images(CacheKey("photos", root, paths, size), lambda path: read_photo(path, size, resize), options)
-    items = []
-    parts = []
-    digests = []
-    problems = []
-    for path, (part, class_name), entry in zip(paths, places, entries, strict=True):
-        if entry.problem or class_name is None:
-            problems.append(entry.problem or f"{path}: it is in no class's folder.")
-        else:
-            items.append(LabelledImage(entry.array, class_name, str(path)))
-            parts.append(part)
-            digests.append(entry.facts["digest"])
-    report_problems(problems, len(items), "images", root, options)
-    classes = [image.class_name for image in items]
-    _check_parts_agree(root, parts, classes)
-    facts = {"class_names": sorted(set(classes), key=lambda name: (natural_key(name), name))}
-    layout = f"{'parts with ' if any(parts) else ''}a folder for each class, scaled to {size}x{size}"
+    labelling = label_images(root, files, paths, class_options)
+    problems = list(labelling.problems)
+    if not only_listed:
+        note_unused(files, [*paths, *labelling.tables], "images or tables in use")
+        problems += [f"{path}: {labelling.lack}" for path, one in labelling.images.items() if one.class_name is None]
+    paths = [path for path, one in labelling.images.items() if one.class_name is not None]
+    if class_options.old_reader:
+        entries = cached_old_squares(root, paths, square_format, options)
+        value_range = None
+    else:
+        entries, value_range = cached_squares(root, paths, square_format, options)
+    problems += [entry.problem for entry in entries if entry.problem]
+    usable = {path: entry for path, entry in zip(paths, entries, strict=True) if not entry.problem}
+    report_problems(problems, len(usable), "images", root, options)
+
+    parts = [labelling.images[path].part for path in usable]
+    classes = [str(labelling.images[path].class_name) for path in usable]
+    digests = [entry.facts["digest"] for entry in usable.values()]
+    items = [LabelledImage(usable[path].array, name, str(path)) for path, name in zip(usable, classes, strict=True)]
+    if labelling.layout == BY_FOLDER and not labelling.tables:
+        _check_parts_agree(root, parts, classes)
+    _warn_of_copies(items, digests)
+    class_names = sorted(set(classes), key=lambda name: (natural_key(name), name))
+    size = square_format.size
+    layout = f"{'parts with ' if any(parts) else ''}{labelling.layout}, scaled to {size}x{size}"
+    facts = {"class_names": class_names, "value_range": value_range}
     return Corpus(layout, fingerprint(parts, digests, classes), items, parts, digests, classes, facts)
+
+
+def _warn_of_copies(images: Sequence[LabelledImage], digests: Sequence[str]) -> None:
+    copies: dict[str, dict[str, str]] = collections.defaultdict(dict)
+    for image, digest in zip(images, digests, strict=True):
+        copies[digest][image.class_name] = image.name
+    if torn := [files for files in copies.values() if len(files) > 1]:
+        log.warning(
+            f"{len(torn):,} of the images have copies in several classes, such as {listing(torn[0].values(), 3)}. This "
+            "task gives each image one class, so it gets one of the copies wrong. Keep one of each."
+        )
 
 
 def _check_parts_agree(root: Path, parts: Sequence[str | None], classes: Sequence[str]) -> None:
@@ -173,9 +205,3 @@ def _check_parts_agree(root: Path, parts: Sequence[str | None], classes: Sequenc
 def _as_rgb(image: tf.Tensor) -> tf.Tensor:
     image = tf.image.convert_image_dtype(image, tf.uint8)
     return tf.cond(tf.shape(image)[-1] < 3, lambda: tf.tile(image[..., :1], [1, 1, 3]), lambda: image[..., :3])
-
-
-def _to_rgb_squares(images: np.ndarray, size: int, resize: Resize) -> np.ndarray:
-    if images.shape[1:3] != (size, size):
-        images = resize(images, size)
-    return np.broadcast_to(images, (len(images), size, size, 3))

@@ -12,6 +12,7 @@ from samples import write
 from reprise.data import public_sets
 from reprise.data.files import ReadOptions
 from reprise.data.images import labelled
+from reprise.data.images.squares import SquareFormat
 from reprise.models.layers.scaling import resize_squares, to_square
 
 
@@ -75,7 +76,7 @@ def test_a_tfds_set_is_scaled_and_unlabelled_images_are_left_out(shape, monkeypa
         as_dataset=lambda *_, **__: tf.data.Dataset.from_tensor_slices({"image": images, "label": [1, -1, 0]}),
     )
     monkeypatch.setattr(labelled, "prepared_builder", lambda name: builder)
-    items = labelled.read_tfds_images("digits", 24, resize_squares, ReadOptions()).items
+    items = labelled.read_tfds_images("digits", SquareFormat(24, resize_squares), ReadOptions()).items
     assert [image.class_name for image in items] == ["odd", "even"]
     scaled = tf.data.Dataset.from_tensor_slices(images[::2]).map(lambda image: to_square(image, 24))
     np.testing.assert_array_equal([image.pixels[..., 1:2] for image in items], list(scaled.as_numpy_iterator()))

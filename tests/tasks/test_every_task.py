@@ -55,7 +55,8 @@ def test_a_stored_run_moved_elsewhere_evaluates_predicts_and_resumes(task, versi
     flags = stored(task, version)
     expected = json.loads(Path("evaluation.json").read_text())
     report = json.loads(cli(*flags, "--mode=eval").out)
-    assert numbers(report) == pytest.approx(numbers(expected), rel=0.02, abs=1e-4)
+    released = {name: report[name] for name in numbers(expected)}
+    assert released == pytest.approx(numbers(expected), rel=0.02, abs=1e-4)
     assert {"task", "dataset", "split", "examples", "step", "loss"} < report.keys()
     assert Path(cli("--run_dir=run", "--mode=predict", *PREDICTION[task]).out.split()[0]).is_file()
     before = Path("run/metrics.jsonl").read_text()

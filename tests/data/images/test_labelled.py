@@ -17,6 +17,7 @@ from reprise.data.files import ReadOptions
 from reprise.data.images import decoding
 from reprise.data.images.decoding import read_image
 from reprise.data.images.labelled import read_labelled_images
+from reprise.data.images.squares import SquareFormat
 from reprise.models.layers import scaling
 from reprise.models.layers.scaling import resize_frames, resize_line, resize_squares, to_square
 
@@ -25,7 +26,7 @@ PIXELS = np.random.RandomState(0).randint(0, 256, (4, 32, 32, 3), np.uint8)
 
 
 def read(root="data", size=32, **options):
-    return read_labelled_images(Path(root), size, resize_squares, ReadOptions(**options))
+    return read_labelled_images(Path(root), SquareFormat(size, resize_squares), ReadOptions(**options))
 
 
 def cifar_records(*labels):
