@@ -48,6 +48,19 @@ class Skeleton:
             children[parent].append(joint)
         return children
 
+    @functools.cached_property
+    def rest_positions(self) -> np.ndarray:
+        """(joints, 3): where the joints are when all angles are zero, relative to the root."""
+        positions = np.zeros((len(self.parents), 3))
+        for joint, parent in enumerate(self.parents[1:], 1):
+            positions[joint] = positions[parent] + self.offsets[joint]
+        return positions
+
+    @functools.cached_property
+    def point_parents(self) -> list[int]:
+        """The joint that each joint hangs on, and then each End Site, as `positions` orders them."""
+        return [*self.parents, *(joint for joint, end in enumerate(self.ends) if end)]
+
     def columns(self, kind: str) -> Iterator[tuple[int, str, list[int]]]:
         """For each joint with channels of a kind, "position" or "rotation": their axes, and their columns in a row."""
         start = 0
@@ -71,13 +84,13 @@ class Skeleton:
         rotations = np.tile(np.eye(3), (len(rows), len(self.names), 1, 1))
         for joint, axes, columns in self.columns("rotation"):
             rotations[:, joint] = Rotation.from_euler(axes, rows[:, columns], degrees=True).as_matrix()
-        return _pack(self.translations(rows)[:, 0], rotations)
+        return pack_poses(self.translations(rows)[:, 0], rotations)
 
     def to_rows(self, poses: np.ndarray) -> np.ndarray:
         """The inverse of `to_poses`. Angles run on past 180 degrees, so that they have no jumps."""
         from scipy.spatial.transform import Rotation
 
-        root, rotations = _unpack(poses)
+        root, rotations = unpack_poses(poses)
         rows = np.zeros((len(poses), self.num_channels))
         for joint, axes, columns in self.columns("position"):
             position = np.array([self.offsets[joint]]) if joint else root
@@ -93,23 +106,28 @@ class Skeleton:
 
     def positions(self, poses: np.ndarray, with_ends: bool = False) -> np.ndarray:
         """Every joint's position in the world, (..., joints, 3), and then every End Site's if asked."""
-        root, rotations = _unpack(poses)
-        positions = [root]
-        for joint, parent in enumerate(self.parents[1:], 1):
-            positions.append(positions[parent] + rotations[..., parent, :, :] @ self.offsets[joint])
-            rotations[..., joint, :, :] = rotations[..., parent, :, :] @ rotations[..., joint, :, :]
+        positions, rotations = self.world_transforms(poses)
         if with_ends:
             positions += [
                 positions[joint] + rotations[..., joint, :, :] @ end for joint, end in enumerate(self.ends) if end
             ]
         return np.stack(positions, axis=-2)
 
+    def world_transforms(self, poses: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+        """Each joint's (..., 3) position in the world, and the (..., joints, 3, 3) rotations there."""
+        root, rotations = unpack_poses(poses)
+        positions = [root]
+        for joint, parent in enumerate(self.parents[1:], 1):
+            positions.append(positions[parent] + rotations[..., parent, :, :] @ self.offsets[joint])
+            rotations[..., joint, :, :] = rotations[..., parent, :, :] @ rotations[..., joint, :, :]
+        return positions, rotations
 
-def _pack(root: np.ndarray, rotations: np.ndarray) -> np.ndarray:
+
+def pack_poses(root: np.ndarray, rotations: np.ndarray) -> np.ndarray:
     return np.concatenate([root, rotations[..., :2].swapaxes(-1, -2).reshape(*root.shape[:-1], -1)], axis=-1)
 
 
-def _unpack(poses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def unpack_poses(poses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The root's position, and the (..., joints, 3, 3) rotations nearest to what the poses hold."""
     columns = poses[..., 3:].reshape(*poses.shape[:-1], -1, 2, 3)
     first = _normalize(columns[..., 0, :])
