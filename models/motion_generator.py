@@ -23,6 +23,8 @@ INERTIA_GAIN = 2  # through inertia, an error in one frame's change ends up abou
 JOINT_LOSS_WEIGHT = 20
 ROOT_LOSS_WEIGHT = 0.3
 LIKELIHOOD_WEIGHT = 0.02
+CHANGE_SECONDS = 0.5  # from one motion of a sequence to the next
+Motion = str | Mapping[str, float]  # a class, or each class's share
 States = list[list[tf.Tensor]]  # each LSTM's output and cell
 
 
@@ -262,17 +264,24 @@ class MotionGenerator(BaseModel):
         parts = [tf.cast(part, tf.float32) for part in tf.nest.flatten(states)]
         return {"next_frame": next_frame, "next_state": tf.concat([begun * 0 + 1, frame, *parts], axis=1)}
 
-    @tf.function(input_signature=[tf.TensorSpec([None] * rank) for rank in (3, 2, 3)])
-    def rollout(self, context: tf.Tensor, classes: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
-        """The frames that follow a (batch, time, width) context, as many as there is noise for."""
+    def rollout(self, context: np.ndarray, classes: np.ndarray, noise: np.ndarray) -> tf.Tensor:
+        """The frames that follow a (batch, time, width) context, as many as there is noise for.
+
+        `classes` is (batch, classes), or (batch, time, classes) for the first frames, and then the last holds.
+        """
+        return self._rollout(context, classes if len(classes.shape) == 3 else classes[:, None], noise)
+
+    @tf.function(input_signature=[tf.TensorSpec([None] * 3)] * 3)
+    def _rollout(self, context: tf.Tensor, classes: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
         context = tf.ensure_shape(context, [None, None, self.width])
         noise = tf.ensure_shape(noise, [None, None, self.width])
-        classes = tf.ensure_shape(classes, [None, len(self.class_names)])
+        classes = tf.ensure_shape(classes, [None, None, len(self.class_names)])
         frames = tf.TensorArray(tf.float32, tf.shape(noise)[1])
         frame = context[:, 0]
         state = tf.zeros([tf.shape(context)[0], sum(self.state_sizes)])
         for time in tf.range(1 - tf.shape(context)[1], tf.shape(noise)[1]):  # negative times read the context
-            outputs = self.step(frame, classes, noise[:, tf.maximum(time, 0)], state)
+            shares = classes[:, tf.clip_by_value(time, 0, tf.shape(classes)[1] - 1)]
+            outputs = self.step(frame, shares, noise[:, tf.maximum(time, 0)], state)
             frame = context[:, time] if time < 0 else outputs["next_frame"]
             state = outputs["next_state"]
             frames = frames.write(tf.maximum(time, 0), frame)
@@ -280,7 +289,7 @@ class MotionGenerator(BaseModel):
 
     def generate(
         self,
-        motion: str | Mapping[str, float],
+        motion: Motion | Sequence[tuple[Motion, int]],
         frames: int = 300,
         temperature: float = 0.7,
         seed: int = 0,
@@ -289,13 +298,15 @@ class MotionGenerator(BaseModel):
         """Returns a take as (frames, channels) rows: the BVH channels of `skeleton` at `fps`, or the table's columns.
 
         Args:
-            motion: A class, or a blend such as `{"walk": 0.7, "run": 0.3}`.
+            motion: A class, a blend such as `{"walk": 0.7, "run": 0.3}`, or a sequence of those with their frames,
+                such as `[("walk", 90), ("run", 210)]`. The last goes on to the end of the take.
             frames: How many frames to generate.
             temperature: Scales the noise. 0 gives the likeliest take, and 1 the noise that the model has learnt.
             seed: Picks the noise.
             context: Two or more such rows to continue. Without them, the take starts from its class's seed frames.
         """
-        classes = self.class_vector({motion: 1} if isinstance(motion, str) else motion)
+        schedule = self.class_schedule([(motion, frames)] if isinstance(motion, str | Mapping) else motion, frames)
+        classes = schedule[0]
         channels = self.skeleton.num_channels if self.skeleton else self.width
         last_pose = None
         if context is None:
@@ -307,14 +318,35 @@ class MotionGenerator(BaseModel):
             context = to_frames(poses, self.up_axis, self.skeleton.size)
             last_pose = poses[-1]
         noise = temperature * np.random.RandomState(seed).standard_normal((frames, self.width))
-        batch_of_one = [np.asarray(array, np.float32)[None] for array in (context, classes, noise)]
+        batch_of_one = [np.asarray(array, np.float32)[None] for array in (context, schedule, noise)]
         take = self.rollout(*batch_of_one).numpy()[0]
         if self.skeleton is None:
             return take
         return self.skeleton.to_rows(from_frames(take, self.up_axis, self.skeleton.size, last_pose))
 
-    def class_vector(self, shares: Mapping[str, float]) -> np.ndarray:
+    @property
+    def starts(self) -> np.ndarray:
+        """(classes, time, width): a few real frames of each class."""
+        return self.seed_frames.numpy() + self.class_means.numpy()[:, None]
+
+    def class_schedule(self, stages: Sequence[tuple[Motion, int]], frames: int) -> np.ndarray:
+        """(time, classes) shares, up to the end of the last change. A change begins when a stage's frames are over."""
+        lengths = [length for _, length in stages]
+        if not stages or min(lengths[:-1], default=1) < 1 or (len(stages) > 1 and sum(lengths[:-1]) >= frames):
+            raise ValueError(f"Expected stages of 1 frame or more that all begin within {frames}; received {lengths}.")
+        vectors = [self.class_vector(motion) for motion, _ in stages]
+        if len(vectors) == 1:
+            return np.array(vectors)
+        change = max(round(CHANGE_SECONDS * self.fps), 1)
+        schedule = np.repeat(vectors, [*lengths[:-1], change + 1], axis=0)
+        # A Hann window over the frames just past eases into each change, and out of it.
+        window = np.hanning(change + 3)[1:-1]
+        padded = np.pad(schedule, [(change, 0), (0, 0)], "edge")
+        return np.lib.stride_tricks.sliding_window_view(padded, change + 1, axis=0) @ (window / window.sum())
+
+    def class_vector(self, motion: Motion) -> np.ndarray:
         """A blend of classes as the network takes it: each class's share, summing to 1."""
+        shares = {motion: 1.0} if isinstance(motion, str) else motion
         if unknown := [name for name in shares if name not in self.class_names]:
             raise UserError(f"There is no class {unknown[0]!r}. The model knows: {listing(self.class_names, 100)}.")
         if not all(0 <= share < math.inf for share in shares.values()) or not sum(shares.values()):

@@ -61,6 +61,19 @@ def test_seeds_give_takes_that_differ_unless_the_temperature_is_zero(model):
     assert (warm[0][:, 2] == 7).all()
 
 
+def test_a_sequence_is_its_first_motion_until_the_change_and_then_eases_into_the_next(model):
+    take = model.generate([("a", 20), ("b", 30)], 50)
+    first_alone = model.generate("a", 50)
+    np.testing.assert_allclose(take[:20], first_alone[:20], atol=1e-5)
+    assert np.abs(take - first_alone)[35:].max() > 0.1
+    shares = model.class_schedule([("a", 20), ("b", 5), ({"a": 1, "b": 3}, 1)], 50)
+    np.testing.assert_allclose(shares[[19, -1]], [[1, 0], [0.25, 0.75]])
+    np.testing.assert_allclose(shares.sum(axis=1), 1)
+    assert np.abs(np.diff(shares, axis=0)).max() < 0.15
+    with pytest.raises(ValueError, match="begin within 20"):
+        model.generate([("a", 20), ("b", 30)], 20)
+
+
 def test_both_errors_use_the_same_windows_and_an_unreached_horizon_is_null(model):
     ramp = np.arange(21, dtype=np.float32)[:, None] * np.float32([1, 2, 0])
     report = horizon_errors(model, [MotionClip(ramp, 1, "a", "")])
