@@ -4,8 +4,11 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from ..core.errors import UserError
-from .base import COMMAND, Config, Values
+from .base import COMMAND, DATA, Config, Values
+from .name_pattern import check_name_pattern
 from .setting import setting
+
+MAX_FRAMES = 1_000_000  # in a take
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,8 +37,32 @@ class MotionConfig(Config):
         },
     }
 
+    labels: str | None = setting(
+        None, "A table of file and class, or `filenames` for classes in the clips' names.", DATA, in_old_runs=None
+    )
+    class_column: str | None = setting(
+        None, "The table's column with the classes: its name, or its number from 1.", DATA, in_old_runs=None
+    )
+    name_pattern: str | None = setting(
+        None, r"A regular expression for the clips' names, whose group is the class: \d+_(.+)", DATA, in_old_runs=None
+    )
+    clip_format: str = setting(
+        "auto",
+        "auto puts all clips on the commonest rig, and trims their rest poses. plain takes them as they stand.",
+        choices=("auto", "plain"),
+        free_in=("predict",),
+        in_old_runs="plain",
+    )
+    mirror: str = setting(
+        "by_class",
+        "by_class mirrors the classes with no left or right in their names; all_or_none only if no class has one.",
+        choices=("by_class", "all_or_none", "none"),
+        in_old_runs="all_or_none",
+    )
     fps: float = setting(30.0, "Frames a second that BVH clips are resampled to.", minimum=2.5, maximum=1000)
-    up_axis: str = setting("auto", "The axis that points up in the BVH files.", choices=("auto", "y", "z"))
+    up_axis: str = setting(
+        "auto", "The axis that points up in all BVH files; auto tells each file's.", choices=("auto", "y", "z")
+    )
     seq_length: int = setting(30, "Frames in a training sequence.", minimum=3, maximum=10_000)
     free_steps: int | None = setting(
         None,
@@ -52,11 +79,19 @@ class MotionConfig(Config):
         "With squared_error there is no noise, and every take of a class is the same.",
         choices=("gaussian", "squared_error"),
     )
-    motion: str | None = setting(None, "The class to generate, or a blend such as walk:0.7,run:0.3.", COMMAND)
-    frames: int = setting(300, "How many frames to generate.", COMMAND, minimum=1, maximum=1_000_000)
+    motion: str | None = setting(
+        None, "The class to generate, a blend such as walk:0.7,run:0.3, or a sequence such as walk@90,run.", COMMAND
+    )
+    frames: int = setting(300, "How many frames to generate.", COMMAND, minimum=1, maximum=MAX_FRAMES)
     temperature: float = setting(0.7, "Scales a take's noise: 0 is none, and 1 is as learnt.", COMMAND, minimum=0)
 
     def _finalize(self) -> None:
+        if self.name_pattern is not None:
+            check_name_pattern(self.name_pattern)
+            if self.labels not in (None, "filenames"):
+                raise UserError(f"--name_pattern takes the classes from the names, not from {self.labels}. Choose one.")
+        if self.class_column is not None and self.labels in (None, "filenames"):
+            raise UserError("--class_column is for a table. Name one with --labels.")
         if self.free_steps is None:
             object.__setattr__(self, "free_steps", min(self.seq_length // 2, 30))
         elif self.free_steps > self.seq_length - 2:

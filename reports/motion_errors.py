@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..data.motion.clips import MotionClip
+from ..data.motion.motion_clip import MotionClip
 from ..data.motion.windows import frames_of
 from ..kinematics.locomotion import from_frames
 from ..kinematics.skeleton import interpolate

@@ -17,11 +17,14 @@ from ..core.atomic import check_outputs, write_bytes
 from ..core.errors import UserError, listing
 from ..core.log import log
 from ..core.pictures import encode_gif, save_png
-from ..data.files import class_named, named_inputs, natural_key
+from ..data.files import named_inputs, natural_key
 from ..data.motion.bvh import write_bvh
-from ..data.motion.clips import MOTION_SUFFIXES, MotionClip, match_channels, read_motion_clip, read_motion_clips
+from ..data.motion.classes import DEFAULT_CLASS, MOTION_SUFFIXES
+from ..data.motion.clips import match_channels, read_motion_clip, read_motion_clips
 from ..data.motion.demo import demo_motion
-from ..data.motion.mirroring import Mirror, find_mirror
+from ..data.motion.mirroring import SIDED_CLASS, Mirror, find_mirror, has_handedness
+from ..data.motion.motion_clip import ClipOptions, MotionClip
+from ..data.motion.rigs import Rig, retarget, with_up_axes
 from ..data.motion.windows import Augmentation, frames_of, motion_examples
 from ..data.splits import Corpus, Splits, split_recordings
 from ..data.stream import Examples, evaluation_stream
@@ -29,9 +32,11 @@ from ..kinematics.locomotion import from_frames
 from ..kinematics.skeleton import resample
 from ..models.motion_generator import MotionGenerator
 from ..reports.motion_errors import horizon_errors
+from ..reports.motion_takes import compare_takes
 from ..reports.plots import draw_channels, draw_sheet
-from ..reports.stick_figures import draw_motion
+from ..reports.stick_figures import draw_motion, ground_height
 from ..reports.tables import write_csv
+from .motion_sequence import parse_sequence
 from .task import DataSummary, Export, Task
 
 INPUT_NOISE = 0.15  # in units of each channel's `velocity_std`
@@ -51,10 +56,17 @@ class MotionGeneration(Task[MotionConfig, MotionGenerator, MotionClip]):
     monitor = ("error", "min")
     unit = "clips"
 
+    @property
+    def clip_options(self) -> ClipOptions:
+        config = self.config
+        up_axis = None if config.up_axis == "auto" else "xyz".index(config.up_axis)
+        labels = self.settings("labels", "class_column", "name_pattern")
+        return ClipOptions(**labels, up_axis=up_axis, plain=config.clip_format == "plain")
+
     def read(self) -> Corpus[MotionClip]:
         if self.config.data_dir is None:
             return demo_motion(self.config.fps)
-        return read_motion_clips(Path(self.config.data_dir), self.config.fps, self.read_options)
+        return read_motion_clips(Path(self.config.data_dir), self.config.fps, self.read_options, self.clip_options)
 
     def split(self, corpus: Corpus[MotionClip]) -> Splits[MotionClip]:
         config = self.config
@@ -69,14 +81,14 @@ class MotionGeneration(Task[MotionConfig, MotionGenerator, MotionClip]):
 
     def model_arguments(self, corpus: Corpus[MotionClip], splits: Splits[MotionClip]) -> dict[str, Any]:
         clips = splits["train"]
-        first = clips[0]
+        first = next((clip for clip in clips if not clip.retargeted), clips[0])
         width = frames_of(first, first.frames[:2], up=1).shape[1]
         return self.settings("fps", "rnn_size", "num_layers", "dropout", "free_steps") | {
             "class_names": sorted({clip.class_name for clip in clips}, key=lambda name: (natural_key(name), name)),
             "width": width,
             "columns": first.header,
             "skeleton": first.skeleton and dataclasses.asdict(first.skeleton),
-            "up_axis": _guess_up_axis(clips) if self.config.up_axis == "auto" else "xyz".index(self.config.up_axis),
+            "up_axis": self.clip_options.up_axis or first.up or _tallest_axis(clips),
             "stochastic": self.config.loss == "gaussian",
             "noise_rank": MAX_NOISE_RANK if width > MAX_NOISE_RANK else None,
         }
@@ -84,21 +96,25 @@ class MotionGeneration(Task[MotionConfig, MotionGenerator, MotionClip]):
     def adapt(self, model: MotionGenerator, items: Sequence[MotionClip]) -> None:
         """From the beginning of each clip, and its mirror image if training will see that too."""
         frames_a_clip = max(min(MAX_ADAPTED_FRAMES, MAX_ADAPTED_VALUES // model.width) // len(items), 30)
-        mirror = self._mirror(model)
+        mirrors = self._mirrors(model)
+        labels = _labels(model, items)
         originals = []
         mirrored = []
-        for clip in items:
+        for clip, label in zip(items, labels, strict=True):
             rows = resample(clip.frames[: int(frames_a_clip * clip.step)], clip.step)
             originals.append(frames_of(clip, rows, model.up_axis))
-            if mirror:
+            if mirror := mirrors[label]:
                 mirrored.append(frames_of(clip, mirror.of_poses(rows), model.up_axis))
-        labels = _labels(model, items)
-        model.adapt(originals + mirrored, labels + labels if mirror else labels)
+        model.adapt(originals + mirrored, labels + [label for label in labels if mirrors[label]])
 
     def describe(self, model: MotionGenerator, splits: Splits[MotionClip]) -> str:
         shape = f"{model.width} columns"
         if model.skeleton:
-            mirroring = "mirrored at random" if self._mirror(model) else "never mirrored"
+            mirrors = self._mirrors(model)
+            mirroring = "mirrored at random" if any(mirrors) else "never mirrored"
+            if any(mirrors) and not all(mirrors):
+                kept = [name for name, mirror in zip(model.class_names, mirrors, strict=True) if not mirror]
+                mirroring += f" except {listing(kept, 6)}"
             shape = f"{len(model.skeleton.names)} joints, {'xyz'[model.up_axis]} up, {mirroring}"
         elif model.columns:
             shape += f" ({listing(model.columns, 8)})"
@@ -128,7 +144,7 @@ class MotionGeneration(Task[MotionConfig, MotionGenerator, MotionClip]):
         length = self.config.seq_length
         augmentation = None
         if self.config.augment_data:
-            augmentation = Augmentation(INPUT_NOISE * model.velocity_std.numpy(), self._mirror(model))
+            augmentation = Augmentation(INPUT_NOISE * model.velocity_std.numpy(), self._mirrors(model))
         labels = _labels(model, items)
         return motion_examples(items, labels, model.up_axis, length, length - model.free_steps, training, augmentation)
 
@@ -152,23 +168,27 @@ class MotionGeneration(Task[MotionConfig, MotionGenerator, MotionClip]):
             return
         for number, (name, take) in enumerate(zip(names, takes, strict=True), 1):
             tag = f"{number}-{_file_name(name)}"
-            animation = draw_motion(model.skeleton, model.skeleton.to_poses(take), model.up_axis)
+            animation = _draw_take(model, take)
             write_bytes(Path(f"{stem}-{tag}.gif"), encode_gif(animation, model.fps))
             summaries.animation(f"takes/{tag}", animation, model.fps)
 
     def evaluate(self, model: MotionGenerator, items: Sequence[MotionClip], stem: Path) -> dict[str, Any]:
-        clips = [_match_model(clip, model) for clip in items]
+        clips = self._match_model(items, model)
         test_step = tf.function(model.test_step, autograph=False)
         for batch in evaluation_stream(self.examples(model, clips, training=False), self.config.batch_size):
             logs = test_step(batch)
-        return {"loss": float(logs["loss"]), "clips": len(clips)} | horizon_errors(model, clips)
+        report = {"loss": float(logs["loss"]), "clips": len(clips)} | horizon_errors(model, clips)
+        if model.skeleton:
+            report["takes"] = compare_takes(model, clips, self.config.temperature)
+        return report
 
     def predict(self, model: MotionGenerator, samples: Path) -> None:
         config = self.config
-        shares = _parse_blend(config.motion, model.class_names)
+        stages = parse_sequence(config.motion, model.class_names, config.frames, "frames" in config.given())
+        frames = sum(length for _, length in stages)
         outputs = self._output_files(samples, [".bvh", ".gif"] if model.skeleton else [".csv"])
         check_outputs(*outputs)
-        take = model.generate(shares, config.frames, config.temperature, config.seed, self._context(model))
+        take = model.generate(stages, frames, config.temperature, config.seed, self._context(model))
         if model.skeleton is None:
             # Through text, for the shortest decimals that give each float32 back.
             rows = ([float(str(value)) for value in row] for row in take)
@@ -178,7 +198,7 @@ class MotionGeneration(Task[MotionConfig, MotionGenerator, MotionClip]):
             write_bvh(bvh, model.skeleton, take, model.fps)
             if len(take) > MAX_GIF_FRAMES:
                 log.info(f"{gif} shows the first {MAX_GIF_FRAMES:,} of the {len(take):,} frames.")
-            animation = draw_motion(model.skeleton, model.skeleton.to_poses(take[:MAX_GIF_FRAMES]), model.up_axis)
+            animation = _draw_take(model, take[:MAX_GIF_FRAMES])
             write_bytes(gif, encode_gif(animation, model.fps))
         print(*outputs, sep="\n")
 
@@ -193,16 +213,24 @@ class MotionGeneration(Task[MotionConfig, MotionGenerator, MotionClip]):
         notes = {name: arguments[name] for name in ("class_names", "columns", "skeleton", "up_axis", "fps")}
         notes["size"] = model.skeleton and model.skeleton.size
         notes["widths"] = widths
-        notes["starts"] = (model.seed_frames.numpy() + model.class_means.numpy()[:, None]).tolist()
+        notes["starts"] = model.starts.tolist()
         inputs = [tf.TensorSpec([None, width], name=name) for name, width in widths.items()]
         return Export(model.step, inputs, {"motion": notes})
 
-    def _mirror(self, model: MotionGenerator) -> Mirror | None:
-        """None if a class's name has a side in it: the mirror image of `turn_left` belongs to another class."""
-        sided = any(re.search("left|right|clockwise", name, re.IGNORECASE) for name in model.class_names)
-        if sided or model.skeleton is None or not self.config.augment_data:
-            return None
-        return find_mirror(model.skeleton, model.up_axis)
+    def _mirrors(self, model: MotionGenerator) -> list[Mirror | None]:
+        """For each class, or None where it is not mirrored."""
+        names = model.class_names
+        if model.skeleton is None or not self.config.augment_data or self.config.mirror == "none":
+            return [None] * len(names)
+        mirror = find_mirror(model.skeleton, model.up_axis)
+        if self.config.mirror == "all_or_none":
+            return [None if any(map(SIDED_CLASS.search, names)) else mirror] * len(names)
+        return [None if has_handedness(name) else mirror for name in names]
+
+    def _match_model(self, clips: Sequence[MotionClip], model: MotionGenerator) -> list[MotionClip]:
+        if model.skeleton and all(clip.skeleton for clip in clips) and not self.clip_options.plain:
+            return retarget(clips, Rig(model.skeleton, model.up_axis, "the model"))
+        return [match_channels(clip, model.skeleton, model.columns, model.width, "the model") for clip in clips]
 
     def _output_files(self, samples: Path, suffixes: Sequence[str]) -> list[Path]:
         """A file for each suffix. `--output` names one of them, and the others go beside it."""
@@ -220,7 +248,10 @@ class MotionGeneration(Task[MotionConfig, MotionGenerator, MotionClip]):
         path, *others = named_inputs(self.config.input, MOTION_SUFFIXES, "clips")
         if others:
             raise UserError(f"--input names {len(others) + 1} clips. Name the one to continue.")
-        clip = _match_model(read_motion_clip(path, model.fps, self.read_options), model)
+        clip = read_motion_clip(path, model.fps, self.read_options, self.clip_options)
+        if clip.up_scores:
+            (clip,) = with_up_axes([clip], self.clip_options.up_axis, usual=model.up_axis)
+        (clip,) = self._match_model([clip], model)
         if clip.length < 2:
             raise UserError(f"{path} gives one frame, and continuing a motion takes two or more.")
         rows = resample(clip.frames, clip.step)[-self.config.seq_length :]
@@ -234,6 +265,9 @@ def _labels(model: MotionGenerator, clips: Sequence[MotionClip]) -> list[int]:
     label_of = {name: label for label, name in enumerate(model.class_names)}
     for clip in clips:
         if clip.class_name not in label_of:
+            if clip.class_name == DEFAULT_CLASS:
+                known = listing(label_of, 100)
+                raise UserError(f"{clip.name}: it has no class. Give --labels. The model knows: {known}.")
             raise UserError(
                 f"{clip.name}: its class {clip.class_name!r} has no training clips, so the model cannot be scored on "
                 f"it. Train with clips of that class, or move it away. The model knows: {listing(label_of, 100)}."
@@ -241,8 +275,12 @@ def _labels(model: MotionGenerator, clips: Sequence[MotionClip]) -> list[int]:
     return [label_of[clip.class_name] for clip in clips]
 
 
-def _match_model(clip: MotionClip, model: MotionGenerator) -> MotionClip:
-    return match_channels(clip, model.skeleton, model.columns, model.width, "the model")
+def _draw_take(model: MotionGenerator, take: np.ndarray) -> np.ndarray:
+    """Over the ground of the real clips, so that a take that floats or sinks shows it."""
+    skeleton = model.skeleton
+    assert skeleton is not None
+    ground = ground_height(skeleton, from_frames(model.starts, model.up_axis, skeleton.size), model.up_axis)
+    return draw_motion(skeleton, skeleton.to_poses(take), model.up_axis, ground)
 
 
 def _example_files(clips: Sequence[MotionClip], count: int = 5) -> list[tuple[str, str]]:
@@ -262,7 +300,7 @@ def _describe_clip(clip: MotionClip) -> str:
     return f"{clip.class_name}; first frame: {listing((f'{value:g}' for value in clip.frames[0]), 4)}"
 
 
-def _guess_up_axis(clips: Sequence[MotionClip]) -> int:
+def _tallest_axis(clips: Sequence[MotionClip]) -> int:
     """Y, unless the figures are clearly tallest along Z, as in Blender."""
     extents = [
         np.ptp(clip.skeleton.positions(clip.frames[::50]), axis=1).mean(axis=0) / clip.skeleton.size
@@ -271,26 +309,6 @@ def _guess_up_axis(clips: Sequence[MotionClip]) -> int:
     ]
     _, y, z = np.mean(extents or [[0, 1, 0]], axis=0)
     return 2 if z > 1.3 * y else 1
-
-
-def _parse_blend(text: str | None, class_names: Sequence[str]) -> dict[str, float]:
-    """`--motion`: a class, or shares as in `walk:0.7,run:0.3`. A class without a share counts as 1."""
-    if text is None:
-        if len(class_names) > 1:
-            known = listing(class_names, 100)
-            raise UserError(f"Say what to generate, as in --motion={class_names[0]}. The model knows: {known}.")
-        return {class_names[0]: 1.0}
-    if text not in class_names:
-        text = class_named(text)  # a shell completes it from the folder's name, in whatever form that has
-    if text in class_names:
-        return {text: 1.0}
-    shares: dict[str, float] = collections.defaultdict(float)
-    for part in text.split(","):
-        if match := re.fullmatch(r"(.*):\s*(-?[0-9]*\.?[0-9]+)", part.strip()):
-            shares[match[1].strip()] += float(match[2])
-        else:
-            shares[part.strip()] += 1
-    return dict(shares)
 
 
 def _file_name(text: str) -> str:

@@ -1,96 +1,140 @@
 """Reads motion clips by class, from BVH files or number tables."""
 
+import collections
 import dataclasses
+import functools
 import itertools
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from ...core.errors import UserError, listing
 from ...core.log import log
-from ...kinematics.skeleton import Skeleton, resampled_length
-from ..cache import CacheKey, Decoding, Entry, cached_arrays
-from ..files import ReadOptions, class_named, digest_file, note_unused, parts_and_classes, walk, with_suffix
+from ...kinematics.retargeting import Retargeting
+from ...kinematics.skeleton import Skeleton
+from ..cache import CacheKey, Entry, cached_arrays
+from ..files import ReadOptions, note_unused, walk, with_suffix
 from ..problems import report_problems
 from ..side_by_side import in_processes
 from ..splits import Corpus, fingerprint
-from .bvh import read_bvh
-from .number_tables import TABLE_SUFFIXES, read_table
+from . import rigs
+from .classes import DEFAULT_CLASS, label_clips, named_table
+from .decoding import decode_clip
+from .motion_clip import ClipOptions, MotionClip
+from .number_tables import TABLE_SUFFIXES
 
-MOTION_SUFFIXES = TABLE_SUFFIXES | {".bvh"}
-DEFAULT_CLASS = "motion"  # of BVH files that are in no class folders
 MIN_FRAMES = 3
-CHUNK_ROTATIONS = 2**19  # how many are converted at a time
+DEFAULTS = ClipOptions()
+Clips = dict[Path, MotionClip]
 
 
-@dataclass(frozen=True, eq=False)
-class MotionClip:
-    """
-    Attributes:
-        frames: Poses at the file's own rate, or a table's rows.
-        step: How many of those pass in one of the model's frames.
-        name: The file, for messages.
-        joint_lines: Where the file declares each joint.
-    """
-
-    frames: np.ndarray
-    step: float
-    class_name: str
-    name: str
-    skeleton: Skeleton | None = None
-    header: list[str] | None = None
-    joint_lines: Sequence[int] = ()
-
-    @property
-    def length(self) -> int:
-        """In the model's frames."""
-        return resampled_length(len(self.frames), self.step)
-
-
-def read_motion_clips(root: Path, fps: float, options: ReadOptions) -> Corpus[MotionClip]:
+def read_motion_clips(
+    root: Path, fps: float, options: ReadOptions, reading: ClipOptions = DEFAULTS
+) -> Corpus[MotionClip]:
+    """All clips come with the same joints or columns: those that most files have."""
     files = walk(root)
+    if table := named_table(root, reading.labels):
+        files = [path for path in files if path.name != table.name or not path.samefile(table)]
     paths = with_suffix(files, {".bvh"}) or with_suffix(files, TABLE_SUFFIXES)
     if not paths:
         raise UserError(f"{root} holds no clips. Expected <class>/*.bvh, <class>/*.csv, <class>/*.npy or <class>.csv.")
-    note_unused(files, paths, "clips of the same kind")
-    places = parts_and_classes(root, paths) if root.is_dir() else [(None, None)]
-    has_class_folders = any(folder for _, folder in places)
-    key = CacheKey("motion", root, paths)
-    entries = cached_arrays(options.cache_dir, key, len(paths), lambda: in_processes(_decode, paths))
-    clips: list[MotionClip] = []
-    parts = []
-    digests = []
-    problems = []
-    for path, (part, folder), entry in zip(paths, places, entries, strict=True):
-        class_name = folder or (DEFAULT_CLASS if "skeleton" in entry.facts else class_named(path.stem))
+    labelling = label_clips(root, paths, files, reading)
+    note_unused(files, [*paths, *filter(None, [labelling.table])], "clips of the same kind")
+    entries = dict(zip(paths, _cached(root, paths, options, reading), strict=True))
+    problems = list(labelling.problems)
+
+    def usable(path: Path) -> MotionClip:
+        clip = _clip_from_cache(path, entries[path], fps, labelling.classes[path])
+        if clip.length < MIN_FRAMES:
+            raise UserError(f"{path}: it gives {clip.length} frames, and a motion needs {MIN_FRAMES} or more.")
+        return clip
+
+    clips = _for_each([path for path in paths if path in labelling.classes], usable, problems)
+    if clips and paths[0].suffix.lower() == ".bvh" and not reading.plain:
+        clips = _on_one_rig(clips, CacheKey("retargeted motion", root, paths), options, reading, problems)
+    elif clips:
+        clips = _with_same_channels(clips, reading, problems)
+    report_problems(problems, len(clips), "clips", root, options)
+    _log_repairs([entries[path] for path in clips])
+
+    items = list(clips.values())
+    digests = [entries[path].facts["digest"] for path in clips]
+    parts = [labelling.parts[path] for path in clips]
+    classes = [clip.class_name for clip in items]
+    layout = f"BVH files, resampled to {fps:g} frames a second" if items[0].skeleton else "number tables"
+    layout += f", with classes from {labelling.source}" if labelling.source else ""
+    return Corpus(layout, fingerprint(digests, parts, classes), items, parts, digests, classes)
+
+
+def read_motion_clip(path: Path, fps: float, options: ReadOptions, reading: ClipOptions = DEFAULTS) -> MotionClip:
+    (entry,) = _cached(path, [path], options, reading)
+    clip = _clip_from_cache(path, entry, fps, DEFAULT_CLASS)
+    _log_repairs([entry])
+    return clip
+
+
+def _cached(source: Path, paths: Sequence[Path], options: ReadOptions, reading: ClipOptions) -> list[Entry]:
+    key = CacheKey("motion", source, paths, {"plain": reading.plain})
+    decode = functools.partial(decode_clip, plain=reading.plain)
+    return cached_arrays(options.cache_dir, key, len(paths), lambda: in_processes(decode, paths))
+
+
+def _for_each(paths: Sequence[Path], make: Callable[[Path], MotionClip], problems: list[str]) -> Clips:
+    clips = {}
+    for path in paths:
         try:
-            clip = _clip_from_cache(path, entry, fps, class_name)
-            if clip.skeleton and has_class_folders and folder is None:
-                raise UserError(f"{path}: it is in no class's folder.")
-            if clip.length < MIN_FRAMES:
-                raise UserError(f"{path}: it gives {clip.length} frames, and a motion needs {MIN_FRAMES} or more.")
-            if clips:
-                first = clips[0]
-                clip = match_channels(clip, first.skeleton, first.header, first.frames.shape[1], first.name)
+            clips[path] = make(path)
         except UserError as error:
             problems.append(str(error))
-            continue
-        clips.append(clip)
-        parts.append(part)
-        digests.append(entry.facts["digest"])
-    report_problems(problems, len(clips), "clips", root, options)
-    if rest_poses := sum(entry.facts.get("rest_pose", False) for entry in entries):
-        log.info(f"{rest_poses} clips begin with one frame of a rest pose, which is left out")
-    classes = [clip.class_name for clip in clips]
-    layout = f"BVH files, resampled to {fps:g} frames a second" if clips[0].skeleton else "number tables"
-    return Corpus(layout, fingerprint(digests, parts, classes), clips, parts, digests, classes)
+    return clips
 
 
-def read_motion_clip(path: Path, fps: float, options: ReadOptions) -> MotionClip:
-    (entry,) = cached_arrays(options.cache_dir, CacheKey("motion", path, [path]), 1, lambda: [_decode(path)])
-    return _clip_from_cache(path, entry, fps, DEFAULT_CLASS)
+def _with_same_channels(clips: Clips, reading: ClipOptions, problems: list[str]) -> Clips:
+    usual = list(clips.values())
+    if not reading.plain:
+        usual = rigs.commonest(usual, lambda clip: clip.frames.shape[1])
+        with_header = [clip for clip in usual if clip.header] or usual
+        usual = rigs.commonest(with_header, lambda clip: frozenset(map(str.casefold, clip.header or ())))
+    first = usual[0]
+
+    def match(path: Path) -> MotionClip:
+        return match_channels(clips[path], first.skeleton, first.header, first.frames.shape[1], first.name)
+
+    return _for_each(list(clips), match, problems)
+
+
+def _on_one_rig(clips: Clips, key: CacheKey, options: ReadOptions, reading: ClipOptions, problems: list[str]) -> Clips:
+    upright = dict(zip(clips, rigs.with_up_axes(list(clips.values()), reading.up_axis), strict=True))
+    rig = rigs.commonest_rig(list(upright.values()))
+    plans: dict[Path, Retargeting] = {}
+
+    def fitting(path: Path) -> MotionClip:
+        if plan := rigs.retargeting_to(rig, upright[path]):
+            plans[path] = plan
+        return upright[path]
+
+    clips = _for_each(list(upright), fitting, problems)
+    if not plans:
+        return clips
+    moved = [(clips[path], plan) for path, plan in plans.items()]
+    rigs.log_changes(moved, rig)
+    key = dataclasses.replace(key, settings=[rig.name, rig.up, [(clip.name, clip.up) for clip, _ in moved]])
+    entries = cached_arrays(options.cache_dir, key, len(moved), lambda: itertools.starmap(rigs.retargeted_bytes, moved))
+    for (path, plan), entry in zip(plans.items(), entries, strict=True):
+        clips[path] = rigs.on_rig(clips[path], rig, plan, entry.array)
+    return clips
+
+
+def _log_repairs(entries: Sequence[Entry]) -> None:
+    trimmed = [entry.facts.get("rest_frames", [0, 0]) for entry in entries]
+    for verb, counts in zip(("begin", "end"), zip(*trimmed, strict=True), strict=True):
+        if clips := np.count_nonzero(counts):
+            frames = "one frame" if max(counts) == 1 else f"up to {max(counts):,} frames"
+            log.info(f"{clips:,} clips {verb} with {frames} of a rest pose, which is left out")
+    for hips, count in collections.Counter(entry.facts.get("hips") for entry in entries).items():
+        if hips:
+            log.info(f"In {count:,} clips the joint {hips!r} carries the figure, so the root is moved to it")
 
 
 def match_channels(
@@ -154,61 +198,5 @@ def _clip_from_cache(path: Path, entry: Entry, fps: float, class_name: str) -> M
     if "skeleton" not in facts:
         return MotionClip(frames, 1, class_name, str(path), header=facts["header"])
     skeleton = Skeleton(**facts["skeleton"])
-    return MotionClip(frames, facts["fps"] / fps, class_name, str(path), skeleton, joint_lines=facts["lines"])
-
-
-def _decode(path: Path) -> Decoding:
-    """The cache holds bytes, so these are those of float32 frames."""
-    return _decode_bvh(path) if path.suffix.lower() == ".bvh" else _decode_table(path)
-
-
-def _decode_table(path: Path) -> Decoding:
-    table = read_table(path)
-    for chunk in table.chunks():
-        yield np.ascontiguousarray(chunk, np.float32).view(np.uint8)
-    return {"digest": digest_file(path), "header": table.header, "warnings": [table.note] if table.note else []}
-
-
-def _decode_bvh(path: Path) -> Decoding:
-    bvh = read_bvh(path)
-    rest_pose = _begins_with_rest_pose(bvh.skeleton, bvh.rows)
-    rows = bvh.rows[1:] if rest_pose else bvh.rows
-    skeleton, bones_stretch = _with_recorded_bones(bvh.skeleton, rows)
-    count = CHUNK_ROTATIONS // len(skeleton.names)
-    for start in range(0, len(rows), count):
-        yield skeleton.to_poses(rows[start : start + count]).astype(np.float32).view(np.uint8)
-    warnings = [bvh.warning] if bvh.warning else []
-    if bones_stretch:
-        warnings.append(f"Bones change length in {path}. Each is taken at its median length.")
-    return {
-        "digest": digest_file(path),
-        "skeleton": dataclasses.asdict(skeleton),
-        "fps": bvh.fps,
-        "lines": bvh.joint_lines,
-        "rest_pose": rest_pose,
-        "warnings": warnings,
-    }
-
-
-def _begins_with_rest_pose(skeleton: Skeleton, rows: np.ndarray) -> bool:
-    """Converters put a T-pose before the recording. The figure jumps out of it, and most of its angles are zero."""
-    if len(rows) < 3:
-        return False
-    rotations = skeleton.to_poses(rows[:6])[:, 3:]
-    first_change, *later_changes = np.abs(np.diff(rotations, axis=0)).sum(axis=1)
-    angles = rows[:2, [column for *_, columns in skeleton.columns("rotation") for column in columns]]
-    mostly_zero = 2 * np.count_nonzero(angles[0]) < np.count_nonzero(angles[1])
-    return bool(first_change > 0.5 and first_change > (1.5 if mostly_zero else 8) * np.median(later_changes))
-
-
-def _with_recorded_bones(skeleton: Skeleton, rows: np.ndarray) -> tuple[Skeleton, bool]:
-    """The skeleton with the bones that its joints' position channels give, and whether those change over time.
-
-    Some exporters fill these channels with zeros, and then the declared offset holds.
-    """
-    recorded = skeleton.translations(rows[:: max(len(rows) // 1000, 1)])[:, 1:]
-    median = np.median(recorded, axis=0)
-    is_zero = np.linalg.norm(median, axis=1, keepdims=True) < 1e-3 * skeleton.size
-    bones = np.where(is_zero, np.array(skeleton.offsets)[1:], median)
-    bones_stretch = bool(np.abs(recorded - median).max(initial=0) > 0.02 * skeleton.size)
-    return dataclasses.replace(skeleton, offsets=[skeleton.offsets[0], *bones.tolist()]), bones_stretch
+    step = facts["fps"] / fps
+    return MotionClip(frames, step, class_name, str(path), skeleton, None, facts["lines"], facts["up_scores"])

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...kinematics.skeleton import Skeleton
 from ..splits import Corpus
-from .clips import MotionClip
+from .motion_clip import MotionClip
 
 FPS = 60
 COUNTS = {"train": 12, "validation": 2, "test": 3}  # clips of each gait

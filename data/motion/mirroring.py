@@ -5,11 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...kinematics.joint_names import words_of
 from ...kinematics.skeleton import Skeleton
 
 SIDE = re.compile(r"[Ll]eft|LEFT|[Rr]ight|RIGHT|(?<![A-Za-z])[LlRr](?![a-z])")
 OTHER_SIDE = {"left": "right", "Left": "Right", "LEFT": "RIGHT", "l": "r", "L": "R"}
 OTHER_SIDE |= {right: left for left, right in OTHER_SIDE.items()}
+SIDED_CLASS = re.compile("left|right|clockwise", re.IGNORECASE)
+SIDE_ABBREVIATIONS = {"l", "r", "lh", "rh", "cw", "ccw"}
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,11 @@ class Mirror:
 
     def of_offsets(self, offsets: np.ndarray) -> np.ndarray:
         return offsets[self.partners] * self.flip
+
+
+def has_handedness(class_name: str) -> bool:
+    """The mirror image of `turn_left` or `kick_R` belongs to another class."""
+    return bool(SIDED_CLASS.search(class_name) or SIDE_ABBREVIATIONS.intersection(words_of(class_name)))
 
 
 def find_mirror(skeleton: Skeleton, up: int) -> Mirror | None:

@@ -24,6 +24,13 @@ NUMBER = re.compile(r"[-+−]?(?:[0-9]+(?:[.,][0-9]*)?|[.,][0-9]+)(?:[eE][-+]?[0
 NUMBERS = re.compile(rf"{NUMBER.pattern}(?:\n{NUMBER.pattern})*")  # a row's cells, joined by line breaks
 THOUSANDS = re.compile(r"[-+−]?[1-9][0-9]{0,2},[0-9]{3}")
 INDEX_COLUMN = re.compile(r"|unnamed: 0|index|frames?|t|time ?(stamp|\(.*\)|\[.*\])?|seconds", re.IGNORECASE)
+UNIT = r"\(.*\)|\[.*\]|(in[ _])?([mnuµ]?s|m?secs?|(milli|micro|nano)?seconds)"
+TIME_COLUMN = re.compile(
+    rf"(t|(elapsed|frame|date)?[ _]?time([ _]?(stamp|code))?|elapsed)([ _./]*({UNIT}))?|(milli)?seconds"
+    r"|frames?([ _]?(#|no\.?|num|number|id|idx|index))?|index",
+    re.IGNORECASE,
+)
+CLOCK = re.compile(r"[0-9]:[0-9]{2}")
 
 
 @dataclass(frozen=True)
@@ -44,8 +51,9 @@ class _Row:
     cells: list[str]
 
 
-def read_table(path: Path) -> Table:
-    table = _read_array(path) if path.suffix.lower() == ".npy" else _read_delimited(path)
+def read_table(path: Path, plain: bool = False) -> Table:
+    """Leaves out the columns that count time or frames. If `plain`, only the first column may be one."""
+    table = _read_array(path) if path.suffix.lower() == ".npy" else _read_delimited(path, plain)
     usable = np.concatenate([(np.abs(chunk) < MAX_VALUE).all(axis=1) for chunk in table.chunks()])
     if not usable.all():
         raise UserError(f"{path}, frame {usable.argmin() + 1}: it holds NaN, or a number over 1e30.")
@@ -65,7 +73,7 @@ def _read_array(path: Path) -> Table:
     return Table(rows.reshape(len(rows), -1), None)
 
 
-def _read_delimited(path: Path) -> Table:
+def _read_delimited(path: Path, plain: bool) -> Table:
     text = read_text(path)
     last_lines = collections.deque(_filled_lines(path, text), maxlen=20)
     if not last_lines:
@@ -77,15 +85,47 @@ def _read_delimited(path: Path) -> Table:
     header = next((row.cells for row in heading if len(row.cells) == width), None)
     if header is None and heading:
         width = max(width, len(heading[-1].cells))  # the first frame is then reported as too short
-    values = _read_numbers(path, first_frame, rows, width, separator)
+    frames: Iterator[_Row] = itertools.chain([first_frame], rows)
+    if header is not None and not plain:
+        frames = _without_clock_times(frames, header, first_frame)
+    values = _read_numbers(path, next(frames), frames, width, separator)
     unused = [repr(separator.join(row.cells)[:60]) for row in heading if row.cells is not header]
+    notes = []
     if header is not None:
         header = header[width - values.shape[1] :]
-        if len(header) > 1 and INDEX_COLUMN.fullmatch(header[0]) and (np.diff(values[:, 0]) > 0).all():
-            unused.append(f"the column {header[0]!r}")
-            header = header[1:]
-            values = values[:, 1:]
-    return Table(values, header, f"Not read as frames in {path}: {listing(unused, 4)}" if unused else None)
+        if (counters := _counter_columns(header, values, plain)) and len(counters) < len(header):
+            unused += [f"the column {header[column]!r}" for column in counters]
+            header = [name for column, name in enumerate(header) if column not in counters]
+            values = np.delete(values, counters, axis=1)
+        if not plain and (kept := [name for name in header if "time" in name.lower() and TIME_COLUMN.fullmatch(name)]):
+            notes.append(f"In {path}, the column {kept[0]!r} is learnt as motion. If it is the time, it must rise.")
+    if unused:
+        notes.append(f"Not read as frames in {path}: {listing(unused, 4)}")
+    return Table(values, header, " ".join(notes) or None)
+
+
+def _counter_columns(header: list[str], values: np.ndarray, plain: bool) -> list[int]:
+    """Those that are named as counters, and rise."""
+    counters = [0] if INDEX_COLUMN.fullmatch(header[0]) and (np.diff(values[:, 0]) > 0).all() else []
+    if plain:
+        return counters
+    named = [column for column, name in enumerate(header) if TIME_COLUMN.fullmatch(name) and column not in counters]
+    return counters + [column for column in named if _rises(values[:, column])]
+
+
+def _rises(values: np.ndarray) -> bool:
+    """A coarse clock may give two frames the same time."""
+    return bool((np.diff(values) >= 0).all() and values[-1] > values[0])
+
+
+def _without_clock_times(rows: Iterator[_Row], header: list[str], first: _Row) -> Iterator[_Row]:
+    """Replaces times such as 00:01:02.5 with the line's number, which makes their column a counter."""
+    cells = enumerate(zip(header, first.cells, strict=False))
+    clocks = [column for column, (name, cell) in cells if TIME_COLUMN.fullmatch(name) and CLOCK.search(cell)]
+    for row in rows:
+        for column in clocks:
+            row.cells[column : column + 1] = [str(row.line)]
+        yield row
 
 
 def _filled_lines(path: Path, text: str) -> Iterator[Line]:

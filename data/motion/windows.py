@@ -9,8 +9,8 @@ import numpy as np
 from ...kinematics.locomotion import to_frames
 from ...kinematics.skeleton import interpolate
 from ..stream import Example, Examples, SampleContext
-from .clips import MotionClip
 from .mirroring import Mirror
+from .motion_clip import MotionClip
 
 STRIDE = 5  # frames between an epoch's sequences
 MIN_EXAMPLES = 640  # in an epoch: a hundred passes over a small set would be too few steps
@@ -21,7 +21,7 @@ FADE_PROBABILITY = 0.35
 @dataclass(frozen=True)
 class Augmentation:
     noise_std: np.ndarray  # for each channel: the largest step of the random walk that is added to the context
-    mirror: Mirror | None
+    mirrors: Sequence[Mirror | None]  # for each class
 
 
 def frames_of(clip: MotionClip, rows: np.ndarray, up: int) -> np.ndarray:
@@ -59,7 +59,7 @@ def motion_examples(
             frames = frames_of(clip, window.rows, up)
             context = frames[:context_length]
         else:
-            window = _mirror_at_random(window, augmentation.mirror, sample.rng)
+            window = _mirror_at_random(window, augmentation.mirrors[labels[clip_index]], sample.rng)
             frames = frames_of(clip, window.rows, up)
             if sample.rng.random() < FADE_PROBABILITY:
                 frames = _fade_and_recover(frames, window.length, context_length, sample.rng)

@@ -8,7 +8,7 @@ from samples import write, write_motions
 from reprise.core.errors import UserError
 from reprise.data import side_by_side
 from reprise.data.cache import CacheKey, cached_arrays
-from reprise.data.motion.clips import _decode
+from reprise.data.motion.decoding import decode_clip
 
 
 @pytest.fixture(autouse=True)
@@ -60,8 +60,8 @@ def test_processes_give_what_decoding_in_turn_gives(monkeypatch):
     sizes = [path.stat().st_size for path in paths[:-1]]
     monkeypatch.setattr(side_by_side, "MAX_BYTES_FOR_A_PROCESS", max(sizes) - 1)
     monkeypatch.setattr(side_by_side, "BYTES_WORTH_A_PROCESS", sum(sizes) // 3)
-    expected = entries("a", len(paths), map(_decode, paths))
+    expected = entries("a", len(paths), map(decode_clip, paths))
     here = []
-    monkeypatch.setattr("reprise.data.motion.clips._begins_with_rest_pose", lambda *_: here.append(1) or False)
-    assert entries("b", len(paths), side_by_side.in_processes(_decode, paths)) == expected
+    monkeypatch.setattr("reprise.data.motion.decoding.begins_with_rest_pose", lambda *_: here.append(1) or False)
+    assert entries("b", len(paths), side_by_side.in_processes(decode_clip, paths)) == expected
     assert len(here) == 1  # the largest file

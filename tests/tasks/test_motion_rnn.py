@@ -6,10 +6,14 @@ from unittest import mock
 import keras
 import numpy as np
 import pytest
-from samples import TINY, tiny, write
+from samples import TINY, tiny, write, write_motions
 
 from reprise.configs.motion_rnn import MotionConfig
+from reprise.core.errors import UserError
+from reprise.data.motion.bvh import read_bvh
+from reprise.data.stream import training_batches
 from reprise.tasks.motion_rnn import MAX_PREVIEW_CLASSES, MotionGeneration
+from reprise.tasks.motion_sequence import parse_sequence
 
 BRIEFLY = ["--run_dir=run", "--epochs=1", "--steps_per_epoch=2"]
 
@@ -92,3 +96,69 @@ def test_the_summary_of_a_table_shows_its_first_numbers():
     summary = task.summarize(task.split(task.read()))
     assert summary.ranges["values"] == (-2, 98.5)
     assert [label for _, label in summary.examples] == ["nod; first frame: 0.5, -2"]
+
+
+@pytest.mark.parametrize(
+    ("mirror", "mirrored"), [("by_class", ["walk"]), ("all_or_none", []), ("none", [])], ids=lambda value: value[:8]
+)
+def test_a_class_with_a_handedness_is_not_mirrored_and_others_are(mirror, mirrored, monkeypatch):
+    write_motions("data")
+    Path("data/run").rename("data/turn_left")
+    for path in Path("data").rglob("*.bvh"):  # every clip turns the same way
+        lines = path.read_text().splitlines()
+        rows = read_bvh(path).rows
+        rows[:, 3] = 5 * np.arange(len(rows))
+        np.savetxt(path, rows, header="\n".join(lines[: -len(rows)]), comments="")
+    monkeypatch.setattr("reprise.data.motion.windows.FADE_PROBABILITY", 0)
+    task = MotionGeneration(MotionConfig(data_dir="data", rnn_size=2, num_layers=1, mirror=mirror))
+    corpus = task.read()
+    model = task.model_class(**task.model_arguments(corpus, task.split(corpus)))
+    task.adapt(model, corpus.items)
+    batch = training_batches(task.examples(model, corpus.items, training=True), 32, 0)(0)
+    turned_back = batch["label"][batch["frames"][:, 0, 2] < 0]
+    assert sorted({model.class_names[label] for label in turned_back}) == mirrored
+    without_mean_turn = np.abs(model.class_means.numpy()[:, 2]) < 1e-6
+    assert without_mean_turn.tolist() == [name in mirrored for name in model.class_names]
+
+
+@pytest.mark.parametrize(
+    ("text", "frames", "stages"),
+    [
+        ("walk:0.7,run:0.3", None, [({"walk": 0.7, "run": 0.3}, 300)]),
+        ("walk@90,run", None, [({"walk": 1}, 90), ({"run": 1}, 210)]),
+        ("walk@900, run @ 60", None, [({"walk": 1}, 900), ({"run": 1}, 60)]),
+        ("walk:1,run:3@9,walk@5", 20, [({"walk": 1, "run": 3}, 9), ({"walk": 1}, 11)]),
+        ("hop@2", None, [({"hop@2": 1}, 300)]),
+        ("hop@2@10,hop@2", 30, [({"hop@2": 1}, 10), ({"hop@2": 1}, 20)]),
+    ],
+)
+def test_the_stages_of_a_motion(text, frames, stages):
+    assert parse_sequence(text, ["walk", "run", "hop@2"], frames or 300, frames is not None) == stages
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("walk@300,run", "Give --frames=301 or more"),
+        ("walk@3s,run", "must be a number of frames"),
+        ("walk@0,run", "must be a number of frames"),
+        ("walk@1000001", "over the limit"),
+    ],
+)
+def test_a_sequence_that_cannot_be_made_says_why(text, message):
+    with pytest.raises(UserError, match=message):
+        parse_sequence(text, ["walk", "run"], 300, frames_given=False)
+
+
+def test_a_written_sequence_walks_and_then_runs(stored, cli):
+    stored("motion_rnn")
+    cli("--run_dir=run", "--mode=predict", "--motion=walk@15,run@25", "--temperature=0", "--output=take.bvh")
+    take = read_bvh(Path("take.bvh")).rows
+    walk = keras.saving.load_model("run/best.keras").generate("walk", 40, temperature=0)
+    np.testing.assert_allclose(take[:15], walk[:15], atol=1e-3)
+    assert np.linalg.norm(take[-1, :3] - take[-2, :3]) > np.linalg.norm(walk[-1, :3] - walk[-2, :3])
+
+
+def test_an_old_run_reads_its_files_as_it_did(stored, cli):
+    flags = stored("motion_rnn")
+    assert "--clip_format=plain --mirror=all_or_none" in cli(*flags, "--dry_run").err

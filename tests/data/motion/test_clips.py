@@ -230,6 +230,34 @@ def test_a_bad_table_is_named_with_its_line(content, message):
         read_table(write("a.csv", content))
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        "x,time,y\n1,0.0,2\n3,0.1,4\n5,0.2,6\n",
+        "x;y;Time (s)\n1;2;0,0\n3;4;0,1\n5;6;0,2\n",
+        "frame,time_ms,x,y\n1,0,1,2\n2,0,3,4\n3,10,5,6\n",
+        "x,timestamp,y\n1,2024-01-01 10:00:00.1,2\n3,2024-01-01 10:00:00.2,4\n5,2024-01-01 10:00:00.3,6\n",
+    ],
+)
+def test_the_time_is_left_out_wherever_it_stands(content):
+    table = read_table(write("a.csv", content))
+    assert (table.header, table.rows.tolist()) == (["x", "y"], [[1, 2], [3, 4], [5, 6]])
+
+
+def test_a_column_stays_if_it_does_not_rise_or_the_run_is_old():
+    table = read_table(write("a.csv", "x,time\n1,2\n3,1\n"))
+    assert table.header == ["x", "time"]
+    assert "'time' is learnt as motion" in table.note
+    assert read_table(write("a.csv", "x,time\n1,1\n3,2\n"), plain=True).header == ["x", "time"]
+
+
+def test_the_table_that_differs_from_most_is_the_one_named():
+    for name, row in (("a", "1,2,3\n"), ("b", "1,2\n"), ("c", "1,2\n")):
+        write(f"data/{name}.csv", row * 3)
+    with pytest.raises(UserError, match=r"1 problem:\n.*a.csv: it has 3 columns"):
+        read()
+
+
 def test_tables_take_their_class_from_file_or_folder_and_columns_go_by_name():
     write("data/nod.csv", "x,y\n" + "1,2\n" * 3)
     write("data/wave/1.CSV", "Y,X\n" + "2,1\n" * 3)
