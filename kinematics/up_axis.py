@@ -7,7 +7,7 @@ from .skeleton import Skeleton, pack_poses
 
 UP_NAMES = ("x", "y", "z", "-x", "-y", "-z")
 UP_VECTORS = np.vstack([np.eye(3), -np.eye(3)])
-CUSTOM = np.array([0, 0.2, 0.15, 0, 0, 0])  # nearly all files have y or z up
+CUSTOM = np.array([-0.8, 0.2, 0.15, -0.8, -0.8, -0.8])  # nearly all files have y or z up
 FLOOR_TOLERANCE = 0.12  # in skeleton sizes
 LONG_WAY = 3  # in skeleton sizes
 
@@ -39,8 +39,12 @@ def turn_upright(up: int, new_up: int) -> np.ndarray:
 def _limbs_point_down(skeleton: Skeleton, points: np.ndarray) -> np.ndarray:
     """From 0 to 1 for each direction. Long bones count most, so legs outweigh raised arms."""
     bones = points[:, 1:] - points[:, skeleton.point_parents[1:]]
-    if (in_limb := bone_sides(skeleton) != 0).any():
-        bones = bones[:, in_limb]
-    down = (bones * np.linalg.norm(bones, axis=-1, keepdims=True)).sum(axis=1)
-    down /= np.linalg.norm(down, axis=-1, keepdims=True) + 1e-9
+    in_limb = bone_sides(skeleton) != 0
+    bones = bones[:, in_limb] if in_limb.any() else bones
+    lengths = np.linalg.norm(bones, axis=-1, keepdims=True)
+    down = (bones * lengths).sum(axis=1)
+    # Where the bones all but cancel out, as outstretched arms do, what is left counts for little.
+    down /= np.maximum(np.linalg.norm(down, axis=-1, keepdims=True), 0.25 * np.square(lengths).sum(axis=1)) + 1e-9
+    if not in_limb.any():  # the bones may as well be a spine, or a robot's arm, which point up
+        down = -np.abs(down)
     return np.maximum(-down @ UP_VECTORS.T, 0).mean(axis=0)

@@ -180,9 +180,19 @@ def lying_down():
     return FIGURE, rows
 
 
-@pytest.mark.parametrize("figure", [on_four_legs, lying_down])
+def spine_alone():
+    return selected(FIGURE, WALK * (np.arange(42) > 2), [0, 1, 2])
+
+
+def arms_raised_without_legs():
+    rows = WALK * (np.arange(42) > 2)
+    rows[:, [31, 37]] = 170
+    return selected(FIGURE, rows, [0, 1, 2, 9, 10, 11, 12])
+
+
+@pytest.mark.parametrize("figure", [on_four_legs, lying_down, spine_alone, arms_raised_without_legs])
 @pytest.mark.parametrize("up", [1, 2])
-def test_up_is_not_where_a_figure_is_longest(figure, up):
+def test_the_up_axis_of_a_figure_that_is_no_standing_biped(figure, up):
     skeleton, rows = figure()
     if up == 2:
         skeleton, rows = rested(*turned(skeleton, rows, Z_UP), dict.fromkeys(FIGURE.names, Z_UP))
