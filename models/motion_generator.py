@@ -94,7 +94,12 @@ class MotionGenerator(BaseModel):
         self.dropout = layers.Dropout(dropout)
         self.lstms = [LSTM(rnn_size, return_state=True) for _ in range(num_layers)]
         self.head = layers.Dense(2 * width, kernel_initializer="zeros", dtype="float32")
-        self(tf.zeros([1, 2, width]), tf.zeros([1, len(class_names)]))
+        # Building each layer from its shape is much quicker than calling the model once.
+        self.embedding.build((None, 2 * width + len(class_names)))
+        for lstm in self.lstms:
+            lstm.build((None, None, rnn_size))
+        self.head.build((None, rnn_size))
+        self.built = True
 
     def stored_weights(self) -> Weights:
         own = {
