@@ -11,7 +11,8 @@ import numpy as np
 import watched
 
 from reprise.configs.command_line import parse
-from reprise.runner.startup import keep_freed_memory, load_tensorflow
+from reprise.core.heap import keep_freed_memory
+from reprise.runner.startup import load_tensorflow
 
 # Steps of warm-up, and in a turn. OCR's warm-up meets each width that its lines come in.
 STEPS = {"cifar_crnn": (3, 3), "ocr_ctc": (80, 20), "motion_rnn": (5, 15), "video_pixel": (3, 5)}

@@ -18,7 +18,7 @@ import watched
 
 from reprise.core.cpu import cpu_has_bfloat16
 
-TURNS = 7
+TURNS = 5
 LOSS_TOLERANCE = 1e-3
 
 
