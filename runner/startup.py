@@ -39,7 +39,8 @@ def load_tensorflow(verbosity: int, owns_process: bool = False) -> None:
 @contextlib.contextmanager
 def _without_optional_packages() -> Iterator[None]:
     """None in `sys.modules` makes an import fail as if the package were missing. Afterwards each can be had again."""
-    hidden = [name for name in OPTIONAL_PACKAGES if name not in sys.modules]
+    # One that is loaded already would be imported further, and SciPy then trips over the None that stands for torch.
+    hidden = OPTIONAL_PACKAGES if sys.modules.keys().isdisjoint(OPTIONAL_PACKAGES) else ()
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     try:
         yield
