@@ -29,7 +29,7 @@ def test_a_flag_beats_its_preset_and_tf1_names_work():
         ("--task=ocr_ctc --batch_size=0", "at least 1"),
         ("--task=ocr_ctc --learning_rate=nan", "must be a number"),
         ("--task=ocr_ctc --epochs=1 --num_epochs=2", "they differ"),
-        ("--task=ocr_ctc --preset=huge", "has: default, large"),
+        ("--task=ocr_ctc --preset=huge", "has: default, handwriting, large"),
         ("--task=ocr_ctc scans", "'scans' is no flag"),
         ("--task=video_pixel --format=onnx", "cannot export"),
         ("--flagfile=missing.txt", "missing.txt"),
