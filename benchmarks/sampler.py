@@ -1,10 +1,11 @@
 """Times one 64x64 frame from the wavefront sampler, beside the loop that runs the whole decoder for each pixel.
 
 Both are compiled beforehand, and start from the same output of the LSTM. The model is the default preset with its
-first random weights, whose frames are far from blank.
+first random weights, whose frames are far from blank. In colour the plain loop runs the decoder three times a pixel.
 """
 
 import json
+import math
 import statistics
 import time
 
@@ -23,19 +24,19 @@ from reprise.tasks.video_pixel import VideoPrediction
 
 
 def pixel_by_pixel(model, jit_compile):
-    """The plain sampler as one graph, with no Python between pixels. It stops after `count` of them."""
+    """The plain sampler as one graph, with no Python between pixels. It stops after `count` values."""
 
     @tf.function(jit_compile=jit_compile)
     def sample(context, temperature, noise, count):
-        frame = tf.zeros(context.shape[:3], tf.uint8)
-        width = context.shape[2]
-        for pixel in tf.range(count):
-            row = pixel // width
-            column = pixel % width
-            logits = model.decode(context[:, None], frame[:, None])[:, 0]
-            chosen = model.pixel_output.choose(logits[:, row, column], temperature, noise[:, row, column])
-            frame = tf.tensor_scatter_nd_update(frame, [[0, row, column]], tf.cast(chosen, tf.uint8))
-        return frame
+        shape = (*context.shape[:3], 3) if model.color else context.shape[:3]
+        values = tf.zeros(math.prod(shape), tf.uint8)
+        noise = tf.reshape(noise, [len(values), 1, -1])
+        for index in tf.range(count):
+            logits = model.decode(context[:, None], tf.reshape(values, shape)[:, None])
+            logits = tf.reshape(logits, [len(values), 1, -1])
+            chosen = model.pixel_output.choose(logits[index], temperature, noise[index])
+            values = tf.tensor_scatter_nd_update(values, [[index]], tf.cast(chosen, tf.uint8))
+        return tf.reshape(values, shape)
 
     return sample
 
@@ -49,16 +50,17 @@ def timed(function, *arguments, times=1):
     return result, statistics.median(seconds)
 
 
-def compare(pixel_output, noise_scale):
+def compare(pixel_output, noise_scale, color=False):
     keras.utils.set_random_seed(0)
-    task = VideoPrediction(VideoConfig(pixel_output=pixel_output))
+    task = VideoPrediction(VideoConfig(pixel_output=pixel_output, color=color))
     model = task.model_class(**task.model_arguments(None, None))
-    clip = bouncing_clip(shapes(24), 10, model.frame_size, np.random.RandomState(0))
+    planes = [bouncing_clip(shapes(24), 10, model.frame_size, np.random.RandomState(seed)) for seed in range(3)]
+    clip = np.stack(planes, axis=-1) if color else planes[0]
     context = model.encode_context(clip[None]).output
     pixels = clip[0].size
     temperature = tf.constant(noise_scale) if noise_scale else None
     key = tf.constant([0, 0], tf.int64)
-    noise = model.pixel_output.noise(context.shape[:3], key)
+    noise = model.frame_noise(context, key)
 
     loops = {jit_compile: pixel_by_pixel(model, jit_compile) for jit_compile in (False, True)}
     trials = {xla: timed(loop, context, temperature, noise, tf.constant(32), times=3)[1] for xla, loop in loops.items()}
@@ -69,9 +71,9 @@ def compare(pixel_output, noise_scale):
     fast_frame, fast = timed(wavefront, context, temperature, key, times=200)
     levels = len(np.unique(fast_frame))
     print(
-        f"{pixel_output}, temperature {noise_scale}: {slow:.1f} s a frame pixel by pixel (XLA: {xla}), "
-        f"{1000 * fast:.2f} ms by wavefront; {np.count_nonzero(slow_frame != fast_frame)} pixels differ, "
-        f"of {levels} grey levels"
+        f"{pixel_output}{' in colour' * color}, temperature {noise_scale}: {slow:.1f} s a frame pixel by pixel "
+        f"(XLA: {xla}), {1000 * fast:.2f} ms by wavefront; {np.count_nonzero(slow_frame != fast_frame)} "
+        f"values differ, of {levels} levels"
     )
     same = bool(np.array_equal(slow_frame, fast_frame)) and levels > 1
     return {"speedup": round(slow / fast), "same_pixels": same, "passes": round(fast / slow * pixels, 2)}
@@ -80,4 +82,5 @@ def compare(pixel_output, noise_scale):
 if __name__ == "__main__":
     default = compare("softmax", 0.0)
     others = {"softmax_at_random": compare("softmax", 1.0), "sigmoid": compare("sigmoid", 0.0)}
+    others["color"] = compare("softmax", 0.0, color=True)
     print(json.dumps(default | others))

@@ -1,6 +1,6 @@
 """The Video Pixel Network of `video_pixel` (Kalchbrenner et al., arXiv 1610.00527)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import keras
@@ -13,8 +13,11 @@ from .layers.extrapolation import extrapolate
 from .layers.gates import conv_lstm_step, multiplicative_unit
 from .layers.pixel_outputs import PIXEL_OUTPUTS, cross_entropy_floor, scale_pixels
 from .layers.scaling import to_frame
+from .layers.value_scale import ValueScale, values_to_frame
 from .layers.wavefront import sample_frame
 from .stored_model import Weights, numbered, weights_of
+
+SEEDS_APART = 2**32  # between a forecast's samples, so that two seeds share none
 
 
 class State(NamedTuple):
@@ -75,7 +78,12 @@ class MultiplicativeBlock(keras.Layer):
 
 
 class VideoPixelNetwork(BaseModel):
-    """Predicts each pixel of a grey video from the earlier frames and the earlier pixels. `sample` continues a clip."""
+    """Predicts each pixel of a video from the earlier frames and the earlier pixels. `sample` continues a clip.
+
+    Clips are (batch, time, height, width), and with `color` have an axis of red, green and blue last. The network
+    itself works on 256 levels. With a `value_range`, batches and `sample` hold floats in the data's own units, with
+    NaN for no data, and `value_scale` maps them to the levels. `fps` is the rate of the videos that it learnt from.
+    """
 
     stored_name = "VideoPixelNetwork"
     compiles_well_on = ("GPU",)
@@ -90,12 +98,20 @@ class VideoPixelNetwork(BaseModel):
         pixel_output: str,
         context_frames: int,
         motion_range: int,
+        color: bool = False,
+        value_range: Sequence[float] | None = None,
+        log_scale: bool = False,
+        fps: float | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(["nats_over_floor"], **kwargs)
         self.frame_size = tuple(frame_size)
         self.context_frames = context_frames
         self.motion_range = motion_range
+        self.color = color
+        self.colours = 3 if color else 1
+        self.value_scale = ValueScale(value_range[0], value_range[1], log_scale) if value_range else None
+        self.fps = fps
         self.pixel_output = PIXEL_OUTPUTS[pixel_output]
         self.encoder_stem = Conv2D(2 * channels, 7, padding="same")
         self.encoder = [MultiplicativeBlock(channels, dilation) for dilation in dilations]
@@ -104,7 +120,24 @@ class VideoPixelNetwork(BaseModel):
         self.decoder_stem = CausalConv(2 * channels, include_centre=False)
         self.decoder = [MultiplicativeBlock(channels, causal=True) for _ in range(decoder_blocks)]
         self.head = Conv2D(self.pixel_output.units, 1, dtype="float32")
-        self(tf.zeros([1, 2, 1, 1], tf.uint8))
+
+        # Building each layer from its shape is much quicker than calling the model once.
+        channels_into: dict[keras.Layer, int] = {
+            self.encoder_stem: (3 if motion_range else 2) * self.colours,
+            **dict.fromkeys(self.encoder, 2 * channels),
+            self.conv_lstm: 2 * channels + conv_lstm_filters,
+            self.decoder_stem: self.colours,
+            self.conditioning: conv_lstm_filters,
+            **dict.fromkeys([*self.decoder, self.head], 2 * channels),
+        }
+        if color:  # for green and for blue
+            self.colour_mixers = [Conv2D(2 * channels, 1, dtype="float32") for _ in range(2)]
+            self.colour_heads = [Conv2D(self.pixel_output.units, 1, dtype="float32") for _ in range(2)]
+            channels_into |= {mixer: 2 * channels + earlier for earlier, mixer in enumerate(self.colour_mixers, 1)}
+            channels_into |= dict.fromkeys(self.colour_heads, 2 * channels)
+        for layer, count in channels_into.items():
+            layer.build((1, *self.frame_size, count))
+        self.built = True
 
     def stored_weights(self) -> Weights:
         named = {
@@ -116,13 +149,15 @@ class VideoPixelNetwork(BaseModel):
             **numbered("decoder", self.decoder),
             "head": self.head,
         }
+        if self.color:
+            named |= numbered("colour_mixer", self.colour_mixers) | numbered("colour_head", self.colour_heads)
         return super().stored_weights() | weights_of(named)
 
     def outer_layers(self) -> list[keras.Layer]:
-        return [self.encoder_stem, self.decoder_stem, self.head]
+        return [self.encoder_stem, self.decoder_stem, self.head, *(self.colour_heads if self.color else ())]
 
     def call(self, clips: tf.Tensor) -> tf.Tensor:
-        """(batch, time, height, width) bytes to the logits of every frame but the first, given all that precedes."""
+        """Clips of levels to the logits of every frame but the first, given all that precedes."""
         contexts, _ = self.encode(clips[:, :-1])
         return self.decode(contexts, clips[:, 1:])
 
@@ -137,7 +172,8 @@ class VideoPixelNetwork(BaseModel):
         inputs = [fold_time(frames), fold_time(previous)]
         if self.motion_range:
             inputs.append(extrapolate(inputs[0], inputs[1], self.motion_range))
-        x = self.encoder_stem(tf.stack([scale_pixels(frame) for frame in inputs], axis=-1))
+        join = tf.concat if self.color else tf.stack
+        x = self.encoder_stem(join([scale_pixels(frame) for frame in inputs], axis=-1))
         for block in self.encoder:
             x = block(x, training=training)
         x = unfold_time(x, frames)
@@ -152,47 +188,74 @@ class VideoPixelNetwork(BaseModel):
         return tf.stack(outputs, axis=1), State(output, cell, frames[:, -1])
 
     def decode(self, contexts: tf.Tensor, frames: tf.Tensor, training: bool = False) -> tf.Tensor:
-        """Each pixel's logits, (batch, time, height, width, units), from its frame's context and earlier pixels."""
-        x = self.decoder_stem(self.pixel_output.as_input(fold_time(frames))[..., None])
+        """The logits of each value of `frames`, along a new last axis, from its frame's context and earlier values."""
+        pixels = fold_time(frames) if self.color else fold_time(frames)[..., None]
+        x = self.decoder_stem(self.pixel_output.as_input(pixels))
         x += self.conditioning(fold_time(contexts), training=training)
         for block in self.decoder:
             x = block(x, training=training)
-        return unfold_time(self.head(x), frames)
+        if not self.color:
+            return unfold_time(self.head(x), frames)
+        colours = tf.split(pixels, 3, axis=-1)
+        logits = [self.colour_logits(x, colours[:colour], lambda layer, h: layer(h)) for colour in range(3)]
+        return unfold_time(tf.stack(logits, axis=-2), frames)
+
+    def colour_logits(self, x: tf.Tensor, earlier: Sequence[tf.Tensor], convolve: Callable) -> tf.Tensor:
+        """The logits of a pixel's next colour, from the decoder's output and the colours that the pixel has so far.
+
+        The paper masks channels throughout the decoder, which then runs three times a pixel. Here only this does.
+        """
+        if not earlier:
+            return convolve(self.head, x)
+        x = tf.cast(x, tf.float32)
+        index = len(earlier) - 1
+        mixed = convolve(self.colour_mixers[index], tf.concat([x, *map(self.pixel_output.as_input, earlier)], axis=-1))
+        return convolve(self.colour_heads[index], x + tf.tanh(mixed))
+
+    def to_levels(self, clips: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor | None]:
+        """The levels, and for a model with a value scale 1 where there is data and 0 where there is none."""
+        if self.value_scale is None:
+            return clips, None
+        return self.value_scale.to_levels(clips), tf.cast(tf.math.is_finite(clips), tf.float32)
 
     def train_step(self, batch: Batch) -> Logs:
-        clips = batch["clip"]
+        clips, known = self.to_levels(batch["clip"])
         weights = batch["weight"]
         state = self.burn_in(clips)  # outside the tape: truncated backpropagation
         with tf.GradientTape() as tape:
-            losses, nats_over_floor = self.score(clips, state, training=True)
+            losses, nats_over_floor = self.score(clips, state, known, training=True)
         return self.apply_gradients(tape, losses, weights, nats_over_floor=(nats_over_floor, weights))
 
     def test_step(self, batch: Batch) -> Logs:
-        losses, nats_over_floor = self.score(batch["clip"], self.burn_in(batch["clip"]))
+        clips, known = self.to_levels(batch["clip"])
+        losses, nats_over_floor = self.score(clips, self.burn_in(clips), known)
         return self.report(losses, batch["weight"], nats_over_floor=(nats_over_floor, batch["weight"]))
 
     def burn_in(self, clips: tf.Tensor) -> State | None:
         """The state before the last context frame, whose encoding predicts the first frame that is trained on."""
         return self.encode(clips[:, : self.context_frames - 1])[1] if self.context_frames > 1 else None
 
-    def score(self, clips: tf.Tensor, state: State | None, training: bool = False) -> tuple[tf.Tensor, tf.Tensor]:
+    def score(
+        self, clips: tf.Tensor, state: State | None, known: tf.Tensor | None = None, training: bool = False
+    ) -> tuple[tf.Tensor, tf.Tensor]:
         """Each clip's loss, and its nats a frame over those of a perfect prediction."""
         contexts, _ = self.encode(clips[:, self.context_frames - 1 : -1], state, training)
         frames = clips[:, self.context_frames :]
         losses, nats = self.pixel_output.losses(self.decode(contexts, frames, training), frames)
-        return sum_per_frame(losses), sum_per_frame(nats - cross_entropy_floor(frames))
+        known = None if known is None else known[:, self.context_frames :]
+        return sum_per_frame(losses, known), sum_per_frame(nats - cross_entropy_floor(frames), known)
 
     def sample(self, clips: np.ndarray, frames: int = 10, temperature: float = 0.0, seed: int = 0) -> np.ndarray:
         """Continues clips, one pixel after another, each frame fed back as the next input.
 
         Args:
-            clips: uint8 of (batch, time, height, width), of any length and frame size.
+            clips: Of any length and frame size: uint8, or for a model with a value scale, numbers in its units.
             frames: How many frames to add.
             temperature: 0 takes each pixel's likeliest value, and 1 draws from the model's distribution.
             seed: Picks the draw. A pixel's noise depends only on this, its clip's position, its frame and its place.
 
         Returns:
-            The new frames, uint8 of (batch, frames, height, width).
+            The new frames: uint8, or float32 in those units. A pixel that is NaN in a clip's last frame stays NaN.
         """
         return self._sample(clips, frames, temperature, seed, shared_noise=False)
 
@@ -200,21 +263,70 @@ class VideoPixelNetwork(BaseModel):
         """As `sample` would on each clip alone, so that the result does not depend on how clips are batched."""
         return self._sample(clips, frames, temperature, seed, shared_noise=True)
 
+    def forecast(
+        self, clips: np.ndarray, frames: int = 10, samples: int = 8, temperature: float = 1.0, seed: int = 0
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and the standard deviation of several continuations of each clip, as float32 in the clips' units.
+
+        The arguments are those of `sample`. A clip's draws do not depend on the other clips of the batch.
+        """
+        if samples < 2 or temperature <= 0:
+            raise ValueError(f"Expected samples >= 2 and temperature > 0; received {samples} and {temperature}.")
+        mean = np.float64(0)
+        squares = np.float64(0)
+        for count in range(1, samples + 1):  # Welford's running sums, so memory does not grow with `samples`
+            drawn = self.sample_each(clips, frames, temperature, seed + (count - 1) * SEEDS_APART)
+            change = drawn - mean
+            mean = mean + change / count
+            squares = squares + change * (drawn - mean)
+        return np.asarray(mean, np.float32), np.asarray(np.sqrt(squares / (samples - 1)), np.float32)
+
     def _sample(self, clips: np.ndarray, frames: int, temperature: float, seed: int, shared_noise: bool) -> np.ndarray:
         clips = np.asarray(clips)
-        if clips.dtype != np.uint8 or clips.ndim != 4 or not clips.size:
+        has_right_type = clips.dtype.kind in "iuf" if self.value_scale else clips.dtype == np.uint8
+        if not has_right_type or clips.ndim < 4 or clips.shape[4:] != ((3,) if self.color else ()) or not clips.size:
             raise ValueError(
-                f"Expected uint8 clips of (batch, time, height, width); received {clips.dtype} {clips.shape}."
+                f"Expected {'numeric' if self.value_scale else 'uint8'} clips of (batch, time, height, width"
+                f"{', 3' if self.color else ''}); received {clips.dtype} {clips.shape}."
             )
         if frames < 1 or temperature < 0:
             raise ValueError(f"Expected frames >= 1 and temperature >= 0; received {frames} and {temperature}.")
-        state = self.encode_context(tf.constant(clips))
+        context = tf.constant(clips.astype(np.float32) if self.value_scale else clips)
         scale = tf.constant(temperature, tf.float32) if temperature else None
-        return self.sample_frames(state, tf.constant(frames), scale, tf.constant(seed, tf.int64), shared_noise).numpy()
+        return self.continue_clips(
+            context, tf.constant(frames), scale, tf.constant(seed, tf.int64), shared_noise
+        ).numpy()
 
-    def resize_frames(self, frames: tf.Tensor) -> tf.Tensor:
-        """Scales (..., height, width) frames to the size that the model was trained on."""
-        return to_frame(frames[..., None], *self.frame_size)[..., 0]
+    def continue_clips(
+        self,
+        clips: tf.Tensor,
+        count: tf.Tensor,
+        temperature: tf.Tensor | None,
+        seed: tf.Tensor,
+        shared_noise: bool = False,
+    ) -> tf.Tensor:
+        """`sample` on tensors. With a temperature of None, each pixel takes its likeliest value."""
+        levels, known = self.to_levels(clips)
+        state = self.encode_context(levels)
+        if self.value_scale is None or known is None:
+            return self.sample_frames(state, count, temperature, seed, shared_noise)
+        known = known[:, -1]
+        generated = self.sample_frames(state, count, temperature, seed, shared_noise, known)
+        return tf.where(known[:, None] > 0, self.value_scale.to_values(generated), np.nan)
+
+    def resize_frames(self, clips: tf.Tensor) -> tf.Tensor:
+        """Scales clips to the size that the model was trained on."""
+        images = clips if self.color else clips[..., None]
+        if self.value_scale is None:
+            resized = to_frame(images, *self.frame_size)
+        else:
+            shape = tf.shape(images)
+            folded = tf.reshape(images, [-1, shape[2], shape[3], self.colours])
+            resized = tf.reshape(
+                values_to_frame(folded, *self.frame_size), [shape[0], shape[1], *self.frame_size, self.colours]
+            )
+        resized = tf.ensure_shape(resized, [None, None, *self.frame_size, self.colours])
+        return resized if self.color else resized[..., 0]
 
     @tf.function
     def encode_context(self, clips: tf.Tensor) -> State:
@@ -226,28 +338,50 @@ class VideoPixelNetwork(BaseModel):
 
     @tf.function
     def sample_frames(
-        self, state: State, count: tf.Tensor, temperature: tf.Tensor | None, seed: tf.Tensor, shared_noise: bool = False
+        self,
+        state: State,
+        count: tf.Tensor,
+        temperature: tf.Tensor | None,
+        seed: tf.Tensor,
+        shared_noise: bool = False,
+        known: tf.Tensor | None = None,
     ) -> tf.Tensor:
-        """The next `count` frames. With a temperature of None, each pixel takes its likeliest value."""
+        """The levels of the next `count` frames. `known` has one frame's shape."""
         generated = tf.TensorArray(tf.uint8, count)
         for time in tf.range(count):
             key = tf.stack([seed, tf.cast(time, tf.int64)])
-            frame = self.sample_next_frame(state.output, temperature, key, shared_noise)
+            frame = self.sample_next_frame(state.output, temperature, key, shared_noise, known)
             generated = generated.write(time, frame)
             _, state = self.encode(frame[:, None], state)
-        return tf.transpose(generated.stack(), [1, 0, 2, 3])
+        return tf.transpose(generated.stack(), [1, 0, 2, 3, 4] if self.color else [1, 0, 2, 3])
 
     def sample_next_frame(
-        self, context: tf.Tensor, temperature: tf.Tensor | None, key: tf.Tensor, shared_noise: bool = False
+        self,
+        context: tf.Tensor,
+        temperature: tf.Tensor | None,
+        key: tf.Tensor,
+        shared_noise: bool = False,
+        known: tf.Tensor | None = None,
     ) -> tf.Tensor:
-        """One frame, (batch, height, width), from the LSTM's output."""
+        """One frame's levels, from the LSTM's output."""
         if temperature is None:
             noise = None
         elif shared_noise:
-            noise = tf.repeat(self.pixel_output.noise(tf.shape(context[:1])[:3], key), tf.shape(context)[0], axis=0)
+            noise = tf.repeat(self.frame_noise(context[:1], key), tf.shape(context)[0], axis=0)
         else:
-            noise = self.pixel_output.noise(tf.shape(context)[:3], key)
-        return sample_frame(self, tf.cast(self.conditioning(context), tf.float32), temperature, noise)
+            noise = self.frame_noise(context, key)
+        if known is not None:
+            known = known[..., :1] if self.color else known[..., None]
+        frame = sample_frame(self, tf.cast(self.conditioning(context), tf.float32), temperature, noise, known)
+        return frame if self.color else frame[..., 0]
+
+    def frame_noise(self, context: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
+        """(batch, height, width, numbers), with each colour's numbers side by side."""
+        shape = tf.shape(context)[:3]
+        if not self.color:
+            return self.pixel_output.noise(shape, key)
+        noise = self.pixel_output.noise(tf.concat([shape, [3]], axis=0), key)
+        return tf.concat(tf.unstack(noise, 3, axis=3), axis=-1)
 
 
 def fold_time(x: tf.Tensor) -> tf.Tensor:
@@ -259,6 +393,7 @@ def unfold_time(x: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
     return tf.reshape(x, [-1, like.shape[1], *x.shape[1:]])
 
 
-def sum_per_frame(pixels: tf.Tensor) -> tf.Tensor:
-    """(batch, time, height, width) to each clip's mean over time of a frame's sum."""
-    return tf.reduce_mean(tf.reduce_sum(pixels, [2, 3]), 1)
+def sum_per_frame(pixels: tf.Tensor, known: tf.Tensor | None = None) -> tf.Tensor:
+    """(batch, time, ...) to each clip's mean over time of a frame's sum, over the pixels that are `known`."""
+    pixels = pixels if known is None else pixels * known
+    return tf.reduce_mean(tf.reduce_sum(pixels, list(range(2, len(pixels.shape)))), 1)

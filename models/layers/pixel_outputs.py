@@ -16,7 +16,7 @@ class Softmax:
         return scale_pixels(pixels)
 
     @staticmethod
-    @tf.function(jit_compile=True)
+    @tf.function(jit_compile=True, autograph=False)
     def losses(logits: tf.Tensor, pixels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Each pixel's negative log likelihood, and the binary cross-entropy of the distribution's mean."""
         logits -= tf.stop_gradient(tf.reduce_max(logits, axis=-1, keepdims=True))

@@ -4,6 +4,7 @@ Its decoder reads only left, up-left, up and up-right, so pixels with equal `2 *
 other. They form a front that crosses a 64x64 frame in 190 steps, and each convolution needs only its inputs on the
 last three fronts. Row r is kept in slot `r % slots`: the row above is one slot back, and no slot waits for rows that
 the front has not reached or has left. A slot whose pixel is off the frame holds zeros, like a convolution's padding.
+A pixel's colours are chosen one after another within its front's step.
 """
 
 from typing import Any
@@ -17,9 +18,16 @@ Taps = tuple[tf.Tensor, ...]  # what lies up-left, up, up-right and left of each
 
 
 def sample_frame(
-    network: Any, conditioning: tf.Tensor, temperature: tf.Tensor | None, noise: tf.Tensor | None
+    network: Any,
+    conditioning: tf.Tensor,
+    temperature: tf.Tensor | None,
+    noise: tf.Tensor | None,
+    known: tf.Tensor | None = None,
 ) -> tf.Tensor:
-    """Returns (batch, height, width) bytes. `conditioning` and `noise` are (batch, height, width, channels)."""
+    """Returns (batch, height, width, colours) bytes. The tensors are (batch, height, width, channels).
+
+    `noise` has each colour's side by side. Where `known` is 0 a pixel is held at level 0, as training shows no data.
+    """
     _, height, width, _ = conditioning.shape
     pixel_at, place_of = front_table(height, width)
 
@@ -29,9 +37,10 @@ def sample_frame(
 
     in_frame = tf.constant(pixel_at >= 0, tf.float32)[..., None, None]
     compiled = tf.function(lambda *tensors: _sample_fronts(network, *tensors), jit_compile=True, autograph=False)
-    pixels = compiled(by_front(conditioning), in_frame, temperature, None if noise is None else by_front(noise))
-    pixels = tf.gather(tf.reshape(pixels, [pixel_at.size, -1]), place_of)
-    return tf.cast(tf.reshape(tf.transpose(pixels), [-1, height, width]), tf.uint8)
+    noise, known = (None if values is None else by_front(values) for values in (noise, known))
+    pixels = compiled(by_front(conditioning), in_frame, temperature, noise, known)
+    pixels = tf.gather(tf.reshape(pixels, [pixel_at.size, -1, network.colours]), place_of)
+    return tf.cast(tf.reshape(tf.transpose(pixels, [1, 0, 2]), [-1, height, width, network.colours]), tf.uint8)
 
 
 def front_table(height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
@@ -45,7 +54,12 @@ def front_table(height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _sample_fronts(
-    network: Any, conditioning: tf.Tensor, in_frame: tf.Tensor, temperature: tf.Tensor | None, noise: tf.Tensor | None
+    network: Any,
+    conditioning: tf.Tensor,
+    in_frame: tf.Tensor,
+    temperature: tf.Tensor | None,
+    noise: tf.Tensor | None,
+    known: tf.Tensor | None,
 ) -> tf.Tensor:
     """Runs the decoder on one front after another. Takes and returns (front, slot, batch, channels) tensors."""
     num_fronts, slots = conditioning.shape[:2]
@@ -57,11 +71,21 @@ def _sample_fronts(
         kernel = tf.reshape(layer.kernel.value, [-1, layer.filters])
         return tf.reshape(_as_matrix(x) @ kernel + layer.bias.value, [slots, batch, layer.filters])
 
+    def choose_colours(x: tf.Tensor, front: tf.Tensor) -> tf.Tensor:
+        noises = [None] * network.colours if noise is None else tf.split(_as_matrix(noise[front]), network.colours, -1)
+        chosen: list[tf.Tensor] = []
+        for colour in range(network.colours):
+            logits = _as_matrix(network.colour_logits(x, chosen, convolve))
+            value = tf.reshape(network.pixel_output.choose(logits, temperature, noises[colour]), [slots, batch, 1])
+            chosen.append(value if known is None else value * known[front])
+        return tf.concat(chosen, axis=-1)
+
     def step(front: tf.Tensor, pixel_taps: Taps, unit_taps: Taps, pixels: tf.TensorArray) -> Any:
         stem = network.decoder_stem
         x = conditioning[front] + stem.bias.value
         for place, tap in enumerate(pixel_taps):
-            x += tap * stem.kernel.value[place]
+            for colour in range(network.colours):
+                x += tap[..., colour, None] * stem.kernel.value[place, colour]
         unit_inputs: list[tf.Tensor] = []
         for block in network.decoder:
             h = convolve(block.reduce, x)
@@ -70,14 +94,12 @@ def _sample_fronts(
                 unit_inputs.append(h)
                 h = multiplicative_unit(h, convolve(unit, taps))
             x += convolve(block.expand, h)
-        logits = _as_matrix(convolve(network.head, x))
-        chosen = network.pixel_output.choose(logits, temperature, None if noise is None else _as_matrix(noise[front]))
-        chosen = tf.reshape(chosen, [slots, batch, 1])
+        chosen = choose_colours(x, front)
         pixel_taps = _next_taps(pixel_taps, network.pixel_output.as_input(chosen) * in_frame[front])
         unit_taps = _next_taps(unit_taps, tf.stack(unit_inputs) * in_frame[front])
         return front + 1, pixel_taps, unit_taps, pixels.write(front, chosen)
 
-    pixel_taps = (tf.zeros([slots, batch, 1]),) * 4
+    pixel_taps = (tf.zeros([slots, batch, network.colours]),) * 4
     # All units' taps are stacked: a step's time depends more on its number of operations than on their size.
     unit_taps = (tf.zeros([len(units), slots, batch, units[0].kernel.shape[1]]),) * 4
     start = 0, pixel_taps, unit_taps, tf.TensorArray(tf.float32, num_fronts)

@@ -10,9 +10,9 @@ from reprise.models.video_pixel_network import VideoPixelNetwork
 from reprise.tasks.video_pixel import VideoPrediction
 
 
-def network(output="softmax"):
+def network(output="softmax", **arguments):
     keras.utils.set_random_seed(0)
-    return VideoPixelNetwork((4, 5), 4, (2,), 3, 2, output, 2, 1)
+    return VideoPixelNetwork((4, 5), 4, (2,), 3, 2, output, 2, 1, **arguments)
 
 
 def clips(*shape):
@@ -20,15 +20,15 @@ def clips(*shape):
 
 
 def sample_naively(model, context, frames, temperature=0.0, seed=0):
-    """One pass of the whole decoder for each pixel."""
+    """One pass of the whole decoder for each pixel and colour."""
     decode = tf.function(model.decode, autograph=False)
-    video = np.pad(context, [(0, 0), (0, frames), (0, 0), (0, 0)])
+    video = np.pad(context, [(0, 0), (0, frames), (0, 0), (0, 0), (0, 0)][: context.ndim])
     for number, time in enumerate(range(context.shape[1], video.shape[1])):
         memory = model.encode(tf.constant(video[:, :time]))[0][:, -1:]
         noise = model.pixel_output.noise(video[:, 0].shape, tf.constant([seed, number], tf.int64))
-        for row, column in np.ndindex(video.shape[2:]):
-            logits = decode(memory, video[:, time, None])[:, 0, row, column]
-            video[:, time, row, column] = model.pixel_output.choose(logits, temperature or None, noise[:, row, column])
+        for place in np.ndindex(video.shape[2:]):
+            logits = decode(memory, video[:, time, None])[:, 0, *place]
+            video[:, time, *place] = model.pixel_output.choose(logits, temperature or None, noise[:, *place])
     return video[:, context.shape[1] :]
 
 
@@ -45,6 +45,25 @@ def test_a_pixel_depends_on_earlier_pixels_and_frames_and_on_nothing_else():
     assert sways[(changed == predicted + 19) & (predicted % 5 > 0)].all()
 
 
+def test_a_colour_depends_on_those_before_it_and_on_no_later_one():
+    altered = np.repeat(clips(1, 2, 2, 2, 3), 13, axis=0)
+    altered.reshape(13, 24)[np.arange(12), 12 + np.arange(12)] ^= 128
+    logits = network(color=True)(altered).numpy().reshape(13, 12, -1)
+    sways = np.abs(logits[:12] - logits[12]).max(axis=-1) > 1e-5
+    np.testing.assert_array_equal(sways, np.triu(np.ones((12, 12)), 1))
+
+
+def test_pixels_with_no_data_are_left_out_of_the_loss():
+    model = network(value_range=(0, 510))
+    levels = clips(1, 3, 4, 5)
+    levels[:, :, 1, 2] = 0
+    values = 2 * np.float32(levels)
+    values[:, :, 1, 2] = np.nan
+    losses = tf.nn.sparse_softmax_cross_entropy_with_logits(np.int32(levels[0, 2]), model(levels)[0, 1]).numpy()
+    loss = model.test_step({"clip": tf.constant(values), "weight": tf.ones(1)})["loss"]
+    assert float(loss) == pytest.approx(losses.sum() - losses[1, 2], rel=1e-5)
+
+
 @pytest.mark.parametrize(
     ("output", "shape", "temperature"),
     [
@@ -52,10 +71,11 @@ def test_a_pixel_depends_on_earlier_pixels_and_frames_and_on_nothing_else():
         ("softmax", (2, 2, 3, 9), 0.8),
         ("sigmoid", (1, 3, 6, 1), 0),
         ("sigmoid", (2, 1, 4, 5), 1),
+        ("softmax", (2, 2, 3, 4, 3), 0.8),
     ],
 )
 def test_the_wavefront_sampler_matches_pixel_by_pixel(output, shape, temperature):
-    model = network(output)
+    model = network(output, color=len(shape) == 5)
     frames = model.sample(clips(*shape), 2, temperature, seed=3)
     np.testing.assert_array_equal(frames, sample_naively(model, clips(*shape), 2, temperature, seed=3))
     assert len(np.unique(frames)) > 4
@@ -101,6 +121,8 @@ def test_block_matching_carries_each_shape_on_its_own_way():
         frame[0, 2 + 3 * time :, 9 - 2 * time :][:6, :5] = shape
         frame[0, 12 - time :, 36 + time :][:5, :6] = shape.T
     np.testing.assert_allclose(extrapolate(video[1], video[0], 3), video[2], atol=0.5)
+    coloured = video[..., None] // np.uint8([1, 2, 3])
+    np.testing.assert_allclose(extrapolate(coloured[1], coloured[0], 3), coloured[2], atol=0.5)
 
 
 def test_only_the_softmax_tells_a_faint_pixel_from_black():
