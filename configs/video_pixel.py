@@ -57,8 +57,44 @@ class VideoConfig(Config):
         (64, 64), "Frames are scaled to fill this: 64, or 48x64.", minimum=2, maximum=512
     )
     array_order: str = setting(
-        "auto", "Which axis comes first in an array of clips.", DATA, choices=("auto", "clip_first", "time_first")
+        "auto",
+        "Where time lies in an array: after the axis of clips, before it, or after the rows and columns.",
+        DATA,
+        choices=("auto", "clip_first", "time_first", "time_last"),
     )
+    frame_number: str = setting(
+        "auto",
+        "Which number in a frame's name counts time; the others tell films apart. With none, a folder is one film.",
+        DATA,
+        choices=("auto", "first", "last", "none"),
+        in_old_runs="auto",
+    )
+    fps: float | None = setting(
+        None,
+        "Videos are taken at this rate, by their timestamps; by default the slow ones'. 0 takes frames as they come.",
+        minimum=0,
+        maximum=10_000,
+        in_old_runs=0.0,
+    )
+    frame_stride: int = setting(1, "Take every Nth frame, after --fps.", minimum=1, free_in=("predict",), in_old_runs=1)
+    color: bool = setting(False, "Train on red, green and blue, and not on grey.", in_old_runs=False)
+    value_range: tuple[float, ...] = setting(
+        (), "The lowest and highest value, as in 0,200. By default 16-bit and float data get theirs.", in_old_runs=()
+    )
+    value_scale: str = setting(
+        "auto",
+        "How 256 levels are spread over that range; log keeps both drizzle and downpours.",
+        choices=("auto", "linear", "log"),
+        in_old_runs="auto",
+    )
+    missing_value: float | None = setting(
+        None,
+        "The value of pixels that were not measured, as NaN is; they are not scored.",
+        free_in=("predict",),
+        in_old_runs=None,
+    )
+    mirror: bool = setting(False, "Flip half of the training clips from left to right.", in_old_runs=True)
+    old_reader: bool = setting(False, "Read files as version 1.0 did, which its runs go on doing.", in_old_runs=True)
     channels: int = setting(16, "Channels inside a multiplicative block; twice as many run between blocks.", minimum=1)
     dilations: tuple[int, ...] = setting(
         (1, 2), "One encoder block for each, with that dilation.", minimum=1, maximum=64
@@ -84,8 +120,9 @@ class VideoConfig(Config):
     )
     frames: int = setting(10, "How many frames to generate.", COMMAND, minimum=1, maximum=100_000)
     temperature: float = setting(
-        0.0, "0 takes each likeliest pixel; 1 draws as the model predicts.", COMMAND, minimum=0
+        0.0, "0 takes each likeliest pixel; 1 draws as the model predicts, as --samples does.", COMMAND, minimum=0
     )
+    samples: int = setting(1, "Draw this many, and give their mean and spread.", COMMAND, minimum=1, maximum=10_000)
 
     def _finalize(self) -> None:
         if len(self.frame_size) not in (1, 2):
@@ -93,3 +130,29 @@ class VideoConfig(Config):
         object.__setattr__(self, "frame_size", (self.frame_size[0], self.frame_size[-1]))
         if self.overfitting and self.steps_per_epoch is None:
             object.__setattr__(self, "steps_per_epoch", 250)  # one pass would be one step
+        if self.value_range and (len(self.value_range) != 2 or self.value_range[0] >= self.value_range[1]):
+            raise UserError(
+                f"--value_range must be a low and a high value, as in 0,200; it is {show(self.value_range)}."
+            )
+        if self.samples > 1 and "temperature" not in self.given():
+            object.__setattr__(self, "temperature", 1.0)
+        if self.samples > 1 and not self.temperature:
+            raise UserError(f"At --temperature=0 all --samples={self.samples} are the same. Leave one of them out.")
+        self._refuse_unused_settings()
+
+    def _refuse_unused_settings(self) -> None:
+        is_generated = self.dataset == "moving_mnist" or (self.dataset == "demo" and self.data_dir is None)
+        if not (is_generated or self.old_reader):
+            return
+        declared = self.settings()
+        names = ["frame_number", "fps", "frame_stride", "color", "value_range", "value_scale", "missing_value"]
+        for name in names:
+            if getattr(self, name) not in (declared[name][1].default, declared[name][1].in_old_runs):
+                if is_generated:
+                    raise UserError(f"--{name} is for your own clips, not --dataset={self.dataset}. Leave it out.")
+                raise UserError(
+                    f"--{name} does not work with --old_reader, which runs of version 1.0 keep. "
+                    "Start a new run with --task=video_pixel and another --run_dir."
+                )
+        if self.old_reader and self.array_order == "time_last":
+            raise UserError("--array_order=time_last does not work with --old_reader. Save the array with time first.")

@@ -1,54 +1,165 @@
 """Scores a video model on clips: by its likelihood of the true pixels, and by the frames that it generates."""
 
-from collections.abc import Sequence
+import collections
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
-from ..data.stream import Examples, evaluation_stream
-from ..models.layers.pixel_outputs import cross_entropy_floor
+from ..models.layers.pixel_outputs import Softmax, cross_entropy_floor
 from ..models.video_pixel_network import State, VideoPixelNetwork, sum_per_frame
 
-Scores = dict[str, tf.Tensor]  # a value for each clip of a batch
+SSIM_WINDOW = 11
+Pair = tuple[Any, Any]  # sums and how many values they are over, both (clips, lead times)
 
 
-def score_clips(
-    model: VideoPixelNetwork, clips: Sequence[Any], context: int, predicted: int, batch_size: int
-) -> list[dict[str, float]]:
-    """Each clip's scores on the `predicted` frames after the first `context`."""
-    if not clips:
-        return []
+@dataclass(frozen=True)
+class Ensemble:
+    samples: int
+    temperature: float
+    seed: int
 
-    @tf.function
-    def score(frames: tf.Tensor) -> Scores:
-        state = model.encode_context(frames[:, :context])
+
+class Totals:
+    """Each score's sums and counts by lead time. Overall, a clip counts alike whether it has few frames or many."""
+
+    def __init__(self) -> None:
+        self.rows: dict[str, list[Pair]] = collections.defaultdict(list)
+
+    def add(self, name: str, sums: np.ndarray, counts: np.ndarray) -> None:
+        self.rows[name] += zip(np.asarray(sums, float), np.asarray(counts, float), strict=True)
+
+    def mean(self, name: str) -> float | None:
+        rows = self.rows.get(name, [])
+        return _divide(sum(sums.mean() for sums, _ in rows), sum(counts.mean() for _, counts in rows))
+
+    def by_lead_time(self, name: str) -> list[float | None]:
+        rows = self.rows[name]
+        totals = np.zeros((2, max(len(sums) for sums, _ in rows)))
+        for row in rows:
+            totals[:, : len(row[0])] += row
+        return [_divide(total, count) for total, count in totals.T]
+
+
+class Scorer:
+    """Errors are of 0 to 1 for pictures, and in the data's own units for a model with a value scale.
+
+    Pixels with no data are left out. So are, from the errors of every forecast, those that the last frame of context
+    lacks, as neither the model nor that baseline has a value for them.
+    """
+
+    def __init__(self, model: VideoPixelNetwork, mean_frame: np.ndarray | None, ensemble: Ensemble | None) -> None:
+        self.model = model
+        self.mean_frame = mean_frame
+        self.ensemble = ensemble
+        self.totals = Totals()
+        self.unit = 1 if model.value_scale else 255
+
+    def score(self, clips: Sequence[Any], context: int, predicted: int, batch_size: int) -> None:
+        """Adds the `predicted` frames after each clip's first `context`."""
+        run_model = tf.function(lambda frames: self._run_model(frames, context))
+        for start in range(0, len(clips), batch_size):
+            windows = [clip.window(context + predicted) for clip in clips[start : start + batch_size]]
+            padded = np.stack(windows + windows[-1:] * (batch_size - len(windows)))  # a new size is compiled anew
+            frames = padded.astype(np.float32) if self.model.value_scale else padded
+            for name, (sums, counts) in self._score_batch(frames, context, run_model).items():
+                self.totals.add(name, sums[: len(windows)], counts[: len(windows)])
+
+    def report(self) -> dict[str, Any]:
+        totals = self.totals
+        names = ["loss", "nats_per_frame", "nats_floor", "mse", "ssim", "last_frame_mse", "last_frame_ssim"]
+        report: dict[str, Any] = {name: totals.mean(name) for name in names}
+        nats = totals.mean("nats_per_value") if self.model.pixel_output is Softmax else None
+        report["bits_per_pixel"] = None if nats is None else nats * self.model.colours / math.log(2)
+        report["mean_frame"] = {name: totals.mean(f"mean_frame_{name}") for name in ("mse", "ssim")}
+        if self.ensemble:
+            report |= {f"ensemble_{name}": totals.mean(f"ensemble_{name}") for name in ("mse", "ssim", "variance")}
+        if scale := self.model.value_scale:
+            report |= {"value_range": [scale.low, scale.high], "no_data_share": totals.mean("no_data")}
+        curves = [name for name in totals.rows if name.endswith(("mse", "ssim", "variance"))]
+        return report | {"by_lead_time": {name: totals.by_lead_time(name) for name in curves}}
+
+    def _score_batch(self, frames: np.ndarray, context: int, run_model: Callable) -> dict[str, Pair]:
+        likelihoods, generated = run_model(frames)
+        scores = {name: (sums.numpy()[:, None], np.ones((len(frames), 1))) for name, sums in likelihoods.items()}
         future = frames[:, context:]
-        generated = model.sample_frames(state, tf.constant(predicted), None, tf.constant(0, tf.int64))
-        baseline = _mse_and_ssim(frames[:, context - 1, None], future)
-        scores = _likelihood(model, state, future) | _mse_and_ssim(generated, future)
-        return scores | {f"last_frame_{name}": value for name, value in baseline.items()}
+        last_frame = frames[:, context - 1, None]
+        scores["no_data"] = _sum_where(np.isnan(future), np.ones(future.shape, bool))
+        scores["nats_per_value"] = scores["loss"][0], _frame_sums(~np.isnan(future)).mean(axis=1, keepdims=True)
+        scored = ~np.isnan(future) & ~np.isnan(last_frame)
+        forecasts = {"": generated.numpy(), "last_frame_": last_frame}
+        if self.mean_frame is not None:
+            forecasts["mean_frame_"] = self.mean_frame
+        if self.ensemble:
+            forecasts["ensemble_"], spread = self.model.forecast(
+                frames[:, :context], future.shape[1], **vars(self.ensemble)
+            )
+            scores["ensemble_variance"] = _sum_where(np.square(spread / self.unit), scored)
+        for prefix, forecast in forecasts.items():
+            forecast = np.broadcast_to(forecast, future.shape).astype(np.float32)
+            scores[f"{prefix}mse"] = _sum_where(np.square((forecast - future.astype(float)) / self.unit), scored)
+            scores[f"{prefix}ssim"] = self._ssim(forecast, future, scored)
+        return scores
 
-    examples = Examples(len(clips), lambda index, _: {"clip": clips[index].window(context + predicted)})
-    rows = []
-    for batch in evaluation_stream(examples, batch_size):
-        scores = score(batch["clip"])
-        rows += [{name: float(values[row]) for name, values in scores.items()} for row in range(batch_size)]
-    return rows[: len(clips)]  # the last batch is padded
+    def _run_model(self, frames: tf.Tensor, context: int) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+        model = self.model
+        levels, known = model.to_levels(frames)
+        future = levels[:, context:]
+        known = tf.ones(future.shape) if known is None else known[:, context:]
+        generated = model.continue_clips(
+            frames[:, :context], tf.constant(future.shape[1]), None, tf.constant(0, tf.int64)
+        )
+        return _likelihood(model, model.encode_context(levels[:, :context]), future, known), generated
+
+    def _ssim(self, forecast: np.ndarray, future: np.ndarray, scored: np.ndarray) -> Pair:
+        """Of the levels, over the windows in which every pixel is scored."""
+        scale = self.model.value_scale
+        one, other = (scale.to_levels(values) if scale else values for values in (forecast, future))
+        shape = (-1, *future.shape[2:4], self.model.colours)
+        similarity, is_whole = _ssim_map(*(np.reshape(np.float32(values), shape) for values in (one, other, scored)))
+        by_clip = (*future.shape[:2], -1)
+        return _sum_where(similarity.numpy().reshape(by_clip), is_whole.numpy().reshape(by_clip))
 
 
-def _likelihood(model: VideoPixelNetwork, state: State, future: tf.Tensor) -> Scores:
+def mean_frame(blocks: Iterable[np.ndarray]) -> np.ndarray:
+    """Of blocks of frames. A pixel that never has data takes the mean of the others."""
+    sums: Any = 0
+    counts: Any = 0
+    for block in blocks:
+        sums = sums + np.nansum(block, axis=0, dtype=float)
+        counts = counts + np.count_nonzero(~np.isnan(block), axis=0)
+    return np.where(counts > 0, sums / np.maximum(counts, 1), sums.sum() / max(counts.sum(), 1))
+
+
+def _likelihood(model: VideoPixelNetwork, state: State, future: tf.Tensor, known: tf.Tensor) -> dict[str, tf.Tensor]:
     batch, count = future.shape[:2]
     means = tf.zeros([2, batch])
     for time in tf.range(count):  # a frame at a time: the softmax's logits are large
         frame = future[:, time, None]
         losses, nats = model.pixel_output.losses(model.decode(state.output[:, None], frame), frame)
-        means += tf.stack([sum_per_frame(losses), sum_per_frame(nats)]) / count
+        means += tf.stack([sum_per_frame(values, known[:, time, None]) for values in (losses, nats)]) / count
         _, state = model.encode(frame, state)
-    return {"loss": means[0], "nats_per_frame": means[1], "nats_floor": sum_per_frame(cross_entropy_floor(future))}
+    floor = sum_per_frame(cross_entropy_floor(future), known)
+    return {"loss": means[0], "nats_per_frame": means[1], "nats_floor": floor}
 
 
-def _mse_and_ssim(predicted: tf.Tensor, future: tf.Tensor) -> Scores:
-    predicted = tf.broadcast_to(tf.cast(predicted, tf.float32) / 255, future.shape)
-    true = tf.cast(future, tf.float32) / 255
-    ssim = tf.image.ssim(predicted[..., None], true[..., None], 1.0, filter_size=min(11, *future.shape[2:]))
-    return {"mse": tf.reduce_mean(tf.square(predicted - true), [1, 2, 3]), "ssim": tf.reduce_mean(ssim, 1)}
+@tf.function(autograph=False)
+def _ssim_map(one: tf.Tensor, other: tf.Tensor, scored: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    side = min(SSIM_WINDOW, *one.shape[1:3])
+    has_gap = tf.nn.max_pool2d(1 - scored[..., :1], side, 1, "VALID")[..., 0] > 0
+    return tf.image.ssim(one / 255, other / 255, 1.0, filter_size=side, return_index_map=True), ~has_gap
+
+
+def _sum_where(values: np.ndarray, counted: np.ndarray) -> Pair:
+    return _frame_sums(np.where(counted, values, 0)), _frame_sums(counted)
+
+
+def _frame_sums(values: np.ndarray) -> np.ndarray:
+    return values.reshape(*values.shape[:2], -1).sum(axis=-1, dtype=float)
+
+
+def _divide(total: float, count: float) -> float | None:
+    return float(total / count) if count else None

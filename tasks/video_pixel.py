@@ -1,10 +1,10 @@
 """Predicting video."""
 
 import collections
+import dataclasses
 import functools
 import itertools
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +15,19 @@ from ..callbacks import Summaries
 from ..configs.video_pixel import VideoConfig
 from ..core.atomic import check_outputs
 from ..core.errors import UserError
+from ..core.log import log
 from ..core.pictures import save_png
 from ..data.splits import SPLITS, Corpus, Splits, split_recordings
 from ..data.stream import Example, Examples, SampleContext
 from ..data.video.bouncing import GeneratedClip, bouncing_shapes, fixed_test_set, moving_mnist
-from ..data.video.clips import Clip, read_clips
-from ..data.video.encoding import check_format, grid_shape, write_clips
-from ..models.layers.pixel_outputs import Softmax
+from ..data.video.clips import Clip, VideoOptions, read_clips
+from ..data.video.encoding import VALUE_SUFFIXES, check_format, grid_shape, write_clips
+from ..data.video.units import are_pictures, as_pictures, warn_of_markers, warn_of_misfit
 from ..models.layers.scaling import resize_frames
+from ..models.layers.value_scale import fit_value_scale, values_to_frame
 from ..models.video_pixel_network import VideoPixelNetwork
-from ..reports.video_scores import score_clips
+from ..reports.video_plots import filmstrip, save_lead_time_plot, with_border
+from ..reports.video_scores import Ensemble, Scorer, mean_frame
 from .task import DataSummary, Export, Task
 
 # The paper scores 10 frames after 10 of context.
@@ -33,7 +36,10 @@ EVAL_PREDICTED = 10
 EVAL_LENGTH = EVAL_CONTEXT + EVAL_PREDICTED
 PREVIEW_CLIPS = 4
 SHEET_CLIPS = 8
-BORDER_SHADE = 96
+OLD_READER_NOTE = (
+    "Files are read as in version 1.0 (--old_reader): each is scaled to bytes by itself, a folder is one film, "
+    "a TIFF is one frame, and timestamps are not used"
+)
 Video = Clip | GeneratedClip
 
 
@@ -41,6 +47,7 @@ class VideoPrediction(Task[VideoConfig, VideoPixelNetwork, Video]):
     model_class = VideoPixelNetwork
     monitor = ("loss", "min")
     unit = "clips"
+    _training_videos: Sequence[Video] = ()  # of the last `split`; evaluating other data makes none
 
     @property
     def length(self) -> int:
@@ -56,7 +63,7 @@ class VideoPrediction(Task[VideoConfig, VideoPixelNetwork, Video]):
             return bouncing_shapes(config.frame_size)
         if root is None or config.dataset != "auto":
             raise UserError(f"--dataset cannot be {config.dataset!r}. Choose moving_mnist or demo, or give --data_dir.")
-        return self._read_clips(root, config.frame_size, self.length)
+        return self._read_clips(root, config.frame_size, self.length, config.fps)
 
     def split(self, corpus: Corpus[Video]) -> Splits[Video]:
         config = self.config
@@ -71,63 +78,83 @@ class VideoPrediction(Task[VideoConfig, VideoPixelNetwork, Video]):
             return None
 
         splits = split_recordings(corpus, min_piece_length, config.val_fraction, config.test_fraction, config.seed)
-        if not config.overfitting:
-            return splits
-        batch = _cut(splits["train"], self.length)[: config.batch_size]
-        return {name: [Clip(clip.window(self.length), "the one batch") for clip in batch] for name in SPLITS}
+        if config.overfitting:
+            batch = _cut(splits["train"], self.length)[: config.batch_size]
+            fixed = [clip if isinstance(clip, Clip) else Clip(clip.window(self.length), "the batch") for clip in batch]
+            splits = {name: list(fixed) for name in SPLITS}
+        self._training_videos = splits["train"]
+        return splits
 
     def model_arguments(self, corpus: Corpus[Video], splits: Splits[Video]) -> dict[str, Any]:
+        config = self.config
         sizes = self.settings("frame_size", "channels", "dilations", "conv_lstm_filters", "decoder_blocks")
-        return sizes | self.settings("pixel_output", "context_frames", "motion_range")
+        arguments = sizes | self.settings("pixel_output", "context_frames", "motion_range", "color")
+        if config.dataset != "auto" or config.data_dir is None or config.old_reader:
+            return arguments
+        fps = corpus.facts["fps"]
+        return arguments | {"fps": fps and fps / config.frame_stride} | self._value_scale_arguments(corpus, splits)
 
     def describe(self, model: VideoPixelNetwork, splits: Splits[Video]) -> str:
-        return (
-            f"An epoch has {len(_cut(splits['train'], self.length)):,} clips of {self.config.context_frames} frames of "
-            f"context and {self.config.truncated_steps} to train on; the output is a {self.config.pixel_output}"
-        )
+        config = self.config
+        self._for_model(model, list(itertools.chain(*splits.values())), warn=True)
+        lines = [
+            f"An epoch has {len(_cut(splits['train'], self.length)):,} clips of {config.context_frames} frames of "
+            f"context and {config.truncated_steps} to train on; the output is a {config.pixel_output}"
+        ]
+        if model.value_scale:
+            lines.append(f"The model's 256 levels stand for {model.value_scale} (--value_range, --value_scale)")
+        if self._mirrors:
+            lines.append("Half of the training clips are mirrored from left to right (--mirror)")
+        if config.old_reader and config.dataset == "auto":
+            lines.append(OLD_READER_NOTE)
+        return "\n".join(lines)
 
     def summarize(self, splits: Splits[Video]) -> DataSummary:
         """Clips have no labels. What can be misread is which axis is time, and the scale of the values."""
         videos = list(itertools.chain(*splits.values()))
-        recorded = [video for video in videos if isinstance(video, Clip)]
-        sizes = [clip.source_size for clip in recorded if clip.source_size]
-        sample = [clip.window(self.length) for clip in _spread_over(_cut(videos, self.length), 100)]
-        values = {
+        recorded = _recorded(videos)
+        seen = [clip.facts for clip in recorded if clip.facts.pixels]
+        values: dict[str, list[Any]] = {
             "frames a clip": [len(clip.frames) for clip in recorded],
-            "height in the files": [height for height, _ in sizes],
-            "width in the files": [width for _, width in sizes],
-            f"grey levels in {len(sample)} clips": [
-                int(level) for clip in sample for level in (clip.min(), clip.max())
-            ],
+            "frames a second": [clip.fps for clip in recorded if clip.fps],
+            "height in the files": [facts.size[0] for facts in seen],
+            "width in the files": [facts.size[1] for facts in seen],
+            "values in the files": [value for facts in seen for value in (facts.minimum, facts.maximum)],
         }
+        if not seen:
+            sample = [clip.window(self.length) for clip in _spread_over(_cut(videos, self.length), 100)]
+            values[f"grey levels in {len(sample)} clips"] = [int(np.min(sample)), int(np.max(sample))]
         ranges = {name: (min(found), max(found)) for name, found in values.items() if found}
         return DataSummary(ranges=ranges, examples=_example_clips(splits))
 
     def examples(self, model: VideoPixelNetwork, items: Sequence[Video], training: bool) -> Examples:
-        clips = _cut(items, self.length, overlapping=training)
-        mirror = self.config.augment_data and self.config.dataset == "auto" and not self.config.overfitting
+        clips = _cut(self._for_model(model, items), self.length, overlapping=training)
+        mirror = self._mirrors
+        dtype = np.float32 if model.value_scale else np.uint8
 
         def load(index: int, context: SampleContext | None) -> Example:
             frames = clips[index].window(self.length, context.rng if context else None)
             if context and mirror and context.rng.random() < 0.5:
-                frames = frames[..., ::-1]
-            return {"clip": frames}
+                frames = frames[:, :, ::-1]
+            return {"clip": frames.astype(dtype, copy=False)}
 
         return Examples(len(clips), load)
 
     def draw_batch(self, model: VideoPixelNetwork, batch: dict[str, np.ndarray]) -> np.ndarray:
-        return _filmstrip(batch["clip"][:SHEET_CLIPS])
+        return filmstrip(_as_bytes(model, batch["clip"][:SHEET_CLIPS]))
 
     def preview(self, model: VideoPixelNetwork, items: Sequence[Video], stem: Path, summaries: Summaries) -> None:
         config = self.config
-        true = np.stack([clip.window(self.length) for clip in _spread_over(_cut(items, self.length), PREVIEW_CLIPS)])
+        clips = _spread_over(_cut(self._for_model(model, items), self.length), PREVIEW_CLIPS)
+        true = np.stack([clip.window(self.length) for clip in clips])
         context = true[:, : config.context_frames]
         generated = np.concatenate([context, model.sample(context, config.truncated_steps, config.temperature)], axis=1)
-        pairs = np.concatenate([_with_border(true), _with_border(generated)], axis=2)  # true above generated
-        strip = _filmstrip(pairs)
+        # True above generated.
+        pairs = np.concatenate([with_border(_as_bytes(model, frames)) for frames in (true, generated)], axis=2)
+        strip = filmstrip(pairs)
         write_clips(Path(f"{stem}.gif"), pairs)
         save_png(Path(f"{stem}.png"), strip)
-        summaries.animation("true_above_generated", np.concatenate(pairs, axis=-1))
+        summaries.animation("true_above_generated", np.concatenate(pairs, axis=2))
         summaries.image("strip", strip)
 
     def evaluate(self, model: VideoPixelNetwork, items: Sequence[Video], stem: Path) -> dict[str, Any]:
@@ -139,59 +166,162 @@ class VideoPrediction(Task[VideoConfig, VideoPixelNetwork, Video]):
                 raise UserError("--test_set=tfds is the test split of --dataset=moving_mnist. Leave it out.")
             items = fixed_test_set(config.frame_size, resize_frames, self.read_options)
             source = "TFDS moving_mnist"
+        plot = Path(f"{stem}-lead-times.png")
+        check_outputs(plot)
+        items = self._for_model(model, self._at_rate_of(model, items), warn=True)
+        full = _cut(items, EVAL_LENGTH)
         short = _cut([item for item in items if not item.cut(EVAL_LENGTH, overlapping=False)], self.length)
-        scores = score_clips(model, _cut(items, EVAL_LENGTH), EVAL_CONTEXT, EVAL_PREDICTED, config.batch_size)
-        scores += score_clips(model, short, config.context_frames, config.truncated_steps, config.batch_size)
-        means = {name: float(np.mean([clip[name] for clip in scores])) for name in scores[0]}
-        bits = means["loss"] / math.prod(config.frame_size) / math.log(2) if model.pixel_output is Softmax else None
-        return {"examples": len(scores), "short_examples": len(short), "clips": source, **means, "bits_per_pixel": bits}
+        ensemble = Ensemble(config.samples, config.temperature, config.seed) if config.samples > 1 else None
+        scorer = Scorer(model, self._mean_frame(model), ensemble)
+        scorer.score(full, EVAL_CONTEXT, EVAL_PREDICTED, config.batch_size)
+        scorer.score(short, config.context_frames, config.truncated_steps, config.batch_size)
+        scores = scorer.report()
+        save_lead_time_plot(plot, scores["by_lead_time"])
+        log.info(f"Errors by lead time: {plot}")
+        return {"examples": len(full) + len(short), "short_examples": len(short), "clips": source, **scores}
 
     def predict(self, model: VideoPixelNetwork, samples: Path) -> None:
         config = self.config
         output = Path(config.output or samples / "continued.gif").expanduser()
         check_format(output)
-        check_outputs(output)
+        outputs = [output, output.with_stem(f"{output.stem}-spread")] if config.samples > 1 else [output]
+        check_outputs(*outputs)
         if not config.input:
             raise UserError("--mode=predict needs --input=<a video, a GIF, an array or a folder of frames>.")
-        corpora = [self._read_clips(Path(name).expanduser(), model.frame_size, min_frames=1) for name in config.input]
-        context_length = max(EVAL_CONTEXT, config.context_frames)
-        contexts = [clip.frames[-context_length:] for corpus in corpora for clip in corpus.items]
+        if config.old_reader:
+            log.info(OLD_READER_NOTE)
+        fps = model.fps * config.frame_stride if model.fps else config.fps
+        corpora = [self._read_clips(Path(name).expanduser(), model.frame_size, 1, fps) for name in config.input]
+        length = max(EVAL_CONTEXT, config.context_frames)
+        ends = [dataclasses.replace(clip, frames=clip.frames[-length:]) for one in corpora for clip in one.items]
+        contexts = [clip.window(length) for clip in self._for_model(model, ends, warn=True)]
         grid_shape(output, len(contexts), *model.frame_size)  # refuses too many clips before they are sampled
-        write_clips(output, self._continue_clips(model, contexts))
-        print(output)
+        results = self._continue_clips(model, contexts)
+        if output.suffix.lower() not in VALUE_SUFFIXES:
+            if model.value_scale:
+                log.info(f"The picture shows {model.value_scale}. A .npy or .tif --output has the values themselves.")
+                results[1:] = [model.value_scale.low + spread for spread in results[1:]]
+            results = [_as_bytes(model, frames) for frames in results]
+        for path, frames in zip(outputs, results, strict=True):
+            write_clips(path, frames, model.fps)
+            print(path)
 
     def export(self, model: VideoPixelNetwork) -> Export:
         def sample(clips: tf.Tensor, frames: tf.Tensor, temperature: tf.Tensor, seed: tf.Tensor) -> dict[str, Any]:
-            state = model.encode_context(tf.ensure_shape(model.resize_frames(clips), [None, None, *model.frame_size]))
-            sample_at = functools.partial(model.sample_frames, state, frames, seed=seed)
+            sample_at = functools.partial(model.continue_clips, model.resize_frames(clips), frames, seed=seed)
             return {"frames": tf.cond(temperature > 0, lambda: sample_at(temperature), lambda: sample_at(None))}
 
+        shape = [None, None, None, None, 3] if model.color else [None] * 4
         inputs = [
-            tf.TensorSpec([None] * 4, tf.uint8, "clips"),
+            tf.TensorSpec(shape, tf.float32 if model.value_scale else tf.uint8, "clips"),
             tf.TensorSpec([], tf.int32, "frames"),
             tf.TensorSpec([], tf.float32, "temperature"),
             tf.TensorSpec([], tf.int64, "seed"),
         ]
-        return Export(sample, inputs, {"frame_size": model.frame_size})
+        notes: dict[str, Any] = {"frame_size": model.frame_size}
+        if model.value_scale:
+            notes["value_scale"] = vars(model.value_scale)
+        if model.fps:
+            notes["fps"] = model.fps
+        return Export(sample, inputs, notes)
 
-    def _read_clips(self, root: Path, size: Sequence[int], min_frames: int) -> Corpus[Clip]:
-        return read_clips(root, size, resize_frames, min_frames, self.config.array_order, self.read_options)
+    @property
+    def _mirrors(self) -> bool:
+        config = self.config
+        is_old_generated_run = config.old_reader and config.dataset != "auto"  # version 1.0 never mirrored those
+        return config.mirror and config.augment_data and not config.overfitting and not is_old_generated_run
 
-    def _continue_clips(self, model: VideoPixelNetwork, contexts: Sequence[np.ndarray]) -> np.ndarray:
-        """Contexts of one length share a batch. A short batch is padded, as each new size is compiled anew."""
+    def _read_clips(self, root: Path, size: Sequence[int], min_frames: int, fps: float | None) -> Corpus[Clip]:
+        video = VideoOptions(
+            fps=fps, **self.settings("color", "missing_value", "frame_number", "frame_stride", "old_reader")
+        )
+        return read_clips(root, size, _resize, min_frames, self.config.array_order, self.read_options, video)
+
+    def _value_scale_arguments(self, corpus: Corpus[Video], splits: Splits[Video]) -> dict[str, Any]:
+        config = self.config
+        clips = _recorded(corpus.items)
+        if not config.value_range and are_pictures(clips) and config.value_scale == "auto":
+            return {}
+        warn_of_markers(clips)
+        blocks = (block for clip in _recorded(splits["train"]) for block in clip.blocks())
+        scale = fit_value_scale(blocks, config.value_scale, config.value_range)
+        if scale is None:
+            raise UserError(
+                f"The training part of {config.data_dir} has no two different values, so there is nothing to learn. "
+                "Check the files and --missing_value."
+            )
+        return {"value_range": [scale.low, scale.high], "log_scale": scale.log}
+
+    def _for_model(self, model: VideoPixelNetwork, videos: Sequence[Video], warn: bool = False) -> Sequence[Video]:
+        """The videos, with values that the model takes."""
+        if model.value_scale is None:
+            return [as_pictures(video) if isinstance(video, Clip) else video for video in videos]
+        if warn:
+            warn_of_misfit(_recorded(videos), model.value_scale.low, model.value_scale.high)
+        return videos
+
+    def _at_rate_of(self, model: VideoPixelNetwork, videos: Sequence[Video]) -> Sequence[Video]:
+        """Other data than the run's was read at a rate of its own, before the model was known."""
+        config = self.config
+        if not model.fps or config.data_dir is None or all(clip.fps in (None, model.fps) for clip in _recorded(videos)):
+            return videos
+        names = {clip.name for clip in _recorded(videos)}
+        corpus = self._read_clips(
+            Path(config.data_dir), config.frame_size, self.length, model.fps * config.frame_stride
+        )
+        return [clip for clip in corpus.items if clip.name in names]
+
+    def _mean_frame(self, model: VideoPixelNetwork) -> np.ndarray | None:
+        def blocks() -> Iterator[np.ndarray]:
+            for video in self._for_model(model, self._training_videos):
+                yield from video.blocks() if isinstance(video, Clip) else [video.window(self.length)]
+
+        if not self._training_videos:
+            log.info("The baseline of the mean frame is left out: it takes the data that the run was trained on.")
+            return None
+        return mean_frame(blocks())
+
+    def _continue_clips(self, model: VideoPixelNetwork, contexts: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """The continuations, or with `--samples` their means and their spreads.
+
+        Contexts of one length share a batch. A short batch is padded, as each new size is compiled anew.
+        """
         config = self.config
         by_length = collections.defaultdict(list)
         for index, context in enumerate(contexts):
             by_length[len(context)].append(index)
         batch_size = min(config.batch_size, max(map(len, by_length.values())))
-        continued = np.empty((len(contexts), config.frames, *model.frame_size), np.uint8)
+        dtype = np.float32 if model.value_scale or config.samples > 1 else np.uint8
+        results = np.empty((min(config.samples, 2), len(contexts), config.frames, *contexts[0].shape[1:]), dtype)
         for indexes in by_length.values():
             for start in range(0, len(indexes), batch_size):
                 chosen = indexes[start : start + batch_size]
                 batch = np.stack([contexts[index] for index in np.resize(chosen, batch_size)])
-                frames = model.sample_each(batch, config.frames, config.temperature, config.seed)
-                continued[chosen] = frames[: len(chosen)]
-        return continued
+                if config.samples > 1:
+                    drawn = np.stack(
+                        model.forecast(batch, config.frames, config.samples, config.temperature, config.seed)
+                    )
+                else:
+                    drawn = model.sample_each(batch, config.frames, config.temperature, config.seed)[None]
+                results[:, chosen] = drawn[:, : len(chosen)]
+        return list(results)
+
+
+def _resize(images: np.ndarray, height: int, width: int) -> np.ndarray:
+    if images.dtype == np.uint8:
+        return resize_frames(images, height, width)
+    return values_to_frame(images, height, width).numpy()
+
+
+def _as_bytes(model: VideoPixelNetwork, frames: np.ndarray) -> np.ndarray:
+    """For pictures. Pixels with no data are black."""
+    if model.value_scale:
+        return model.value_scale.to_levels(frames).numpy()
+    return frames if frames.dtype == np.uint8 else np.rint(frames).astype(np.uint8)
+
+
+def _recorded(videos: Sequence[Video]) -> list[Clip]:
+    return [video for video in videos if isinstance(video, Clip)]
 
 
 def _cut(videos: Sequence[Video], length: int, overlapping: bool = False) -> list[Video]:
@@ -206,20 +336,11 @@ def _example_clips(splits: Splits[Video]) -> list[tuple[str, str]]:
     examples = []
     for split, video in _spread_over([(name, video) for name in splits for video in splits[name]], 5):
         if isinstance(video, Clip):
-            height, width = video.source_size or video.frames.shape[1:]
+            height, width = video.facts.size if video.facts.pixels else video.frames.shape[1:3]
             examples.append((video.name, f"{len(video.frames):,} frames of {height}x{width}, in {split}"))
         else:
             examples.append((f"clip {video.number}", f"two of {len(video.sprites):,} sprites, in {split}"))
     return examples
-
-
-def _with_border(clips: np.ndarray) -> np.ndarray:
-    return np.pad(clips, [(0, 0), (0, 0), (1, 1), (1, 1)], constant_values=BORDER_SHADE)
-
-
-def _filmstrip(clips: np.ndarray) -> np.ndarray:
-    """A row for each clip, with time running to the right."""
-    return np.block([list(clip) for clip in _with_border(clips)])
 
 
 TASK = VideoPrediction

@@ -13,7 +13,8 @@ from ..files import ReadOptions, walk
 from ..images import packed
 from ..public_sets import prepared_builder
 from ..splits import SPLITS, Corpus
-from .clips import Clip, Resize, resized_batches
+from .clips import Clip
+from .conversion import Resize, resized_batches
 
 # Training clips are new on every visit; this many make an epoch.
 COUNTS = {"train": 1000, "validation": 100, "test": 256}

@@ -1,35 +1,60 @@
-"""Reads a user's videos into a cache of grey frames of one size."""
+"""Reads a user's videos into a cache of frames of one size, and gives them at one rate."""
 
 import collections
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from ...core.errors import UserError, listing
 from ...core.log import log
-from ..cache import CacheKey, Decoding, cached_arrays
-from ..files import ReadOptions, digest_file, note_unused, part_of, walk, with_suffix
-from ..images.decoding import IMAGE_SUFFIXES
+from ..cache import CacheKey, Decoding, Entry, cached_arrays
+from ..files import ReadOptions, digest_file, part_of
 from ..problems import report_problems
 from ..side_by_side import in_threads
 from ..splits import Corpus, fingerprint
-from .decoding import CLIP_SUFFIXES, open_clips, strips
+from . import old_reader
+from .conversion import ClipFacts, Resize, converted_frames, resized_batches
+from .decoding import open_clips
+from .sources import Source, find_sources
+from .timing import SAME_RATE, Retimed, Timing, common_rate, retime, retimed_length, timing_of
 
-BATCH_PIXELS = 2**20  # frames are resized about this many pixels at a time
-Resize = Callable[[np.ndarray, int, int], np.ndarray]  # (count, height, width, 1) bytes to a given height and width
+MAX_STRETCH = 100  # a clip may have this many times more frames at the chosen rate than its file holds
+
+
+@dataclass(frozen=True)
+class VideoOptions:
+    """The settings of these names. `fps` is None to choose a rate, and 0 to take frames as they come."""
+
+    color: bool = False
+    missing_value: float | None = None
+    frame_number: str = "auto"
+    fps: float | None = None
+    frame_stride: int = 1
+    old_reader: bool = False
 
 
 @dataclass(frozen=True, eq=False)
 class Clip:
-    frames: np.ndarray  # (time, height, width)
+    """Frames of (time, height, width), with an axis of 3 colours last if those are kept.
+
+    Attributes:
+        frames: Bytes, or float32 in the files' own units with NaN for no data.
+        facts: About the whole recording in its files, of which this may be a piece.
+        fps: The rate of `frames`, if the recording has timestamps.
+        white: The value that `window` turns into 255, for a model of bytes that is given other numbers.
+    """
+
+    frames: np.ndarray | Retimed
     name: str
-    source_size: Sequence[int] | None = None  # height and width before resizing
+    facts: ClipFacts = field(default_factory=ClipFacts)
+    fps: float | None = None
+    white: float | None = None
 
     def cut(self, length: int, overlapping: bool) -> list["Clip"]:
         """Into clips of `length`. Overlapping ones run on into the next, so that a window may start at any frame."""
@@ -39,82 +64,159 @@ class Clip:
 
     def window(self, length: int, rng: np.random.Generator | None = None) -> np.ndarray:
         start = 0 if rng is None else rng.integers(len(self.frames) - length + 1)
-        return self.frames[start : start + length]
+        frames = np.asarray(self.frames[start : start + length])
+        return frames if self.white is None else np.rint(frames * (255 / self.white)).astype(np.uint8)
+
+    def blocks(self) -> Iterator[np.ndarray]:
+        """All frames as `window` gives them, some at a time."""
+        count = 2**22 // math.prod(self.frames.shape[1:]) + 1
+        for start in range(0, len(self.frames), count):
+            yield dataclasses.replace(self, frames=self.frames[start : start + count]).window(count)
+
+
+@dataclass(frozen=True)
+class _Recording:
+    """A clip as the cache holds it."""
+
+    name: str
+    frames: np.ndarray
+    facts: ClipFacts
+    timing: Timing | None
+    note: str | None
+    part: str | None
+    key: str
 
 
 def read_clips(
-    root: Path, size: Sequence[int], resize: Resize, min_frames: int, array_order: str, options: ReadOptions
+    root: Path,
+    size: Sequence[int],
+    resize: Resize,
+    min_frames: int,
+    array_order: str,
+    options: ReadOptions,
+    video: VideoOptions = VideoOptions(),
 ) -> Corpus[Clip]:
-    """Each video, folder of frames or clip of an array is one item."""
-    sources = _find_sources(root)
-    key = CacheKey("video", root, list(itertools.chain(*sources)), [size, array_order])
-    decodings = (_decode(paths, size, resize, array_order) for paths in sources)
+    """Each video, film of frames or clip of an array is one item. The fact "fps" is the rate before the stride."""
+    sources = old_reader.find_sources(root) if video.old_reader else find_sources(root, video.frame_number)
+    films = fingerprint([[path.name for path in source.paths] for source in sources])
+    files = sorted(itertools.chain(*(source.paths for source in sources)))
+    key = CacheKey("video", root, files, [size, array_order, video.color, video.missing_value, video.old_reader, films])
+    decodings = (_decode(source, size, resize, array_order, video) for source in sources)
     entries = cached_arrays(options.cache_dir, key, len(sources), lambda: in_threads(decodings))
+    recordings = [
+        recording
+        for source, entry in zip(sources, entries, strict=True)
+        for recording in _recordings(entry, part_of(source.paths[0], root))
+    ]
+    fps = video.fps or None
+    if video.fps is None:
+        timed = [recording for recording in recordings if recording.timing]
+        training = [recording for recording in timed if recording.part in (None, "train")]
+        fps = common_rate([recording.timing for recording in training or timed if recording.timing])
     clips = []
-    parts = []
-    keys = []
+    used = []
     problems = [entry.problem for entry in entries if entry.problem]
-    for paths, entry in zip(sources, entries, strict=True):
-        part = part_of(paths[0], root)
-        start = 0
-        for number, (name, length, source_size) in enumerate(entry.facts.get("clips", [])):
-            if length >= min_frames:
-                clips.append(Clip(entry.array[start : start + length], name, source_size))
-                parts.append(part)
-                keys.append(f"{entry.facts['digest']} {number}")
-            else:
-                problems.append(
-                    f"{name}: it has {length} frames; --context_frames plus --truncated_steps is {min_frames}."
-                )
-            start += length
+    for recording in recordings:
+        try:
+            clips.append(_usable_clip(recording, fps, video.frame_stride, min_frames))
+            used.append(recording)
+        except UserError as problem:
+            problems.append(str(problem))
+    _log_rates(recordings, clips, fps)
     report_problems(problems, len(clips), "clips", root, options)
-    if coloured := sum(entry.facts.get("colour", False) for entry in entries):
-        log.info(f"Colour is converted to grey, in {coloured} of {len(entries)} files and folders of frames")
-    kinds = {"folders of frames" if len(paths) > 1 else f"{paths[0].suffix.lower()} files" for paths in sources}
-    return Corpus(f"{listing(sorted(kinds))}, at {size[0]}x{size[1]}", fingerprint(keys, parts), clips, parts, keys)
+    _log_conversions(used, video)
+    keys = [recording.key for recording in used]
+    parts = [recording.part for recording in used]
+    kinds = {"folders of frames" if len(one.paths) > 1 else f"{one.paths[0].suffix.lower()} files" for one in sources}
+    layout = f"{listing(sorted(kinds))}, at {size[0]}x{size[1]}"
+    return Corpus(layout, fingerprint(keys, parts), clips, parts, keys, facts={"fps": fps})
 
 
-def _find_sources(root: Path) -> list[list[Path]]:
-    """Each file of clips alone, and each folder's frames together."""
-    files = walk(root)
-    folders = collections.defaultdict(list)
-    for path in with_suffix(files, IMAGE_SUFFIXES - CLIP_SUFFIXES):
-        folders[path.parent].append(path)
-    sources = [[path] for path in with_suffix(files, CLIP_SUFFIXES)]
-    sources += [paths for paths in folders.values() if len(paths) > 1]  # a lone image is a thumbnail or the like
-    if not sources:
-        raise UserError(f"{root} holds no clips: no folder of frames, and no {listing(sorted(CLIP_SUFFIXES))} file.")
-    note_unused(files, itertools.chain(*sources), "clips")
-    return sources
-
-
-def _decode(paths: Sequence[Path], size: Sequence[int], resize: Resize, array_order: str) -> Decoding:
-    has_colour = False
-    source_size = None
-
-    def to_grey(frame: np.ndarray) -> np.ndarray:
-        nonlocal has_colour, source_size
-        source_size = frame.shape[:2]
-        if frame.ndim == 2:
-            return frame
-        has_colour = has_colour or bool(np.ptp(frame[::8, ::8], axis=-1).max() > 4)
-        return np.concatenate([Image.fromarray(np.ascontiguousarray(strip)).convert("L") for strip in strips(frame)])
-
+def _decode(source: Source, size: Sequence[int], resize: Resize, array_order: str, video: VideoOptions) -> Decoding:
+    """The cache holds bytes, so each clip's facts give its shape and type."""
     clips = []
-    for clip in open_clips(paths, array_order):
+    paths = source.paths
+    opened = (
+        old_reader.open_clips(paths, array_order) if video.old_reader else open_clips(paths, array_order, video.color)
+    )
+    for clip in opened:
+        clip = dataclasses.replace(clip, name=source.name or clip.name)
+        facts = ClipFacts()
         length = 0
-        for batch in resized_batches(map(to_grey, clip.frames), size, resize):
+        dtype = "uint8"
+        for batch in resized_batches(converted_frames(clip, video.color, video.missing_value, facts), size, resize):
             length += len(batch)
-            yield batch
-        clips.append([clip.name, length, source_size])
-    digest = fingerprint([digest_file(path) for path in paths], len(clips))
-    return {"clips": clips, "colour": has_colour, "digest": digest}
+            dtype = batch.dtype.name
+            yield np.ascontiguousarray(batch).reshape(-1).view(np.uint8)
+        timing = timing_of(clip.times)
+        shape = [length, *size, 3] if video.color else [length, *size]
+        clips.append([clip.name, shape, dtype, vars(facts), timing and vars(timing), clip.note])
+    return {"clips": clips, "digest": fingerprint([digest_file(path) for path in paths], len(clips))}
 
 
-def resized_batches(frames: Iterator[np.ndarray], size: Sequence[int], resize: Resize) -> Iterator[np.ndarray]:
-    """Grey frames at `size`, some at a time, so that memory does not grow with a video's length."""
-    for shape, same_size in itertools.groupby(frames, np.shape):
-        largest_stage = math.prod(map(max, shape, size))
-        while batch := list(itertools.islice(same_size, BATCH_PIXELS // largest_stage + 1)):
-            stacked = batch[0][None] if len(batch) == 1 else np.stack(batch)  # a large frame is not copied
-            yield stacked if shape == tuple(size) else resize(stacked[..., None], size[0], size[1])[..., 0]
+def _recordings(entry: Entry, part: str | None) -> Iterator[_Recording]:
+    start = 0
+    for number, (name, shape, dtype, facts, timing, note) in enumerate(entry.facts.get("clips", [])):
+        end = start + math.prod(shape) * np.dtype(dtype).itemsize
+        frames = entry.array[start:end].view(dtype).reshape(shape)
+        key = f"{entry.facts['digest']} {number}"
+        yield _Recording(name, frames, ClipFacts(**facts), timing and Timing(**timing), note, part, key)
+        start = end
+
+
+def _usable_clip(recording: _Recording, fps: float | None, stride: int, min_frames: int) -> Clip:
+    name = recording.name
+    count = len(recording.frames)
+    rate = fps / stride if fps and recording.timing else None
+    frames: Any = recording.frames[::stride]
+    if rate and recording.timing:
+        if (length := retimed_length(count, recording.timing, rate)) > MAX_STRETCH * count:
+            raise UserError(
+                f"{name}: its {count:,} frames would be {length:,} at {rate:g} a second. "
+                "Lower --fps, or pass --fps=0 to take frames as they come."
+            )
+        frames = retime(recording.frames, recording.timing, rate)
+    if len(frames) < min_frames:
+        left = f", and {len(frames)} after --fps and --frame_stride" if len(frames) != count else ""
+        raise UserError(
+            f"{name}: it has {count} frames{left}; --context_frames plus --truncated_steps is {min_frames}."
+        )
+    if recording.facts.missing == recording.facts.pixels:
+        raise UserError(f"{name}: none of its pixels has data. Remove it, or check --missing_value.")
+    return Clip(frames, name, recording.facts, rate)
+
+
+def _log_rates(recordings: Sequence[_Recording], clips: Sequence[Clip], fps: float | None) -> None:
+    timings = [recording.timing for recording in recordings if recording.timing]
+    others = [timing for timing in timings if fps and (timing.times or abs(timing.fps / fps - 1) > SAME_RATE)]
+    if others:
+        rates = dict.fromkeys("varying" if timing.times else f"{timing.fps:.4g}" for timing in others)
+        blended = sum(clip.frames.blended for clip in clips if isinstance(clip.frames, Retimed))
+        log.info(
+            f"{len(others):,} of {len(timings):,} videos have another frame rate ({listing(rates, 5)}), and are taken "
+            f"at {fps:g} a second by their timestamps; {blended:,} frames are blends of two. --fps sets the rate."
+        )
+
+
+def _log_conversions(recordings: Sequence[_Recording], video: VideoOptions) -> None:
+    noted = collections.defaultdict(list)
+    for recording in recordings:
+        if recording.note:
+            noted[recording.note].append(recording.name)
+    for note, names in noted.items():
+        log.info(f"{note}: {listing(names, 3)}")
+    coloured = sum(recording.facts.has_colour for recording in recordings)
+    if coloured and not video.color:
+        log.info(
+            f"Colour is converted to grey, in {coloured:,} of {len(recordings):,} clips. "
+            "A run that is trained with --color keeps it."
+        )
+    if video.color and not coloured:
+        log.warning("None of the clips has colour, so --color only triples their grey.")
+    if holed := [recording for recording in recordings if recording.facts.missing]:
+        missing = sum(recording.facts.missing for recording in holed)
+        share = missing / sum(recording.facts.pixels for recording in recordings)
+        log.warning(
+            f"{missing:,} pixels ({100 * share:.3g}%) have no data (NaN, infinite or the no-data value), and are left "
+            f"out of the loss and the scores. They are in {listing((recording.name for recording in holed), 3)}."
+        )

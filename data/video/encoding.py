@@ -1,6 +1,7 @@
-"""Writes clips as a GIF, an MP4 file or an array."""
+"""Writes clips as a GIF, an MP4 file, a TIFF stack or an array."""
 
 import math
+from fractions import Fraction
 from pathlib import Path
 from typing import BinaryIO
 
@@ -10,10 +11,11 @@ from ...core.atomic import atomic_write
 from ...core.errors import UserError, listing
 from ...core.pictures import MAX_GIF_SIDE, encode_gif
 
-FPS = 10
+FPS = 10  # for clips that have no rate of their own
 MAX_SIDES = {".gif": MAX_GIF_SIDE, ".mp4": 16_384}  # pixels; the second is x264's limit
 MAX_MP4_PIXELS = 2**27  # FFmpeg refuses frames of about twice this
-WRITTEN_SUFFIXES = (*MAX_SIDES, ".npy")
+VALUE_SUFFIXES = (".npy", ".tif", ".tiff")  # these hold any numbers, and the others only pictures
+WRITTEN_SUFFIXES = (*MAX_SIDES, *VALUE_SUFFIXES)
 
 
 def check_format(path: Path) -> None:
@@ -37,36 +39,51 @@ def grid_shape(path: Path, count: int, height: int, width: int) -> tuple[int, in
     return rows, columns
 
 
-def write_clips(path: Path, clips: np.ndarray) -> None:
-    """Writes (clips, time, height, width) bytes. The array of a single clip has no axis of clips."""
+def write_clips(path: Path, clips: np.ndarray, fps: float | None = None) -> None:
+    """Writes (clips, time, height, width[, 3]). The array or stack of a single clip has no axis of clips."""
+    suffix = path.suffix.lower()
     with atomic_write(path) as draft, draft.open("wb") as file:
-        if path.suffix.lower() == ".npy":
+        if suffix == ".npy":
             np.save(file, clips[0] if len(clips) == 1 else clips)
-            return
-        frames = _tile(clips, *grid_shape(path, len(clips), *clips.shape[2:]))
-        if path.suffix.lower() == ".gif":
-            file.write(encode_gif(frames, FPS))
+        elif suffix in VALUE_SUFFIXES:
+            _write_tiff(file, clips)
         else:
-            _write_mp4(file, frames)
+            frames = _tile(clips, *grid_shape(path, len(clips), *clips.shape[2:4]))
+            if suffix == ".gif":
+                file.write(encode_gif(frames, fps or FPS))
+            else:
+                _write_mp4(file, frames, fps or FPS)
 
 
 def _tile(clips: np.ndarray, rows: int, columns: int) -> np.ndarray:
-    _, time, height, width = clips.shape
-    grid = np.zeros((time, rows, height, columns, width), np.uint8)
+    _, time, height, width, *colours = clips.shape
+    grid = np.zeros((time, rows, height, columns, width, *colours), np.uint8)
     for index, clip in enumerate(clips):
         grid[:, index // columns, :, index % columns] = clip
-    return grid.reshape(time, rows * height, columns * width)
+    return grid.reshape(time, rows * height, columns * width, *colours)
 
 
-def _write_mp4(file: BinaryIO, frames: np.ndarray) -> None:
+def _write_tiff(file: BinaryIO, clips: np.ndarray) -> None:
+    import tifffile
+
+    axes = "QTYXS"[: clips.ndim]
+    photometric = "rgb" if clips.ndim == 5 else "minisblack"
+    if len(clips) == 1:
+        clips = clips[0]
+        axes = axes[1:]
+    tifffile.imwrite(file, clips, photometric=photometric, metadata={"axes": axes})
+
+
+def _write_mp4(file: BinaryIO, frames: np.ndarray, fps: float) -> None:
     import av  # FFmpeg is large, and most runs never write an MP4
 
-    _, height, width = frames.shape
-    padding = [(0, height % 2), (0, width % 2)]  # H.264 needs even sides
+    _, height, width, *colours = frames.shape
+    padding = [(0, height % 2), (0, width % 2), (0, 0)][: frames.ndim - 1]  # H.264 needs even sides
     with av.open(file, "w", format="mp4") as container:
-        stream = container.add_stream("h264", FPS, {"crf": "12"})
+        stream = container.add_stream("h264", 1 / Fraction(1 / fps).limit_denominator(30_000), {"crf": "12"})
         stream.height = height + height % 2
         stream.width = width + width % 2
         for frame in frames:
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.pad(frame, padding, "edge"), format="gray")))
+            pixels = av.VideoFrame.from_ndarray(np.pad(frame, padding, "edge"), format="rgb24" if colours else "gray")
+            container.mux(stream.encode(pixels))
         container.mux(stream.encode())

@@ -1,10 +1,20 @@
+import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import keras
 import numpy as np
-from samples import write
+import pytest
+import tensorflow as tf
+import tifffile
+from PIL import Image
+from samples import TINY, write
 
 from reprise.configs.video_pixel import VideoConfig
+from reprise.core.errors import UserError
+from reprise.data.stream import training_batches
+from reprise.data.video.encoding import write_clips
+from reprise.models.layers.value_scale import ValueScale
 from reprise.models.video_pixel_network import VideoPixelNetwork
 from reprise.tasks.video_pixel import VideoPrediction
 
@@ -49,3 +59,112 @@ def test_the_summary_shows_how_an_array_was_read():
     assert list(summary.ranges.values()) == [(9, 9), (20, 20), (30, 30), (10, 199)]
     assert sorted(name for name, _ in summary.examples) == [f"a.npy, clip {number}" for number in range(1, 6)]
     assert summary.examples[0][1] == "9 frames of 20x30, in train"
+
+
+def test_rain_in_colour_goes_through_every_mode_in_its_own_units(cli):
+    rain = 40 * np.random.RandomState(0).rand(3, 4, 6, 8, 3).astype(np.float32) ** 8
+    rain[:, :, 0, 0] = -9999
+    for part, clip in zip(("train", "val", "test"), rain, strict=True):
+        Path(f"data/{part}").mkdir(parents=True)
+        tifffile.imwrite(f"data/{part}/a.tif", clip, photometric="rgb")
+    flags = [*TINY["video_pixel"].split(), "--frame_size=6x8", "--color", "--missing_value=-9999", "--batch_size=1"]
+    log = cli("--task=video_pixel", "--data_dir=data", "--run_dir=run", "--max_steps=1", *flags, "--motion_range=0").err
+    assert "12 pixels (2.08%) have no data" in log
+    assert Image.open("run/samples/epoch-001.png").mode == "RGB"
+    rain[:, :, 0, 0] = np.nan
+    model = keras.saving.load_model("run/best.keras")
+    assert vars(model.value_scale) == {"low": 0, "high": 2 * np.nanmax(rain[0]), "log": True}
+
+    cli(*PREDICT, "--input=data/test/a.tif", "--samples=2", "--output=out.tif")
+    export = VideoPrediction(VideoConfig()).export(model)
+    serve = tf.function(export.function, input_signature=export.inputs)
+    draws = [serve(rain[2:], 1, 1.0, seed)["frames"][0] for seed in (0, 2**32)]
+    np.testing.assert_allclose(tifffile.imread("out.tif"), np.mean(draws, axis=0), rtol=1e-5)
+    np.testing.assert_allclose(tifffile.imread("out-spread.tif"), np.std(draws, axis=0, ddof=1), atol=1e-4)
+    np.testing.assert_array_equal(np.isnan(draws[0]), np.isnan(rain[2, :1]))
+
+    report = json.loads(cli("--run_dir=run", "--mode=eval").out)
+    assert report["last_frame_mse"] == pytest.approx(np.nanmean(np.square(rain[2, 2] - rain[2, 1])))
+    assert report["mean_frame"]["mse"] == pytest.approx(np.nanmean(np.square(rain[2, 2] - rain[0].mean(axis=0))))
+    assert report["no_data_share"] == pytest.approx(1 / 48)
+
+
+def test_errors_by_lead_time_stand_beside_the_baselines_and_the_mean_of_samples(stored, cli):
+    stored("video_pixel")
+    report = json.loads(cli("--run_dir=run", "--data_dir=data", "--mode=eval", "--samples=3").out)
+    task = VideoPrediction(VideoConfig(data_dir="data", frame_size=12))
+    splits = task.split(task.read())
+    (clip,) = (clip.frames / 255 for clip in splits["test"])
+    mean_frame = np.mean([clip.frames for clip in splits["train"]], axis=(0, 1)) / 255
+    curves = report["by_lead_time"]
+    for name, forecast in {"last_frame_mse": clip[9], "mean_frame_mse": mean_frame}.items():
+        np.testing.assert_allclose(curves[name], np.square(clip[10:] - forecast).mean(axis=(1, 2)), rtol=1e-5)
+    assert np.mean(curves["mse"]) == pytest.approx(report["mse"])
+    assert np.mean(curves["ensemble_mse"]) == pytest.approx(report["ensemble_mse"])
+    assert min(curves["ensemble_variance"]) > 0
+    assert Image.open("run/samples/test-lead-times.png").width > 500
+
+
+def task_and_model(**settings):
+    task = VideoPrediction(VideoConfig(data_dir="data", frame_size=6, val_fraction=0, test_fraction=0, **settings))
+    corpus = task.read()
+    splits = task.split(corpus)
+    arguments = task.model_arguments(corpus, splits)
+    scale = ValueScale(*arguments["value_range"]) if "value_range" in arguments else None
+    return task, SimpleNamespace(value_scale=scale), splits
+
+
+def save(**arrays):
+    for name, array in arrays.items():
+        Path("data", name).mkdir(parents=True)
+        np.save(f"data/{name}/a.npy", array)
+
+
+RAMP = np.tile(np.arange(0, 256, 51, dtype=np.uint8), (8, 6, 1))
+
+
+@pytest.mark.parametrize("mirror", [False, True])
+def test_clips_are_mirrored_only_when_asked(mirror):
+    save(a=RAMP)
+    task, model, splits = task_and_model(mirror=mirror)
+    batch = training_batches(task.examples(model, splits["train"], training=True), 16, seed=0)(0)
+    assert set(batch["clip"][:, 0, 0, 0]) == ({0, 255} if mirror else {0})
+    assert ("mirrored" in task.describe(model, splits)) == mirror
+
+
+def test_the_scale_comes_from_the_training_part_and_what_lies_beyond_it_is_reported(capsys):
+    save(train=RAMP * 2.0, test=RAMP * 4.0)
+    task, model, splits = task_and_model()
+    assert "0 to 561, on a linear scale" in task.describe(model, splits)
+    assert "144 values lie outside" in capsys.readouterr().err
+    assert task_and_model(value_range="-5,2000")[1].value_scale == ValueScale(-5, 2000)
+
+
+def test_floats_beside_8_bit_clips_are_taken_as_pictures_or_refused():
+    save(a=RAMP, b=RAMP / 255)
+    task, model, splits = task_and_model()
+    np.testing.assert_array_equal(task.examples(model, splits["train"], False).load(1, None)["clip"], RAMP[:7])
+    save(c=RAMP * 9.0)
+    with pytest.raises(UserError, match=r"is 8-bit, and .*0 to 2295.*--value_range"):
+        task_and_model()
+
+
+def test_other_data_is_evaluated_at_the_models_rate():
+    write_clips(Path("data/a.gif"), np.arange(16, dtype=np.uint8)[None, :, None, None] + RAMP[0] // 2, fps=10)
+    task, _, splits = task_and_model()
+    (clip,) = task._at_rate_of(SimpleNamespace(fps=5.0), splits["train"])
+    assert clip.frames[:, 0, 0].tolist() == list(range(0, 16, 2))
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"value_range": "5,1"}, "a low and a high value"),
+        ({"samples": 4, "temperature": 0}, "all --samples=4 are the same"),
+        ({"dataset": "demo", "color": True}, "--color is for your own clips"),
+        ({"old_reader": True, "missing_value": 0}, "--missing_value does not work with --old_reader"),
+    ],
+)
+def test_settings_that_would_do_nothing_are_refused(settings, message):
+    with pytest.raises(UserError, match=message):
+        VideoConfig(**settings)

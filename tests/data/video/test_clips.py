@@ -1,3 +1,4 @@
+import re
 import struct
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from reprise.configs.video_pixel import VideoConfig
 from reprise.core.errors import UserError
 from reprise.data.files import ReadOptions
 from reprise.data.video.bouncing import bouncing_clip, moving_mnist, shapes
-from reprise.data.video.clips import read_clips
+from reprise.data.video.clips import VideoOptions, read_clips
 from reprise.data.video.decoding import open_clips
 from reprise.data.video.encoding import grid_shape, write_clips
 from reprise.models.layers.scaling import resize_frames
@@ -21,8 +22,8 @@ CLIPS = np.array([bouncing_clip(shapes(7), 12, (16, 16), np.random.RandomState(s
 CLIPS[:, :, 0, 0] = np.arange(12)  # no frame repeats the last, which a GIF would merge with it
 
 
-def read(root="data", order="auto", min_frames=4):
-    corpus = read_clips(Path(root), (16, 16), resize_frames, min_frames, order, ReadOptions())
+def read(root="data", order="auto", min_frames=4, **video):
+    corpus = read_clips(Path(root), (16, 16), resize_frames, min_frames, order, ReadOptions(), VideoOptions(**video))
     return np.array([clip.frames for clip in corpus.items])
 
 
@@ -44,7 +45,8 @@ def test_arrays(array):
     np.save("a.npy", array)
     np.savez_compressed("a.npz", clips=array, labels=np.arange(5))
     for path in ("a.npy", "a.npz"):
-        np.testing.assert_array_equal(read(path), CLIPS)
+        np.testing.assert_allclose(read(path), CLIPS * (array.max() / CLIPS.max()), rtol=1e-6)
+        np.testing.assert_array_equal(read(path, old_reader=True), CLIPS)
 
 
 def test_an_ambiguous_array_asks_for_its_order():
@@ -54,10 +56,17 @@ def test_an_ambiguous_array_asks_for_its_order():
     np.testing.assert_array_equal(read("a.npy", "time_first"), noise.swapaxes(0, 1))
 
 
-@pytest.mark.parametrize(("name", "tolerance"), [("a.GIF", 0), ("a.npy", 0), ("a.mp4", 4)])
+@pytest.mark.parametrize(("name", "tolerance"), [("a.GIF", 0), ("a.npy", 0), ("a.tif", 0), ("a.mp4", 4)])
 def test_a_written_clip_reads_back(name, tolerance):
     write_clips(Path(name), CLIPS[:1])
     assert np.abs(read(name).astype(int) - CLIPS[:1]).mean() <= tolerance
+
+
+@pytest.mark.parametrize(("name", "tolerance"), [("a.gif", 0), ("a.npy", 0), ("a.tif", 0), ("a.mp4", 12)])
+def test_a_written_colour_clip_reads_back(name, tolerance):
+    clips = np.stack([CLIPS[:1], 0 * CLIPS[:1], 0 * CLIPS[:1] + 200], axis=-1)
+    write_clips(Path(name), clips)
+    assert np.abs(read(name, color=True).astype(int) - clips).mean() <= tolerance
 
 
 def test_frames_come_in_natural_order_and_colour_is_noted(capsys):
@@ -67,7 +76,7 @@ def test_frames_come_in_natural_order_and_colour_is_noted(capsys):
             np.dstack([0 * frame, frame.repeat(1, 0), 0 * frame + 40]).repeat(2, 0).repeat(2, 1),
         )
     np.testing.assert_allclose(read()[0], 0.587 * CLIPS[0] + 0.114 * 40, atol=1)
-    assert "Colour is converted to grey" in capsys.readouterr().err
+    assert re.search("Colour is converted to grey.*--color", capsys.readouterr().err)
 
 
 @pytest.mark.parametrize(
@@ -76,8 +85,11 @@ def test_frames_come_in_natural_order_and_colour_is_noted(capsys):
         lambda: write_video("a.avi", "mpeg4"),
         lambda: write_video("a.mp4", "h264"),
         lambda: write_video("a.mp4", "mpeg4", movflags="faststart"),
+        lambda: write_video("a.mp4", "mpeg4", movflags="frag_keyframe+empty_moov"),
+        lambda: write_video("a.mkv", "h264"),
+        lambda: write_video("a.mkv", "mpeg4", live="1"),
     ],
-    ids=["avi", "mp4", "streaming mp4"],
+    ids=["avi", "mp4", "streaming mp4", "fragmented mp4", "mkv", "live mkv"],
 )
 def test_a_video_is_read_whole_or_named_as_cut_off(make):
     path = make()
@@ -85,6 +97,22 @@ def test_a_video_is_read_whole_or_named_as_cut_off(make):
     write(path, path.read_bytes()[: path.stat().st_size * 2 // 3])
     with pytest.raises(UserError, match=f"{path}: it is cut off"):
         read(path)
+
+
+def test_a_download_that_ends_in_zeros_is_cut_off():
+    content = write_video("a.mkv", "mpeg4", cluster_size_limit="500").read_bytes()
+    write("a.mkv", content[: len(content) // 2].ljust(len(content), b"\0"))
+    with pytest.raises(UserError, match=r"a.mkv: it is cut off"):
+        read("a.mkv")
+
+
+def test_an_edit_list_gives_the_frames_that_a_player_shows():
+    whole = read(write_video("a.mp4", "mpeg4"))[0]
+    content = bytearray(Path("a.mp4").read_bytes())
+    (movie_ticks,) = struct.unpack_from(">I", content, content.rindex(b"mvhd") + 16)
+    (track_ticks,) = struct.unpack_from(">I", content, content.rindex(b"mdhd") + 16)
+    struct.pack_into(">2I", content, content.rindex(b"elst") + 12, 2 * movie_ticks, 3 * track_ticks // 2)
+    np.testing.assert_array_equal(read(write("trimmed.mp4", bytes(content)))[0], whole[15:35])
 
 
 @pytest.mark.parametrize("name", ["a.gif", "a.npy"])
@@ -99,8 +127,7 @@ def test_other_cut_off_files(name):
     ("array", "message"),
     [
         (CLIPS[0, 0], r"its shape is \(16, 16\)"),
-        (CLIPS / 128 - 1, "its values run from -1"),
-        (CLIPS * np.nan, "its values run from nan"),
+        (CLIPS[0] * np.nan, "none of its pixels has data"),
         (CLIPS[0, :3], "it has 3 frames"),
         (np.array([{}]), "holds Python objects"),
     ],
@@ -172,7 +199,7 @@ def test_frames_over_the_pixel_limit_are_refused_from_their_header(side):
 
 
 def test_a_frame_converted_in_strips_has_the_same_pixels(monkeypatch):
-    np.save("a.npy", colours := np.random.RandomState(0).uniform(0, 1, (4, 16, 16, 3)))
-    monkeypatch.setattr("reprise.data.video.decoding.STRIP_PIXELS", 50)
-    expected = [Image.fromarray(np.rint(255 * frame).astype(np.uint8)).convert("L") for frame in colours]
+    np.save("a.npy", colours := np.random.RandomState(0).randint(0, 256, (4, 16, 16, 3), np.uint8))
+    monkeypatch.setattr("reprise.data.video.raw_clip.STRIP_PIXELS", 50)
+    expected = [Image.fromarray(frame).convert("L") for frame in colours]
     np.testing.assert_array_equal(read("a.npy")[0], np.array(expected))
