@@ -25,6 +25,18 @@ class CifarConfig(Config):
         "demo": {"widths": (16, 32, 64), "rnn_size": 32, "batch_size": 64, "example_budget": 24_000},
     }
     presets: ClassVar[dict[str, dict]] = {
+        # A linear layer on a frozen network. Its steps cost next to nothing, and each epoch's end saves the network.
+        "photos": {
+            "backbone": "facebook/dinov2-small",
+            "image_size": 224,
+            "batch_size": 64,
+            "steps_per_epoch": 500,
+            "example_budget": 96_000,
+            "learning_rate": 0.001,
+            "dropout": 0.5,
+            "label_smoothing": 0.0,
+            "log_every": 500,
+        },
         # For a GPU. Long runs overfit, so they get stronger augmentation.
         "large": {
             "widths": (128, 384, 512),
@@ -50,6 +62,16 @@ class CifarConfig(Config):
 
     image_size: int = setting(32, "The central square of each image is scaled to this side.", minimum=9, maximum=512)
     architecture: str = setting("crnn", "The kind of network.", choices=("crnn", "wide_resnet"))
+    backbone: str | None = setting(
+        None, "A pretrained network: its name on the Hugging Face hub, or its safetensors file.", in_old_runs=None
+    )
+    views: int | None = setting(
+        None,
+        "How many views of each training image the backbone sees. By default, the fewer images the more.",
+        minimum=1,
+        maximum=100,
+        in_old_runs=None,
+    )
     widths: tuple[int, ...] = setting((64, 128, 256), "Channels of each stage. Each stage halves the map.", minimum=1)
     blocks: int = setting(1, "Residual blocks in each stage.", minimum=1)
     rnn_size: int = setting(96, "Units in each direction of the CRNN's LSTM.", minimum=1)
@@ -105,5 +127,7 @@ class CifarConfig(Config):
             raise UserError("--value_range does not work with --old_reader. Start a new run.")
         if self.value_range is not None and (len(self.value_range) != 2 or self.value_range[0] >= self.value_range[1]):
             raise UserError("--value_range needs the value of black and the greater one of white, as in 0,4095.")
+        if self.views is not None and self.backbone is None:
+            raise UserError("--views needs a --backbone. Add --preset=photos, or leave it out.")
         if self.architecture == "crnn" and self.image_size <= 2 ** len(self.widths):
             raise UserError(f"--image_size={self.image_size} is too small to halve {len(self.widths)} times. Raise it.")

@@ -23,6 +23,7 @@ from ..data.images.decoding import IMAGE_SUFFIXES, read_in_batches
 from ..data.images.demo import demo_images
 from ..data.images.labelled import Images, LabelledImage, read_labelled_images, read_tfds_images
 from ..data.images.layouts import ClassOptions, ways_to_label
+from ..data.images.photographs import are_photographs
 from ..data.images.squares import SquareFormat, SquareReader
 from ..data.splits import Splits, evenly_spaced
 from ..data.stream import Example, Examples, SampleContext, evaluation_stream
@@ -75,6 +76,8 @@ class ImageClassification(Task[CifarConfig, ImageClassifier, LabelledImage]):
     def model_arguments(self, corpus: Images, splits: Splits[LabelledImage]) -> dict[str, Any]:
         class_names = corpus.facts["class_names"]
         self._check_class_sizes(splits["train"])
+        if self.config.backbone is None and are_photographs([image.name for image in splits["train"]]):
+            log.info("These look like photographs. A run with --preset=photos, which is pretrained, should do better.")
         mirror = self.config.mirror
         if mirror is None:  # a mirrored 2 or b is something else
             mirror = not all(len(name) == 1 or name.isdigit() for name in class_names)
@@ -278,4 +281,12 @@ def _draw_predictions(images: Sequence[LabelledImage], predictions: Sequence[tup
     return draw_sheet([image.pixels for image in images], captions, 8, (1.2, 1.55))
 
 
-TASK = ImageClassification
+def _task_for(config: CifarConfig) -> ImageClassification:
+    if config.backbone is None:
+        return ImageClassification(config)
+    from .cifar_crnn_pretrained import PretrainedClassification  # here, since it builds on this file
+
+    return PretrainedClassification(config)
+
+
+TASK = _task_for
