@@ -1,5 +1,6 @@
 """Finds a user's files, and tells their parts and classes from the folders that they are in."""
 
+import functools
 import hashlib
 import os
 import re
@@ -43,15 +44,14 @@ def walk(root: Path) -> list[Path]:
             raise UserError(f"{folder} is over {MAX_FOLDER_DEPTH} folders deep. Move the data nearer the top.")
         visited.add(os.path.realpath(folder))
         try:
-            with os.scandir(folder) as listed:
-                entries = sorted(listed, key=lambda entry: (natural_key(entry.name), entry.name))
+            names = _in_natural_order(tuple(os.listdir(folder)))
         except OSError as error:
             raise UserError(unreadable(folder, error)) from None
-        if depth and RUN_FOLDER_FILES.issubset(entry.name for entry in entries):
+        if depth and RUN_FOLDER_FILES.issubset(names):
             return
-        for entry in entries:
-            path = Path(entry)
-            if IGNORED.fullmatch(entry.name):
+        for name in names:
+            path = folder / name
+            if IGNORED.fullmatch(name):
                 continue
             if not os.path.isdir(path):
                 files.append(path)
@@ -64,6 +64,11 @@ def walk(root: Path) -> list[Path]:
         return [root]
     visit(root, 0)
     return files
+
+
+@functools.lru_cache(maxsize=16)  # a start walks the data several times, and sorting is most of a walk
+def _in_natural_order(names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(sorted(names, key=lambda name: (natural_key(name), name)))
 
 
 def _links_upwards(folder: Path, root: Path) -> bool:
