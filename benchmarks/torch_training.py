@@ -94,7 +94,7 @@ def training_step(model, settings, compiled=False, bfloat16=False):
         Muon([parameter for parameter in trained if parameter in hidden], rate, settings["weight_decay"], gated),
         torch.optim.AdamW([parameter for parameter in trained if parameter not in hidden], rate, fused=True),
     ]
-    forward = torch.compile(model) if compiled else model
+    forward = torch.compile(model, options=getattr(model, "compile_options", None)) if compiled else model
 
     def step(batch):
         with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):

@@ -75,6 +75,7 @@ class LineReader(nn.Module):
         self.dropout = nn.Dropout(dropout)
         self.characters = nn.Linear(2 * rnn_size, len(alphabet) + 1)
         self.outer = [self.stem, self.characters]
+        self.compile_options = {"layout_optimization": False}  # that pass fails on widths that vary
         self.gated = [self.forwards, self.backwards]
         self.blank = len(alphabet)
         self.stored = {"stem": self.stem, "head": self.characters} | numbered("conv", self.convolutions)
@@ -97,20 +98,19 @@ class LineReader(nn.Module):
         x = mask(self.norms[0](self.stem(x[:, None])).relu_(), 2 * frames)
         for layer, norm, window in zip(self.convolutions, self.norms[1:], [(2, 2), (2, 1)], strict=True):
             x = mask(norm(F.max_pool2d(layer(x), window)).relu_(), frames)
-        x = x.permute(0, 3, 2, 1).flatten(2)
+        return self.read(x.permute(0, 3, 2, 1).flatten(2), frames, batch)
+
+    @torch.compiler.disable  # the compiler has no LSTM or CTC of its own
+    def read(self, x, frames, batch):
         reverse = torch.arange(len(x))[:, None], (frames[:, None] - 1 - torch.arange(x.shape[1])) % x.shape[1]
         x = torch.cat([self.forwards(x)[0], self.backwards(x[reverse])[0][reverse]], -1)
         scores = self.characters(self.dropout(x)).float().log_softmax(-1)
         losses = F.ctc_loss(scores.transpose(0, 1), batch["label"], frames, batch["length"], self.blank, "none")
-        return losses.mean(), self.edits(scores, frames, batch)
-
-    @torch.compiler.disable
-    def edits(self, scores, frames, batch):
         edits = 0
         for best, count, label, length in zip(scores.argmax(-1), frames, batch["label"], batch["length"], strict=True):
             read = best[:count].unique_consecutive()
             edits += Levenshtein.distance(read[read != self.blank].tolist(), label[:length].tolist())
-        return edits
+        return losses.mean(), edits
 
 
 class MotionGenerator(nn.Module):
