@@ -11,10 +11,9 @@ from ...core.errors import UserError, listing
 from ...core.log import log
 from ...core.text import printable
 from ..files import parts_and_classes, with_suffix
+from ..image_finder import ImageFinder
 from ..splits import SPLITS
 from ..tables import NEVER_LABELS, TABLE_SUFFIXES, Table
-from ..text.image_finder import ImageFinder
-from ..text.labels import Label
 from .class_folders import TO_PREDICT, Assignment, assign_by_folder, loose_part, parts_by_folder, shared_subfolders
 from .class_names import classes_in_names
 from .class_tables import (
@@ -234,7 +233,7 @@ def _with_images(
     """Rows that name no part get `part`. With none at all, `1.jpg` is `train/1.jpg` rather than `test/1.jpg`."""
     for row in rows:
         try:
-            image = finder.find(Label(row.place, row.image, ""), table.path.parent, row.part or part or "train")
+            image = finder.find(row.image, row.place, table.path.parent, row.part or part or "train")
         except UserError as error:
             if row.classes:
                 problems.append(str(error))

@@ -6,6 +6,7 @@ from dataclasses import replace
 from ...core.errors import UserError
 from ...core.log import log
 from ...core.text import printable
+from ..tables import TABLE_SUFFIXES
 from .artefacts import find_artefact
 from .iam_labels import is_iam_list, read_iam_labels
 from .icdar_labels import read_icdar_labels
@@ -17,7 +18,7 @@ from .table_labels import read_id_list, read_table_labels
 
 JSON_SUFFIXES = frozenset({".json", ".jsonl", ".ndjson"})
 PARQUET_SUFFIXES = frozenset({".parquet", ".parq"})
-LABEL_SUFFIXES = JSON_SUFFIXES | PARQUET_SUFFIXES | {".csv", ".tsv", ".tab", ".txt", ".lst", ".list"}
+LABEL_SUFFIXES = JSON_SUFFIXES | PARQUET_SUFFIXES | TABLE_SUFFIXES
 
 
 def read_label_file(file: LabelFile, in_reserve: bool = False) -> Reading | None:

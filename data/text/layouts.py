@@ -10,17 +10,17 @@ from ...core.errors import UserError, listing
 from ...core.log import log
 from ...core.text import printable
 from ..files import note_unused, part_named, part_of, read_text, walk, with_suffix
+from ..image_finder import ImageFinder
 from ..images.decoding import IMAGE_SUFFIXES, read_image
 from ..parquet import warn_of_missing_shards
+from ..tables import NEVER_LABELS
 from .iam_labels import UNITS, choose_unit, unit_of, with_listed_parts
-from .image_finder import ImageFinder
 from .label_files import LABEL_SUFFIXES, PARQUET_SUFFIXES, read_label_file, settle, settle_names
 from .labels import Embedded, Label, LabelFile, LabelOptions, Reading
 from .name_labels import names_look_like_texts, read_name_labels
 from .notations import SPACE_TOKEN, TOKENS
 from .text_files import find_text_files, is_ground_truth, overruled
 
-NEVER_LABELS = re.compile(r"readme|licen[cs]e|copying|notes?\b|requirements|citation", re.IGNORECASE)
 SYMBOL_TABLE = re.compile(r"(.*[\W_])?sym(bol)?s([\W_].*)?", re.IGNORECASE)  # PyLaia's syms.txt
 SHORT_PART_NAMES = {"tr": "train", "va": "validation", "te": "test"}  # PyLaia's; elsewhere `tr` may be Turkish
 FOR_PAGES = "Whole pages need PAGE or ALTO XML, which says where their lines are."
@@ -204,7 +204,7 @@ def _add_pairs(
     pairing.accounted_for.add(path)
     for label in labels:
         try:
-            image = path if label.embedded else finder.find(label, path.parent, file_part)
+            image = path if label.embedded else finder.find(label.image, label.place, path.parent, file_part)
         except UserError as error:
             pairing.problems.append(str(error))
             continue

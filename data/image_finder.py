@@ -7,9 +7,8 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
-from ...core.errors import UserError, listing
-from ..files import part_of
-from .labels import Label
+from ..core.errors import UserError, listing
+from .files import part_of
 
 MAX_PATH_LENGTH = 4096
 Names = tuple[str, ...]  # a path's folders and file name, without case
@@ -32,30 +31,26 @@ class ImageFinder:
         """Whether some image has this name, with or without its suffix."""
         return len(name) <= MAX_PATH_LENGTH and _names(name)[-1:] in self._by_ending
 
-    def find(self, label: Label, folder: Path, part: str | None) -> Path:
-        """The image of a row from a label file in `folder`. `part` is the split that the file is named after."""
-        if not label.image or len(label.image) > MAX_PATH_LENGTH:
-            raise UserError(f"{label.place}: it names no image.")
-        beside_file, below_root = (
-            os.path.normpath(base / label.image.replace("\\", "/")) for base in (folder, self._root)
-        )
+    def find(self, image: str, place: str, folder: Path, part: str | None) -> Path:
+        """The `image` of the row at `place`, in a label file in `folder` that is named after the split `part`."""
+        if not image or len(image) > MAX_PATH_LENGTH:
+            raise UserError(f"{place}: it names no image.")
+        beside_file, below_root = (os.path.normpath(base / image.replace("\\", "/")) for base in (folder, self._root))
         if exact := self._by_path.get(beside_file) or self._by_path.get(below_root):
             return exact
-        found = self._with_longest_ending(_names(label.image), folder)
+        found = self._with_longest_ending(_names(image), folder)
         if len(found) > 1:
             found = [path for path in found if path.is_relative_to(folder)] or found
             found = [path for path in found if part and part_of(path, self._root, exactly=False) == part] or found
-            found = [path for path in found if label.image.endswith(path.name)] or found
+            found = [path for path in found if image.endswith(path.name)] or found
         if len(found) > 1:
-            raise UserError(
-                f'{label.place}: "{label.image}" could be several images ({listing(found, 3)}). Give its folder too.'
-            )
+            raise UserError(f'{place}: "{image}" could be several images ({listing(found, 3)}). Give its folder too.')
         folder_part = part_of(folder / "any file", self._root)
         if found and folder_part in (None, part_of(found[0], self._root) or part):
             return found[0]
         if os.path.isfile(beside_file):
             return Path(beside_file)
-        raise UserError(f'{label.place}: "{label.image[:200]}" is not in {self._root} or beside the label file.')
+        raise UserError(f'{place}: "{image[:200]}" is not in {self._root} or beside the label file.')
 
     def _with_longest_ending(self, names: Names, folder: Path) -> list[Path]:
         """The images that share the longest ending with a path, preferring those where it starts at `folder`."""
