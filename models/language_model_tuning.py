@@ -14,7 +14,7 @@ from .language_model import LanguageModel, NGrams
 WEIGHTS = (0.15, 0.3, 0.45, 0.6, 0.8)
 # Each character costs the weight times a few nats, which the bonus makes up for. So it is tried in units of the weight.
 RELATIVE_BONUSES = (0.0, 1.5, 3.0)
-MIN_Z_SCORE = 2.0
+MIN_Z_SCORE = 1.0  # a validation part has few errors, and a model kept by chance does little harm
 MAX_GREEDY_CER = 0.5  # a model that cannot read yet is unsure of every frame, which makes the search slow
 
 
@@ -29,7 +29,7 @@ class Trial:
 
     @property
     def clearly_helps(self) -> bool:
-        """Whether the gain is too large for chance, by which each line would be as likely to lose what it gained."""
+        """Whether the gain is more than is usual by chance, where each line would be as likely to lose what it gained."""
         gains = self.greedy_errors - self.errors
         return bool(gains.sum() > MIN_Z_SCORE * math.sqrt(np.square(gains).sum()))
 

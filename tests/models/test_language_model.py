@@ -93,6 +93,6 @@ def trial(wrong_lines, counted="ab"):
 def test_only_a_clear_gain_counts_as_help():
     assert trial(8).clearly_helps
     assert "cer is 0.2000 with greedy decoding, and 0.0000 with weight 0.15" in str(trial(8))
-    assert not trial(2).clearly_helps
+    assert not trial(1).clearly_helps
     assert not trial(0).clearly_helps
     assert not trial(8, counted="ac").clearly_helps
