@@ -360,7 +360,7 @@ class Launch(InternalCallback):
 
     def _stop(self, due: int) -> NoReturn:
         self._release()
-        self._backend.of_each_replica(0)  # no worker leaves before the chief has written the checkpoint
+        self._backend.wait_before_leaving()  # no worker leaves before the chief has written the checkpoint
         if due != Due.TIME_LIMIT:
             self._signals.deliver(due - Due.SIGNAL)
         log.info(f"The time limit is near, so the run stops at step {self._position.step}. Run it again to go on.")

@@ -55,6 +55,9 @@ class Backend(abc.ABC):
     def build(self, batches: Batches, iterator: Any) -> None:
         """Takes a real step outside `fit`, which traces it and creates every variable that is made on first use."""
 
+    def wait_before_leaving(self) -> None:
+        """Returns once every worker has called it, or has gone."""
+
     def of_each_replica(self, value: int) -> list[int]:
         """What each replica's process holds for a number. Every worker must call it."""
         return [value]

@@ -1,5 +1,6 @@
 """The TensorFlow backend, on one device or under a `tf.distribute` strategy."""
 
+import contextlib
 import inspect
 import re
 from collections.abc import Iterable, Sequence
@@ -41,6 +42,11 @@ class TensorFlowBackend(Backend):
 
     def build(self, batches: Batches, iterator: Any) -> None:
         self.model.train_function(self.step_input(batches, iterator))
+
+    def wait_before_leaving(self) -> None:
+        # The first worker to have heard from all others leaves, perhaps before they have fetched its own answer.
+        with contextlib.suppress(tf.errors.OpError):
+            self.of_each_replica(0)
 
     def of_each_replica(self, value: int) -> list[int]:
         return replicas.of_each_replica(self._strategy, value)
