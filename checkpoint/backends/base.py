@@ -57,6 +57,7 @@ class Backend(abc.ABC):
 
     def wait_before_leaving(self) -> None:
         """Returns once every worker has called it, or has gone."""
+        self.of_each_replica(0)
 
     def of_each_replica(self, value: int) -> list[int]:
         """What each replica's process holds for a number. Every worker must call it."""

@@ -46,7 +46,7 @@ class TensorFlowBackend(Backend):
     def wait_before_leaving(self) -> None:
         # The first worker to have heard from all others leaves, perhaps before they have fetched its own answer.
         with contextlib.suppress(tf.errors.OpError):
-            self.of_each_replica(0)
+            super().wait_before_leaving()
 
     def of_each_replica(self, value: int) -> list[int]:
         return replicas.of_each_replica(self._strategy, value)
