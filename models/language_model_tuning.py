@@ -29,7 +29,7 @@ class Trial:
 
     @property
     def clearly_helps(self) -> bool:
-        """Whether the gain is more than is usual by chance, where each line would be as likely to lose what it gained."""
+        """Whether the gain is more than chance would give, if each line were as likely to lose what it gained."""
         gains = self.greedy_errors - self.errors
         return bool(gains.sum() > MIN_Z_SCORE * math.sqrt(np.square(gains).sum()))
 
