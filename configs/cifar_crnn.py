@@ -19,7 +19,7 @@ class CifarConfig(Config):
     task_defaults: ClassVar[Values] = {
         "batch_size": 256,  # smaller batches spend more of the time in the optimizer, and learn no more
         "learning_rate": 0.012,  # batch norm follows every convolution, so it can be high
-        "example_budget": 380_000,  # eight passes over CIFAR: about 12 minutes on two cores
+        "example_budget": 380_000,  # eight passes over CIFAR: about a quarter of an hour on two cores
     }
     dataset_defaults: ClassVar[dict[str, Values]] = {
         "demo": {"widths": (16, 32, 64), "rnn_size": 32, "batch_size": 64, "example_budget": 24_000},

@@ -21,7 +21,7 @@ class OcrConfig(Config):
         "learning_rate": 0.004,
         "muon_by_gate": True,  # whole, the LSTM's kernels would take a fifth of a step
         "grad_clip": 50.0,  # one mistranscribed line has a gradient hundreds of times the usual
-        "example_budget": 58_000,  # for thousands of long lines, 15 to 25 minutes on two cores
+        "example_budget": 58_000,  # for thousands of long lines, 15 to 30 minutes on two cores
     }
     dataset_defaults: ClassVar[dict[str, Values]] = {
         "demo": {"widths": (16, 32, 48), "rnn_size": 64, "example_budget": 8_000},
