@@ -62,8 +62,34 @@ def convolve(maps: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor | None, padding
             return _add_bias(winograd_conv2d(maps, kernel, padding), bias)
         if bias is not None and channels >= MIN_IM2COL_CHANNELS and cpu_stops_at_avx2():
             return _with_im2col_gradient(maps, kernel, bias, padding)
+    if is_tuned_for_cpu(training) and maps.dtype == tf.bfloat16:
+        return _add_bias(_with_product_gradient(maps, kernel, padding), bias)
     padded, mode = _pad_for_onednn(maps, kernel, padding)
     return _direct(padded, kernel, bias, mode)
+
+
+def _with_product_gradient(maps: tf.Tensor, kernel: tf.Tensor, padding: Padding) -> tf.Tensor:
+    """In bfloat16, oneDNN's gradient of a kernel takes two or three times as long as a product with the patches."""
+    rows, columns, channels, filters = kernel.shape
+
+    @tf.custom_gradient
+    def convolution(maps: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable]:
+        padded, mode = _pad_for_onednn(maps, kernel, padding)
+
+        def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            d_maps = tf.compat.v1.nn.conv2d_backprop_input(tf.shape(padded), kernel, upstream, [1, 1, 1, 1], mode)
+            if padded is not maps:
+                d_maps = tf.slice(d_maps, [0, padding[0][0], padding[1][0], 0], tf.shape(maps))
+            framed = tf.pad(maps, [(0, 0), *padding, (0, 0)])
+            size = tf.concat([tf.shape(upstream)[:3], [channels]], 0)
+            taps = [tf.slice(framed, [0, y, x, 0], size) for y in range(rows) for x in range(columns)]
+            patches = tf.reshape(tf.concat(taps, -1), [-1, rows * columns * channels])
+            d_kernel = tf.matmul(patches, tf.reshape(upstream, [-1, filters]), transpose_a=True)
+            return d_maps, tf.reshape(d_kernel, kernel.shape)
+
+        return _direct(padded, kernel, None, mode), gradient
+
+    return convolution(maps, kernel)
 
 
 def _same_padding(taps: Sequence[int]) -> Padding:
