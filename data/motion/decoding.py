@@ -12,7 +12,7 @@ from ..files import digest_file
 from .bvh import Bvh, read_bvh
 from .motion_clip import in_chunks
 from .number_tables import read_table
-from .rest_frames import MIN_SECONDS_PERFORMED, begins_with_rest_pose, leading_rest_frames
+from .rest_frames import begins_with_rest_pose, leading_rest_frames
 from .root_motion import path_to_hips, poses_with_root_at_hips, with_root_at_hips
 
 UP_SAMPLE = 100  # frames
@@ -66,9 +66,7 @@ def _rest_frames(bvh: Bvh, plain: bool) -> tuple[int, int]:
     if plain:
         return before, 0
     before = before or leading_rest_frames(bvh.skeleton, bvh.rows, bvh.fps)
-    performed = leading_rest_frames(bvh.skeleton, bvh.rows[before:], bvh.fps)  # it may follow a converter's
-    if performed > MIN_SECONDS_PERFORMED * bvh.fps:
-        before += performed
+    before += leading_rest_frames(bvh.skeleton, bvh.rows[before:], bvh.fps)  # a performer's may follow a converter's
     return before, leading_rest_frames(bvh.skeleton, bvh.rows[before:][::-1], bvh.fps)
 
 
