@@ -32,6 +32,7 @@ class Config:
     presets: ClassVar[dict[str, Values]] = {}
     gpu_preset: ClassVar[str] = "large"  # the one to suggest where there is a GPU
     cpu_bfloat16_pays: ClassVar[bool] = False  # whether it makes a step faster on a CPU that has it
+    shape_settings: ClassVar[tuple[str, ...]] = ()  # whose defaults have changed; a new run takes its --checkpoint's
 
     _given: InitVar[tuple[str, ...]] = ()  # the names of the given settings; it must come before them, see `__new__`
 
