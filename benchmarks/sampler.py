@@ -1,6 +1,6 @@
 """Times one 64x64 frame from the wavefront sampler, beside the loop that runs the whole decoder for each pixel.
 
-Both are compiled beforehand, and start from the same output of the LSTM. The model is the default preset with its
+Both are compiled beforehand, and start from the same context. The model is the default preset with its
 first random weights, whose frames are far from blank. In colour the plain loop runs the decoder three times a pixel.
 """
 
@@ -31,10 +31,11 @@ def pixel_by_pixel(model, jit_compile):
         shape = (*context.shape[:3], 3) if model.color else context.shape[:3]
         values = tf.zeros(math.prod(shape), tf.uint8)
         noise = tf.reshape(noise, [len(values), 1, -1])
+        forecast = tf.reshape(model.condition(context)[1], [-1, 1])
         for index in tf.range(count):
             logits = model.decode(context[:, None], tf.reshape(values, shape)[:, None])
             logits = tf.reshape(logits, [len(values), 1, -1])
-            chosen = model.pixel_output.choose(logits[index], temperature, noise[index])
+            chosen = model.choose(logits[index], forecast[index], temperature, noise[index])
             values = tf.tensor_scatter_nd_update(values, [[index]], tf.cast(chosen, tf.uint8))
         return tf.reshape(values, shape)
 
@@ -80,7 +81,7 @@ def compare(pixel_output, noise_scale, color=False):
 
 
 if __name__ == "__main__":
-    default = compare("softmax", 0.0)
+    default = compare("logistics", 0.0)
     others = {"softmax_at_random": compare("softmax", 1.0), "sigmoid": compare("sigmoid", 0.0)}
-    others["color"] = compare("softmax", 0.0, color=True)
+    others["color"] = compare("logistics", 0.0, color=True)
     print(json.dumps(default | others))

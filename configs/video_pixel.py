@@ -15,25 +15,27 @@ class VideoConfig(Config):
     public_dataset = "moving_mnist"
     formats = ("saved_model",)
     cpu_bfloat16_pays = True
+    shape_settings = ("coarse_path", "free_steps", "dilations", "conv_lstm_filters", "pixel_output")
     task_defaults: ClassVar[Values] = {
-        "batch_size": 2,  # a clip holds tens of thousands of pixels, and more steps beat larger ones
-        "learning_rate": 0.01,
+        "batch_size": 4,  # a clip holds tens of thousands of pixels, and more steps beat larger ones
+        "learning_rate": 0.005,
         "grad_clip": 1000.0,  # the loss is a sum over a frame, so its gradients are large
-        "example_budget": 14_000,  # 30 to 40 minutes on two cores
+        "example_budget": 26_000,  # about half an hour on two cores
         "test_every": 1,
     }
     dataset_defaults: ClassVar[dict[str, Values]] = {
-        "demo": {"frame_size": (24, 24), "dilations": (1,), "decoder_blocks": 2, "example_budget": 3_000},
+        "demo": {"frame_size": (24, 24), "conv_lstm_filters": 32, "decoder_blocks": 2, "example_budget": 3_000},
         "moving_mnist": {"pixel_output": "sigmoid"},  # as in the paper, whose metric it trains on directly
     }
     presets: ClassVar[dict[str, Values]] = {
         "medium": {
             "channels": 48,
             "dilations": (1, 2, 4, 8),
-            "conv_lstm_filters": 96,
+            "conv_lstm_filters": 192,
             "decoder_blocks": 6,
             "context_frames": 10,
             "truncated_steps": 10,
+            "free_steps": 10,
             "batch_size": 8,
             "learning_rate": 0.003,
             "example_budget": 200_000,
@@ -44,6 +46,7 @@ class VideoConfig(Config):
             "conv_lstm_filters": 256,
             "decoder_blocks": 12,
             "motion_range": 0,
+            "coarse_path": False,
             "context_frames": 10,
             "truncated_steps": 10,
             "batch_size": 4,
@@ -96,10 +99,11 @@ class VideoConfig(Config):
     mirror: bool = setting(False, "Flip half of the training clips from left to right.", in_old_runs=True)
     old_reader: bool = setting(False, "Read files as version 1.0 did, which its runs go on doing.", in_old_runs=True)
     channels: int = setting(16, "Channels inside a multiplicative block; twice as many run between blocks.", minimum=1)
-    dilations: tuple[int, ...] = setting(
-        (1, 2), "One encoder block for each, with that dilation.", minimum=1, maximum=64
+    dilations: tuple[int, ...] = setting((1,), "One encoder block for each, with that dilation.", minimum=1, maximum=64)
+    coarse_path: bool = setting(
+        True, "Run the LSTM at an eighth of the frame's size, where it forecasts whole frames.", in_old_runs=False
     )
-    conv_lstm_filters: int = setting(16, "Channels of the convolutional LSTM.", minimum=1)
+    conv_lstm_filters: int = setting(64, "Channels of the convolutional LSTM.", minimum=1)
     decoder_blocks: int = setting(3, "Masked blocks in the decoder.", minimum=1)
     motion_range: int = setting(
         4,
@@ -108,12 +112,15 @@ class VideoConfig(Config):
         maximum=16,
     )
     pixel_output: str = setting(
-        "softmax",
-        "softmax predicts a distribution over 256 values, and sigmoid one grey level (moving_mnist's default).",
-        choices=("softmax", "sigmoid"),
+        "logistics",
+        "logistics (a mixture) and softmax are distributions over 256 values; sigmoid is one grey level.",
+        choices=("softmax", "sigmoid", "logistics"),
     )
-    context_frames: int = setting(4, "Frames that set the LSTM's state, without a gradient.", minimum=1)
-    truncated_steps: int = setting(3, "Frames trained on after those.", minimum=1)
+    context_frames: int = setting(4, "Frames that set the LSTM's state before the decoder is trained.", minimum=1)
+    truncated_steps: int = setting(3, "Frames that the decoder is trained on after those.", minimum=1)
+    free_steps: int = setting(
+        7, "Frames after those that the coarse path forecasts from its own.", minimum=0, maximum=200, in_old_runs=0
+    )
     overfitting: bool = setting(False, "Train and test on one batch, as a check of the model.")
     test_set: str = setting(
         "generated", "The test clips of moving_mnist: ours, or the paper's.", COMMAND, choices=("generated", "tfds")
@@ -128,6 +135,10 @@ class VideoConfig(Config):
         if len(self.frame_size) not in (1, 2):
             raise UserError(f"--frame_size must be one side, or height x width; it is {show(self.frame_size)}.")
         object.__setattr__(self, "frame_size", (self.frame_size[0], self.frame_size[-1]))
+        if not self.coarse_path:
+            if self.free_steps and "free_steps" in self.given():
+                raise UserError("--free_steps needs --coarse_path. Leave one of them out.")
+            object.__setattr__(self, "free_steps", 0)
         if self.overfitting and self.steps_per_epoch is None:
             object.__setattr__(self, "steps_per_epoch", 250)  # one pass would be one step
         if self.value_range and (len(self.value_range) != 2 or self.value_range[0] >= self.value_range[1]):

@@ -1,5 +1,7 @@
 """The Video Pixel Network of `video_pixel` (Kalchbrenner et al., arXiv 1610.00527)."""
 
+import contextlib
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -7,16 +9,20 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from .base import BaseModel, Batch, Logs
-from .layers.convolution import Conv2D, convolve
+from .base import BaseModel, Batch, Logs, Weighted
+from .layers.convolution import Conv2D
 from .layers.extrapolation import extrapolate
-from .layers.gates import conv_lstm_step, multiplicative_unit
+from .layers.forecaster import WARPS, Forecast, Forecaster, Memory, forecast_errors
+from .layers.gates import conv_lstm_step
+from .layers.multiplicative import CausalConv, MultiplicativeBlock
 from .layers.pixel_outputs import PIXEL_OUTPUTS, cross_entropy_floor, scale_pixels
 from .layers.scaling import to_frame
 from .layers.value_scale import ValueScale, values_to_frame
 from .layers.wavefront import sample_frame
 from .stored_model import Weights, numbered, weights_of
 
+FORECAST_WEIGHT = 1.0  # of a frame's squared errors, beside its nats; they train separate weights
+FORECAST_SHARE = 0.5  # of a pixel at temperature 0
 SEEDS_APART = 2**32  # between a forecast's samples, so that two seeds share none
 
 
@@ -28,53 +34,11 @@ class State(NamedTuple):
     last_frame: tf.Tensor
 
 
-class CausalConv(keras.Layer):
-    """A 3x3 convolution masked to read left, up-left, up and up-right, and with `include_centre` the pixel itself.
+class CoarseState(NamedTuple):
+    """The same, for a model with a coarse path."""
 
-    That is PixelCNN's mask B, or else its mask A. Only the unmasked taps are weights: (taps, channels in,
-    channels out), in reading order.
-    """
-
-    def __init__(self, filters: int, include_centre: bool = True, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.filters = filters
-        self.taps = 5 if include_centre else 4
-
-    def build(self, shape: tuple[int, ...]) -> None:
-        self.kernel = self.add_weight(shape=(self.taps, shape[-1], self.filters), name="kernel")
-        self.bias = self.add_weight(shape=(self.filters,), initializer="zeros", name="bias")
-
-    def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
-        kernel = tf.pad(tf.cast(self.kernel, x.dtype), [[0, 6 - self.taps], [0, 0], [0, 0]])
-        kernel = tf.reshape(kernel, [2, 3, -1, self.filters])  # the mask's last row is all zeros
-        return convolve(x, kernel, tf.cast(self.bias, x.dtype), ((1, 0), (1, 1)), training)
-
-
-class MultiplicativeBlock(keras.Layer):
-    """The residual multiplicative block: halve the channels, two multiplicative units, double them, add."""
-
-    def __init__(self, channels: int, dilation: int = 1, causal: bool = False, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.reduce = Conv2D(channels, 1)
-        self.expand = Conv2D(2 * channels, 1)
-        self.units = [
-            CausalConv(4 * channels) if causal else Conv2D(4 * channels, 3, padding="same", dilation_rate=dilation)
-            for _ in range(2)
-        ]
-
-    def build(self, shape: tuple[int, ...]) -> None:
-        self.reduce.build(shape)
-        for layer in (*self.units, self.expand):
-            layer.build((*shape[:-1], self.reduce.filters))
-
-    def stored_weights(self) -> Weights:
-        return weights_of({"reduce": self.reduce, "expand": self.expand} | numbered("unit", self.units))
-
-    def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
-        h = self.reduce(x)
-        for unit in self.units:
-            h = multiplicative_unit(h, unit(h), training)
-        return x + self.expand(h)
+    output: tf.Tensor  # the encoder's features, and after them the forecast's levels
+    memory: Memory
 
 
 class VideoPixelNetwork(BaseModel):
@@ -83,6 +47,10 @@ class VideoPixelNetwork(BaseModel):
     Clips are (batch, time, height, width), and with `color` have an axis of red, green and blue last. The network
     itself works on 256 levels. With a `value_range`, batches and `sample` hold floats in the data's own units, with
     NaN for no data, and `value_scale` maps them to the levels. `fps` is the rate of the videos that it learnt from.
+
+    In the paper, the LSTM runs on the encoder's features at the frame's full size. With `coarse_path` it runs in a
+    `Forecaster`, at an eighth of that size. The encoder then sees its forecast, and the decoder predicts how far each
+    pixel lies from it.
     """
 
     stored_name = "VideoPixelNetwork"
@@ -102,12 +70,16 @@ class VideoPixelNetwork(BaseModel):
         value_range: Sequence[float] | None = None,
         log_scale: bool = False,
         fps: float | None = None,
+        coarse_path: bool = False,
+        free_steps: int = 0,
         **kwargs: Any,
     ) -> None:
-        super().__init__(["nats_over_floor"], **kwargs)
+        super().__init__(["nats_over_floor", "forecast_mse"] if coarse_path else ["nats_over_floor"], **kwargs)
         self.frame_size = tuple(frame_size)
         self.context_frames = context_frames
         self.motion_range = motion_range
+        self.coarse_path = coarse_path
+        self.free_steps = free_steps
         self.color = color
         self.colours = 3 if color else 1
         self.value_scale = ValueScale(value_range[0], value_range[1], log_scale) if value_range else None
@@ -115,19 +87,23 @@ class VideoPixelNetwork(BaseModel):
         self.pixel_output = PIXEL_OUTPUTS[pixel_output]
         self.encoder_stem = Conv2D(2 * channels, 7, padding="same")
         self.encoder = [MultiplicativeBlock(channels, dilation) for dilation in dilations]
-        self.conv_lstm = Conv2D(4 * conv_lstm_filters, 3, padding="same")
+        if coarse_path:
+            self.forecaster = Forecaster(conv_lstm_filters, self.colours, motion_range)
+        else:
+            self.conv_lstm = Conv2D(4 * conv_lstm_filters, 3, padding="same")
         self.conditioning = Conv2D(2 * channels, 1)
         self.decoder_stem = CausalConv(2 * channels, include_centre=False)
         self.decoder = [MultiplicativeBlock(channels, causal=True) for _ in range(decoder_blocks)]
         self.head = Conv2D(self.pixel_output.units, 1, dtype="float32")
 
         # Building each layer from its shape is much quicker than calling the model once.
+        frames_seen = 2 + WARPS if coarse_path else 2 + bool(motion_range)
         channels_into: dict[keras.Layer, int] = {
-            self.encoder_stem: (3 if motion_range else 2) * self.colours,
+            self.encoder_stem: frames_seen * self.colours,
             **dict.fromkeys(self.encoder, 2 * channels),
-            self.conv_lstm: 2 * channels + conv_lstm_filters,
+            **({} if coarse_path else {self.conv_lstm: 2 * channels + conv_lstm_filters}),
             self.decoder_stem: self.colours,
-            self.conditioning: conv_lstm_filters,
+            self.conditioning: 2 * channels if coarse_path else conv_lstm_filters,
             **dict.fromkeys([*self.decoder, self.head], 2 * channels),
         }
         if color:  # for green and for blue
@@ -143,7 +119,7 @@ class VideoPixelNetwork(BaseModel):
         named = {
             "encoder_stem": self.encoder_stem,
             **numbered("encoder", self.encoder),
-            "conv_lstm": self.conv_lstm,
+            **({"forecaster": self.forecaster} if self.coarse_path else {"conv_lstm": self.conv_lstm}),
             "conditioning": self.conditioning,
             "decoder_stem": self.decoder_stem,
             **numbered("decoder", self.decoder),
@@ -154,19 +130,35 @@ class VideoPixelNetwork(BaseModel):
         return super().stored_weights() | weights_of(named)
 
     def outer_layers(self) -> list[keras.Layer]:
-        return [self.encoder_stem, self.decoder_stem, self.head, *(self.colour_heads if self.color else ())]
+        heads = [self.head, *(self.colour_heads if self.color else ())]
+        return [self.encoder_stem, self.decoder_stem, *heads, *([self.forecaster.head] if self.coarse_path else ())]
 
     def call(self, clips: tf.Tensor) -> tf.Tensor:
         """Clips of levels to the logits of every frame but the first, given all that precedes."""
         contexts, _ = self.encode(clips[:, :-1])
         return self.decode(contexts, clips[:, 1:])
 
-    def encode(self, frames: tf.Tensor, state: State | None = None, training: bool = False) -> tuple[tf.Tensor, State]:
-        """Returns the LSTM's output after each frame, (batch, time, height, width, filters), and its last state.
+    def encode(self, frames: tf.Tensor, state: Any = None, training: bool = False) -> tuple[tf.Tensor, Any]:
+        """Returns the decoder's context after each frame, (batch, time, height, width, channels), and the state."""
+        if not self.coarse_path:
+            return self.encode_at_full_size(frames, state, training)
+        pixels = self.as_pixels(frames)
+        forecasts, memory = self.forecaster.run(pixels, state and state.memory, training=training)
+        contexts = self.encode_forecasts(pixels, forecasts, training)
+        return contexts, CoarseState(contexts[:, -1], memory)
 
-        Unlike the paper's, the encoder sees each frame with the one before, and with a guess at the next from their
-        motion. A small network has no room to learn how to copy a shape by each of dozens of shifts.
-        """
+    def encode_forecasts(self, pixels: tf.Tensor, forecasts: Forecast, training: bool) -> tf.Tensor:
+        """A forecast is blurred by what is uncertain. Sharp warps show the decoder the shapes to copy."""
+        frames, forecast, shifts = (tf.stop_gradient(fold_time(values)) for values in (pixels, *forecasts))
+        forecast = tf.clip_by_value(forecast, 0, 1)
+        x = tf.concat([frames, forecast, self.forecaster.sharp_warps(frames, shifts)], axis=-1)
+        x = self.encoder_stem(scale_pixels(255 * x))
+        for block in self.encoder:
+            x = block(x, training=training)
+        return unfold_time(tf.concat([tf.cast(x, tf.float32), 255 * forecast], axis=-1), pixels)
+
+    def encode_at_full_size(self, frames: tf.Tensor, state: State | None, training: bool) -> tuple[tf.Tensor, State]:
+        """The paper's encoder, which here also sees the frame before, and a guess at the next from their motion."""
         last_frame = frames[:, 0] if state is None else state.last_frame
         previous = tf.concat([last_frame[:, None], frames[:, :-1]], axis=1)
         inputs = [fold_time(frames), fold_time(previous)]
@@ -190,27 +182,58 @@ class VideoPixelNetwork(BaseModel):
     def decode(self, contexts: tf.Tensor, frames: tf.Tensor, training: bool = False) -> tf.Tensor:
         """The logits of each value of `frames`, along a new last axis, from its frame's context and earlier values."""
         pixels = fold_time(frames) if self.color else fold_time(frames)[..., None]
-        x = self.decoder_stem(self.pixel_output.as_input(pixels))
-        x += self.conditioning(fold_time(contexts), training=training)
+        conditioning, forecast = self.condition(fold_time(contexts), training)
+        inputs = self.decoder_inputs(pixels, forecast)
+        x = self.decoder_stem(inputs) + conditioning
         for block in self.decoder:
             x = block(x, training=training)
-        if not self.color:
-            return unfold_time(self.head(x), frames)
-        colours = tf.split(pixels, 3, axis=-1)
-        logits = [self.colour_logits(x, colours[:colour], lambda layer, h: layer(h)) for colour in range(3)]
-        return unfold_time(tf.stack(logits, axis=-2), frames)
+        colours = tf.split(inputs, self.colours, axis=-1)
+        logits = [self.colour_logits(x, colours[:count], forecast, _call_layer) for count in range(self.colours)]
+        return unfold_time(tf.stack(logits, axis=-2) if self.color else logits[0], frames)
 
-    def colour_logits(self, x: tf.Tensor, earlier: Sequence[tf.Tensor], convolve: Callable) -> tf.Tensor:
-        """The logits of a pixel's next colour, from the decoder's output and the colours that the pixel has so far.
+    def condition(self, context: tf.Tensor, training: bool = False) -> tuple[tf.Tensor, tf.Tensor | None]:
+        """What a context adds to the decoder's first layer, and its forecast if it has one."""
+        if not self.coarse_path:
+            return self.conditioning(context, training=training), None
+        features, forecast = tf.split(context, [-1, self.colours], axis=-1)
+        return self.conditioning(features, training=training), tf.stop_gradient(forecast)
+
+    def decoder_inputs(self, pixels: tf.Tensor, forecast: tf.Tensor | None) -> tf.Tensor:
+        if forecast is None:
+            return self.pixel_output.as_input(pixels)
+        return 2 * scale_pixels(tf.cast(pixels, tf.float32) - forecast)
+
+    def colour_logits(
+        self, x: tf.Tensor, earlier: Sequence[tf.Tensor], forecast: tf.Tensor | None, convolve: Callable
+    ) -> tf.Tensor:
+        """The logits of a pixel's next colour, from the decoder's output and its inputs for the colours so far.
 
         The paper masks channels throughout the decoder, which then runs three times a pixel. Here only this does.
         """
-        if not earlier:
-            return convolve(self.head, x)
-        x = tf.cast(x, tf.float32)
-        index = len(earlier) - 1
-        mixed = convolve(self.colour_mixers[index], tf.concat([x, *map(self.pixel_output.as_input, earlier)], axis=-1))
-        return convolve(self.colour_heads[index], x + tf.tanh(mixed))
+        colour = len(earlier)
+        if earlier:
+            x = tf.cast(x, tf.float32)
+            x += tf.tanh(convolve(self.colour_mixers[colour - 1], tf.concat([x, *earlier], axis=-1)))
+        logits = convolve(self.colour_heads[colour - 1] if earlier else self.head, x)
+        return logits if forecast is None else self.pixel_output.around(logits, forecast[..., colour, None])
+
+    def choose(
+        self, logits: tf.Tensor, forecast: tf.Tensor | None, temperature: tf.Tensor | None, noise: tf.Tensor | None
+    ) -> tf.Tensor:
+        """Levels from (pixels, units) logits. Below a temperature of 1 they are drawn towards the (pixels,) forecast.
+
+        The decoder commits to one sharp future, and over ten frames its small errors grow into other shapes. The
+        forecast is nearer to the truth, but blurs.
+        """
+        levels = self.pixel_output.choose(logits, temperature, noise)
+        if forecast is None:
+            return levels
+        share = FORECAST_SHARE * (1 if temperature is None else tf.maximum(1 - temperature, 0))
+        return tf.round(levels + share * (forecast - levels))
+
+    def as_pixels(self, frames: tf.Tensor) -> tf.Tensor:
+        """Levels as the forecaster takes them: from 0 to 1, with an axis of colours."""
+        return tf.cast(frames if self.color else frames[..., None], tf.float32) / 255
 
     def to_levels(self, clips: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor | None]:
         """The levels, and for a model with a value scale 1 where there is data and 0 where there is none."""
@@ -219,31 +242,43 @@ class VideoPixelNetwork(BaseModel):
         return self.value_scale.to_levels(clips), tf.cast(tf.math.is_finite(clips), tf.float32)
 
     def train_step(self, batch: Batch) -> Logs:
-        clips, known = self.to_levels(batch["clip"])
-        weights = batch["weight"]
-        state = self.burn_in(clips)  # outside the tape: truncated backpropagation
         with tf.GradientTape() as tape:
-            losses, nats_over_floor = self.score(clips, state, known, training=True)
-        return self.apply_gradients(tape, losses, weights, nats_over_floor=(nats_over_floor, weights))
+            losses, metrics = self.score(batch, tape)
+        return self.apply_gradients(tape, losses, batch["weight"], **metrics)
 
     def test_step(self, batch: Batch) -> Logs:
+        losses, metrics = self.score(batch)
+        return self.report(losses, batch["weight"], **metrics)
+
+    def score(self, batch: Batch, tape: tf.GradientTape | None = None) -> tuple[tf.Tensor, dict[str, Weighted]]:
+        """Each clip's loss, and the metrics. A clip is context, frames for the decoder, and `free_steps` more."""
         clips, known = self.to_levels(batch["clip"])
-        losses, nats_over_floor = self.score(clips, self.burn_in(clips), known)
-        return self.report(losses, batch["weight"], nats_over_floor=(nats_over_floor, batch["weight"]))
-
-    def burn_in(self, clips: tf.Tensor) -> State | None:
-        """The state before the last context frame, whose encoding predicts the first frame that is trained on."""
-        return self.encode(clips[:, : self.context_frames - 1])[1] if self.context_frames > 1 else None
-
-    def score(
-        self, clips: tf.Tensor, state: State | None, known: tf.Tensor | None = None, training: bool = False
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        """Each clip's loss, and its nats a frame over those of a perfect prediction."""
-        contexts, _ = self.encode(clips[:, self.context_frames - 1 : -1], state, training)
-        frames = clips[:, self.context_frames :]
+        training = tape is not None
+        first = self.context_frames
+        end = clips.shape[1] - self.free_steps
+        if self.coarse_path:
+            pixels = self.as_pixels(clips)
+            forecasts, _ = self.forecaster.run(pixels[:, :end], None, self.free_steps - 1, training)
+            trained_on = Forecast(*(values[:, first - 1 : end - 1] for values in forecasts))
+            contexts = self.encode_forecasts(pixels[:, first - 1 : end - 1], trained_on, training)
+        else:
+            with tape.stop_recording() if tape else contextlib.nullcontext():  # truncated backpropagation
+                state = self.encode(clips[:, : first - 1])[1] if first > 1 else None
+            contexts, _ = self.encode(clips[:, first - 1 : -1], state, training)
+        frames = clips[:, first:end]
         losses, nats = self.pixel_output.losses(self.decode(contexts, frames, training), frames)
-        known = None if known is None else known[:, self.context_frames :]
-        return sum_per_frame(losses, known), sum_per_frame(nats - cross_entropy_floor(frames), known)
+        scored = None if known is None else known[:, first:end]
+        losses = sum_per_frame(losses, scored)
+        metrics = {"nats_over_floor": (sum_per_frame(nats - cross_entropy_floor(frames), scored), batch["weight"])}
+        if self.coarse_path:
+            errors = forecast_errors(forecasts.frame[:, : clips.shape[1] - 1], pixels[:, 1:])
+            errors = tf.reshape(errors, [-1, *clips[:, 1:].shape[1:]])
+            errors = tf.reduce_mean(errors if known is None else errors * known[:, 1:], range(2, len(clips.shape)))
+            recorded = tf.sequence_mask(batch["length"] - 1, errors.shape[1], tf.float32)
+            mse = tf.reduce_sum(errors * recorded, axis=1) / tf.reduce_sum(recorded, axis=1)
+            losses += FORECAST_WEIGHT * math.prod(clips.shape[2:]) * mse
+            metrics["forecast_mse"] = mse, batch["weight"]
+        return losses, metrics
 
     def sample(self, clips: np.ndarray, frames: int = 10, temperature: float = 0.0, seed: int = 0) -> np.ndarray:
         """Continues clips, one pixel after another, each frame fed back as the next input.
@@ -329,7 +364,7 @@ class VideoPixelNetwork(BaseModel):
         return resized if self.color else resized[..., 0]
 
     @tf.function
-    def encode_context(self, clips: tf.Tensor) -> State:
+    def encode_context(self, clips: tf.Tensor) -> State | CoarseState:
         """The state after clips of any length, a frame at a time."""
         _, state = self.encode(clips[:, 0, None])
         for time in tf.range(1, tf.shape(clips)[1]):
@@ -339,7 +374,7 @@ class VideoPixelNetwork(BaseModel):
     @tf.function
     def sample_frames(
         self,
-        state: State,
+        state: State | CoarseState,
         count: tf.Tensor,
         temperature: tf.Tensor | None,
         seed: tf.Tensor,
@@ -363,7 +398,7 @@ class VideoPixelNetwork(BaseModel):
         shared_noise: bool = False,
         known: tf.Tensor | None = None,
     ) -> tf.Tensor:
-        """One frame's levels, from the LSTM's output."""
+        """One frame's levels, from its context."""
         if temperature is None:
             noise = None
         elif shared_noise:
@@ -372,7 +407,8 @@ class VideoPixelNetwork(BaseModel):
             noise = self.frame_noise(context, key)
         if known is not None:
             known = known[..., :1] if self.color else known[..., None]
-        frame = sample_frame(self, tf.cast(self.conditioning(context), tf.float32), temperature, noise, known)
+        conditioning, forecast = self.condition(context)
+        frame = sample_frame(self, tf.cast(conditioning, tf.float32), forecast, temperature, noise, known)
         return frame if self.color else frame[..., 0]
 
     def frame_noise(self, context: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
@@ -382,6 +418,10 @@ class VideoPixelNetwork(BaseModel):
             return self.pixel_output.noise(shape, key)
         noise = self.pixel_output.noise(tf.concat([shape, [3]], axis=0), key)
         return tf.concat(tf.unstack(noise, 3, axis=3), axis=-1)
+
+
+def _call_layer(layer: keras.Layer, x: tf.Tensor) -> tf.Tensor:
+    return layer(x)
 
 
 def fold_time(x: tf.Tensor) -> tf.Tensor:

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ..models.layers.pixel_outputs import Softmax, cross_entropy_floor
-from ..models.video_pixel_network import State, VideoPixelNetwork, sum_per_frame
+from ..models.layers.pixel_outputs import Sigmoid, cross_entropy_floor
+from ..models.video_pixel_network import VideoPixelNetwork, sum_per_frame
 
 SSIM_WINDOW = 11
 Pair = tuple[Any, Any]  # sums and how many values they are over, both (clips, lead times)
@@ -72,7 +72,7 @@ class Scorer:
         totals = self.totals
         names = ["loss", "nats_per_frame", "nats_floor", "mse", "ssim", "last_frame_mse", "last_frame_ssim"]
         report: dict[str, Any] = {name: totals.mean(name) for name in names}
-        nats = totals.mean("nats_per_value") if self.model.pixel_output is Softmax else None
+        nats = totals.mean("nats_per_value") if self.model.pixel_output is not Sigmoid else None
         report["bits_per_pixel"] = None if nats is None else nats * self.model.colours / math.log(2)
         report["mean_frame"] = {name: totals.mean(f"mean_frame_{name}") for name in ("mse", "ssim")}
         if self.ensemble:
@@ -134,7 +134,7 @@ def mean_frame(blocks: Iterable[np.ndarray]) -> np.ndarray:
     return np.where(counts > 0, sums / np.maximum(counts, 1), sums.sum() / max(counts.sum(), 1))
 
 
-def _likelihood(model: VideoPixelNetwork, state: State, future: tf.Tensor, known: tf.Tensor) -> dict[str, tf.Tensor]:
+def _likelihood(model: VideoPixelNetwork, state: Any, future: tf.Tensor, known: tf.Tensor) -> dict[str, tf.Tensor]:
     batch, count = future.shape[:2]
     means = tf.zeros([2, batch])
     for time in tf.range(count):  # a frame at a time: the softmax's logits are large

@@ -51,7 +51,7 @@ class VideoPrediction(Task[VideoConfig, VideoPixelNetwork, Video]):
 
     @property
     def length(self) -> int:
-        """The frames of a training clip."""
+        """The frames that a training clip needs. Where it has `free_steps` more, those are trained on too."""
         return self.config.context_frames + self.config.truncated_steps
 
     def read(self) -> Corpus[Any]:
@@ -89,6 +89,7 @@ class VideoPrediction(Task[VideoConfig, VideoPixelNetwork, Video]):
         config = self.config
         sizes = self.settings("frame_size", "channels", "dilations", "conv_lstm_filters", "decoder_blocks")
         arguments = sizes | self.settings("pixel_output", "context_frames", "motion_range", "color")
+        arguments |= self.settings("coarse_path", "free_steps")
         if config.dataset != "auto" or config.data_dir is None or config.old_reader:
             return arguments
         fps = corpus.facts["fps"]
@@ -99,7 +100,7 @@ class VideoPrediction(Task[VideoConfig, VideoPixelNetwork, Video]):
         self._for_model(model, list(itertools.chain(*splits.values())), warn=True)
         lines = [
             f"An epoch has {len(_cut(splits['train'], self.length)):,} clips of {config.context_frames} frames of "
-            f"context and {config.truncated_steps} to train on; the output is a {config.pixel_output}"
+            f"context and {config.truncated_steps} to train on; --pixel_output={config.pixel_output}"
         ]
         if model.value_scale:
             lines.append(f"The model's 256 levels stand for {model.value_scale} (--value_range, --value_scale)")
@@ -128,15 +129,16 @@ class VideoPrediction(Task[VideoConfig, VideoPixelNetwork, Video]):
         return DataSummary(ranges=ranges, examples=_example_clips(splits))
 
     def examples(self, model: VideoPixelNetwork, items: Sequence[Video], training: bool) -> Examples:
-        clips = _cut(self._for_model(model, items), self.length, overlapping=training)
+        clips = _cut(self._for_model(model, items), self.length, training, model.free_steps)
         mirror = self._mirrors
         dtype = np.float32 if model.value_scale else np.uint8
 
         def load(index: int, context: SampleContext | None) -> Example:
-            frames = clips[index].window(self.length, context.rng if context else None)
+            frames = clips[index].window(self.length, context.rng if context else None, model.free_steps)
             if context and mirror and context.rng.random() < 0.5:
                 frames = frames[:, :, ::-1]
-            return {"clip": frames.astype(dtype, copy=False)}
+            padded = frames[np.minimum(np.arange(self.length + model.free_steps), len(frames) - 1)]
+            return {"clip": padded.astype(dtype, copy=False), "length": np.array(len(frames), np.int32)}
 
         return Examples(len(clips), load)
 
@@ -145,10 +147,14 @@ class VideoPrediction(Task[VideoConfig, VideoPixelNetwork, Video]):
 
     def preview(self, model: VideoPixelNetwork, items: Sequence[Video], stem: Path, summaries: Summaries) -> None:
         config = self.config
-        clips = _spread_over(_cut(self._for_model(model, items), self.length), PREVIEW_CLIPS)
-        true = np.stack([clip.window(self.length) for clip in clips])
+        videos = self._for_model(model, items)
+        length = self.length + model.free_steps
+        if not _cut(videos, length):
+            length = self.length
+        true = np.stack([clip.window(length) for clip in _spread_over(_cut(videos, length), PREVIEW_CLIPS)])
         context = true[:, : config.context_frames]
-        generated = np.concatenate([context, model.sample(context, config.truncated_steps, config.temperature)], axis=1)
+        continued = model.sample(context, length - config.context_frames, config.temperature)
+        generated = np.concatenate([context, continued], axis=1)
         # True above generated.
         pairs = np.concatenate([with_border(_as_bytes(model, frames)) for frames in (true, generated)], axis=2)
         strip = filmstrip(pairs)
@@ -324,8 +330,8 @@ def _recorded(videos: Sequence[Video]) -> list[Clip]:
     return [video for video in videos if isinstance(video, Clip)]
 
 
-def _cut(videos: Sequence[Video], length: int, overlapping: bool = False) -> list[Video]:
-    return [clip for video in videos for clip in video.cut(length, overlapping)]
+def _cut(videos: Sequence[Video], length: int, overlapping: bool = False, extra: int = 0) -> list[Video]:
+    return [clip for video in videos for clip in video.cut(length, overlapping, extra)]
 
 
 def _spread_over(items: Sequence[Any], count: int) -> Sequence[Any]:

@@ -15,7 +15,7 @@ TINY = {
     "ocr_ctc": "--line_height=16 --widths=8,12,16 --rnn_size=16 --batch_size=8 --learning_rate=0.01",
     "motion_rnn": "--rnn_size=8 --num_layers=1 --seq_length=6 --free_steps=2 --batch_size=8 --fps=15",
     "video_pixel": "--frame_size=12 --channels=4 --dilations=2 --conv_lstm_filters=4 --decoder_blocks=1 "
-    "--context_frames=2 --truncated_steps=1 --motion_range=1",
+    "--context_frames=2 --truncated_steps=1 --free_steps=2 --motion_range=1",
 }
 PREDICTION = {
     "cifar_crnn": ["--input=data/red/0.png"],

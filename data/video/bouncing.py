@@ -28,13 +28,13 @@ class GeneratedClip:
     size: Sequence[int]
     number: int
 
-    def cut(self, length: int, overlapping: bool) -> list["GeneratedClip"]:
+    def cut(self, length: int, overlapping: bool, extra: int = 0) -> list["GeneratedClip"]:
         return [self]
 
-    def window(self, length: int, rng: np.random.Generator | None = None) -> np.ndarray:
+    def window(self, length: int, rng: np.random.Generator | None = None, extra: int = 0) -> np.ndarray:
         # NumPy never changes the numbers of a RandomState, so held-out clips stay the same for good.
         seed = self.number if rng is None else [rng.integers(2**32), rng.integers(2**32)]
-        return bouncing_clip(self.sprites, length, self.size, np.random.RandomState(seed))
+        return bouncing_clip(self.sprites, length + extra, self.size, np.random.RandomState(seed))
 
 
 def bouncing_shapes(size: Sequence[int]) -> Corpus[GeneratedClip]:

@@ -56,15 +56,19 @@ class Clip:
     fps: float | None = None
     white: float | None = None
 
-    def cut(self, length: int, overlapping: bool) -> list["Clip"]:
-        """Into clips of `length`. Overlapping ones run on into the next, so that a window may start at any frame."""
-        span = 2 * length - 1 if overlapping else length
+    def cut(self, length: int, overlapping: bool, extra: int = 0) -> list["Clip"]:
+        """Into clips of `length`, each with up to `extra` frames more.
+
+        Overlapping ones run on into the next, so that a window may start at any frame.
+        """
+        span = (2 * length - 1 if overlapping else length) + extra
         starts = range(0, len(self.frames) - length + 1, length)
         return [dataclasses.replace(self, frames=self.frames[start : start + span]) for start in starts]
 
-    def window(self, length: int, rng: np.random.Generator | None = None) -> np.ndarray:
-        start = 0 if rng is None else rng.integers(len(self.frames) - length + 1)
-        frames = np.asarray(self.frames[start : start + length])
+    def window(self, length: int, rng: np.random.Generator | None = None, extra: int = 0) -> np.ndarray:
+        """`length` frames from one of the first `length`, and as many of `extra` more as there are."""
+        start = 0 if rng is None else rng.integers(min(len(self.frames) - length + 1, length))
+        frames = np.asarray(self.frames[start : start + length + extra])
         return frames if self.white is None else np.rint(frames * (255 / self.white)).astype(np.uint8)
 
     def blocks(self) -> Iterator[np.ndarray]:

@@ -1,7 +1,15 @@
-"""The two ways to predict a pixel: a softmax over its 256 values, or one sigmoid for its grey level."""
+"""The ways to predict a pixel: a mixture of logistics or a softmax over its 256 values, or a sigmoid for its mean.
+
+`around` centres the head's outputs on a forecast level. `as_input` is for models that have no forecast.
+"""
+
+import functools
 
 import tensorflow as tf
 
+COMPONENTS = 3
+LEVELS_A_UNIT = 8
+MIN_SCALE = 0.05  # in levels: one value can then take nearly all the probability
 GROUP_SIZE = 16  # the 256 values as 16 groups of 16
 BLACK_THRESHOLD = 7  # on Moving MNIST, generated digits then neither swell nor fade
 
@@ -14,6 +22,11 @@ class Softmax:
     @staticmethod
     def as_input(pixels: tf.Tensor) -> tf.Tensor:
         return scale_pixels(pixels)
+
+    @staticmethod
+    def around(logits: tf.Tensor, forecast: tf.Tensor) -> tf.Tensor:
+        """A head of zeros gives Cauchy's distribution."""
+        return logits - tf.math.log1p(tf.square((tf.range(Softmax.units, dtype=tf.float32) - forecast) / 4))
 
     @staticmethod
     @tf.function(jit_compile=True, autograph=False)
@@ -48,12 +61,16 @@ class Sigmoid:
 
     @staticmethod
     def as_input(pixels: tf.Tensor) -> tf.Tensor:
-        """The decoder sees the faintest pixels as black.
+        """Without a forecast to hold to, the decoder sees the faintest pixels as black.
 
         In true frames they occur only at the edge of a stroke, but in generated ones wherever a stroke is possible.
         The decoder would complete each of those strokes, until the frame is full.
         """
         return scale_pixels(pixels) * tf.cast(pixels >= BLACK_THRESHOLD, tf.float32)
+
+    @staticmethod
+    def around(logits: tf.Tensor, forecast: tf.Tensor) -> tf.Tensor:
+        return logits + tf.math.log((forecast + 0.5) / (255.5 - forecast))
 
     @staticmethod
     def losses(logits: tf.Tensor, pixels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -73,7 +90,63 @@ class Sigmoid:
         return tf.round(255 * tf.sigmoid(logits[:, 0]))
 
 
-PIXEL_OUTPUTS: dict[str, type[Softmax] | type[Sigmoid]] = {"softmax": Softmax, "sigmoid": Sigmoid}
+class Logistics:
+    """A mixture of logistic distributions, rounded to the 256 values (Salimans et al., arXiv 1701.05517).
+
+    The logits are each component's weight, then their centres in `LEVELS_A_UNIT`, then their log scales.
+    """
+
+    units = 3 * COMPONENTS
+
+    @staticmethod
+    def as_input(pixels: tf.Tensor) -> tf.Tensor:
+        return scale_pixels(pixels)
+
+    @staticmethod
+    def around(logits: tf.Tensor, forecast: tf.Tensor) -> tf.Tensor:
+        return logits + forecast * tf.repeat([0, 1 / LEVELS_A_UNIT, 0], COMPONENTS)
+
+    @staticmethod
+    @tf.function(jit_compile=True, autograph=False)
+    def losses(logits: tf.Tensor, pixels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """As the softmax's. The lowest and the highest value take all that lies beyond them."""
+        levels = tf.cast(pixels, tf.float32)
+        components = _components(logits)
+        log_total = _log_sum_exp([weight for weight, _, _ in components])
+        terms = []
+        mean = 0
+        for weight, centre, scale in components:
+            below_top = -tf.nn.softplus((centre - levels - 0.5) / scale) * tf.cast(levels < 255, tf.float32)
+            above_bottom = -tf.nn.softplus((levels - 0.5 - centre) / scale) * tf.cast(levels > 0, tf.float32)
+            # sigmoid(b) - sigmoid(a) = sigmoid(b) sigmoid(-a) (1 - exp(a - b)), which loses no digits.
+            width = tf.math.log(-tf.math.expm1(-1 / scale)) * tf.cast((levels > 0) & (levels < 255), tf.float32)
+            terms.append(weight + below_top + above_bottom + width)
+            clipped = scale * (tf.nn.softplus(centre / scale) - tf.nn.softplus((centre - 255) / scale))
+            mean += tf.exp(weight - log_total) * clipped / 255
+        mean = tf.stop_gradient(tf.clip_by_value(mean, 0, 1))
+        return log_total - _log_sum_exp(terms), binary_cross_entropy(pixels, mean)
+
+    @staticmethod
+    def noise(shape: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
+        """Gumbel's for each component, and one logistic number."""
+        choice, spread = tf.split(_uniform(shape, COMPONENTS + 1, key), [COMPONENTS, 1], axis=-1)
+        return tf.concat([-tf.math.log(-tf.math.log(choice)), tf.math.log(spread / (1 - spread))], axis=-1)
+
+    @staticmethod
+    def choose(logits: tf.Tensor, temperature: tf.Tensor | None, noise: tf.Tensor | None) -> tf.Tensor:
+        """Without noise, the centre of the heaviest component."""
+        best = chosen = None
+        for index, (weight, value, scale) in enumerate(_components(logits)):
+            if temperature is not None and noise is not None:
+                weight += temperature * noise[:, index]
+                value += temperature * scale * noise[:, -1]
+            chosen = value if best is None else tf.where(weight > best, value, chosen)
+            best = weight if best is None else tf.maximum(weight, best)
+        return tf.round(tf.clip_by_value(chosen, 0, 255))
+
+
+PixelOutput = type[Logistics] | type[Softmax] | type[Sigmoid]
+PIXEL_OUTPUTS: dict[str, PixelOutput] = {"logistics": Logistics, "softmax": Softmax, "sigmoid": Sigmoid}
 
 
 def binary_cross_entropy(pixels: tf.Tensor, predicted: tf.Tensor) -> tf.Tensor:
@@ -90,6 +163,20 @@ def cross_entropy_floor(pixels: tf.Tensor) -> tf.Tensor:
 def scale_pixels(pixels: tf.Tensor) -> tf.Tensor:
     """Bytes as the network takes them in."""
     return tf.cast(pixels, tf.float32) / 64
+
+
+def _components(logits: tf.Tensor) -> list[tuple[tf.Tensor, tf.Tensor, tf.Tensor]]:
+    """Each one's log weight, and its centre and scale in levels. They begin narrow, middling and wide."""
+    columns = tf.unstack(logits, axis=-1)
+    return [
+        (weight, LEVELS_A_UNIT * centre, MIN_SCALE + tf.exp(tf.minimum(log_scale + 1.5 * index, 6)))
+        for index, (weight, centre, log_scale) in enumerate(columns[start::COMPONENTS] for start in range(COMPONENTS))
+    ]
+
+
+def _log_sum_exp(terms: list[tf.Tensor]) -> tf.Tensor:
+    largest = tf.stop_gradient(functools.reduce(tf.maximum, terms))
+    return largest + tf.math.log(tf.add_n([tf.exp(term - largest) for term in terms]))
 
 
 def _argmax(scores: tf.Tensor) -> tf.Tensor:

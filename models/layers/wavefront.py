@@ -20,6 +20,7 @@ Taps = tuple[tf.Tensor, ...]  # what lies up-left, up, up-right and left of each
 def sample_frame(
     network: Any,
     conditioning: tf.Tensor,
+    forecast: tf.Tensor | None,
     temperature: tf.Tensor | None,
     noise: tf.Tensor | None,
     known: tf.Tensor | None = None,
@@ -37,8 +38,8 @@ def sample_frame(
 
     in_frame = tf.constant(pixel_at >= 0, tf.float32)[..., None, None]
     compiled = tf.function(lambda *tensors: _sample_fronts(network, *tensors), jit_compile=True, autograph=False)
-    noise, known = (None if values is None else by_front(values) for values in (noise, known))
-    pixels = compiled(by_front(conditioning), in_frame, temperature, noise, known)
+    forecast, noise, known = (None if values is None else by_front(values) for values in (forecast, noise, known))
+    pixels = compiled(by_front(conditioning), forecast, in_frame, temperature, noise, known)
     pixels = tf.gather(tf.reshape(pixels, [pixel_at.size, -1, network.colours]), place_of)
     return tf.cast(tf.reshape(tf.transpose(pixels, [1, 0, 2]), [-1, height, width, network.colours]), tf.uint8)
 
@@ -56,6 +57,7 @@ def front_table(height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
 def _sample_fronts(
     network: Any,
     conditioning: tf.Tensor,
+    forecast: tf.Tensor | None,
     in_frame: tf.Tensor,
     temperature: tf.Tensor | None,
     noise: tf.Tensor | None,
@@ -71,14 +73,22 @@ def _sample_fronts(
         kernel = tf.reshape(layer.kernel.value, [-1, layer.filters])
         return tf.reshape(_as_matrix(x) @ kernel + layer.bias.value, [slots, batch, layer.filters])
 
-    def choose_colours(x: tf.Tensor, front: tf.Tensor) -> tf.Tensor:
+    def choose_colours(x: tf.Tensor, front: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The levels, and the same as the decoder takes them in."""
+        expected = None if forecast is None else forecast[front]
         noises = [None] * network.colours if noise is None else tf.split(_as_matrix(noise[front]), network.colours, -1)
         chosen: list[tf.Tensor] = []
+        inputs: list[tf.Tensor] = []
         for colour in range(network.colours):
-            logits = _as_matrix(network.colour_logits(x, chosen, convolve))
-            value = tf.reshape(network.pixel_output.choose(logits, temperature, noises[colour]), [slots, batch, 1])
+            logits = _as_matrix(network.colour_logits(x, inputs, expected, convolve))
+            level = None if expected is None else expected[..., colour, None]
+            value = network.choose(
+                logits, None if level is None else tf.reshape(level, [-1]), temperature, noises[colour]
+            )
+            value = tf.reshape(value, [slots, batch, 1])
             chosen.append(value if known is None else value * known[front])
-        return tf.concat(chosen, axis=-1)
+            inputs.append(network.decoder_inputs(chosen[-1], level))
+        return tf.concat(chosen, axis=-1), tf.concat(inputs, axis=-1)
 
     def step(front: tf.Tensor, pixel_taps: Taps, unit_taps: Taps, pixels: tf.TensorArray) -> Any:
         stem = network.decoder_stem
@@ -94,8 +104,8 @@ def _sample_fronts(
                 unit_inputs.append(h)
                 h = multiplicative_unit(h, convolve(unit, taps))
             x += convolve(block.expand, h)
-        chosen = choose_colours(x, front)
-        pixel_taps = _next_taps(pixel_taps, network.pixel_output.as_input(chosen) * in_frame[front])
+        chosen, inputs = choose_colours(x, front)
+        pixel_taps = _next_taps(pixel_taps, inputs * in_frame[front])
         unit_taps = _next_taps(unit_taps, tf.stack(unit_inputs) * in_frame[front])
         return front + 1, pixel_taps, unit_taps, pixels.write(front, chosen)
 

@@ -5,14 +5,20 @@ import tensorflow as tf
 
 from reprise.configs.video_pixel import VideoConfig
 from reprise.models.layers.extrapolation import extrapolate
-from reprise.models.layers.pixel_outputs import Softmax
+from reprise.models.layers.pixel_outputs import Logistics, Softmax
 from reprise.models.video_pixel_network import VideoPixelNetwork
 from reprise.tasks.video_pixel import VideoPrediction
 
 
 def network(output="softmax", **arguments):
     keras.utils.set_random_seed(0)
-    return VideoPixelNetwork((4, 5), 4, (2,), 3, 2, output, 2, 1, **arguments)
+    model = VideoPixelNetwork((4, 5), 4, (2,), 3, 2, output, 2, 1, **arguments)
+    if model.coarse_path:  # its head starts at zero, and would hide the LSTM
+        model.forecaster.head.kernel.assign(keras.random.normal(model.forecaster.head.kernel.shape))
+    return model
+
+
+either_encoder = pytest.mark.parametrize("coarse_path", [False, True])
 
 
 def clips(*shape):
@@ -25,15 +31,18 @@ def sample_naively(model, context, frames, temperature=0.0, seed=0):
     video = np.pad(context, [(0, 0), (0, frames), (0, 0), (0, 0), (0, 0)][: context.ndim])
     for number, time in enumerate(range(context.shape[1], video.shape[1])):
         memory = model.encode(tf.constant(video[:, :time]))[0][:, -1:]
+        _, forecast = model.condition(memory[:, 0])
         noise = model.pixel_output.noise(video[:, 0].shape, tf.constant([seed, number], tf.int64))
         for place in np.ndindex(video.shape[2:]):
             logits = decode(memory, video[:, time, None])[:, 0, *place]
-            video[:, time, *place] = model.pixel_output.choose(logits, temperature or None, noise[:, *place])
+            expected = None if forecast is None else tf.reshape(forecast, video[:, 0].shape)[:, *place]
+            video[:, time, *place] = model.choose(logits, expected, temperature or None, noise[:, *place])
     return video[:, context.shape[1] :]
 
 
-def test_a_pixel_depends_on_earlier_pixels_and_frames_and_on_nothing_else():
-    model = network()
+@either_encoder
+def test_a_pixel_depends_on_earlier_pixels_and_frames_and_on_nothing_else(coarse_path):
+    model = network(coarse_path=coarse_path)
     clip = clips(1, 3, 4, 5)
     altered = np.repeat(clip, 61, axis=0)
     altered.reshape(61, 60)[np.arange(60), np.arange(60)] ^= 128  # row n differs in pixel n, and the last in none
@@ -45,10 +54,11 @@ def test_a_pixel_depends_on_earlier_pixels_and_frames_and_on_nothing_else():
     assert sways[(changed == predicted + 19) & (predicted % 5 > 0)].all()
 
 
-def test_a_colour_depends_on_those_before_it_and_on_no_later_one():
+@either_encoder
+def test_a_colour_depends_on_those_before_it_and_on_no_later_one(coarse_path):
     altered = np.repeat(clips(1, 2, 2, 2, 3), 13, axis=0)
     altered.reshape(13, 24)[np.arange(12), 12 + np.arange(12)] ^= 128
-    logits = network(color=True)(altered).numpy().reshape(13, 12, -1)
+    logits = network(color=True, coarse_path=coarse_path)(altered).numpy().reshape(13, 12, -1)
     sways = np.abs(logits[:12] - logits[12]).max(axis=-1) > 1e-5
     np.testing.assert_array_equal(sways, np.triu(np.ones((12, 12)), 1))
 
@@ -65,17 +75,18 @@ def test_pixels_with_no_data_are_left_out_of_the_loss():
 
 
 @pytest.mark.parametrize(
-    ("output", "shape", "temperature"),
+    ("output", "shape", "temperature", "coarse_path"),
     [
-        ("softmax", (2, 2, 5, 4), 0),
-        ("softmax", (2, 2, 3, 9), 0.8),
-        ("sigmoid", (1, 3, 6, 1), 0),
-        ("sigmoid", (2, 1, 4, 5), 1),
-        ("softmax", (2, 2, 3, 4, 3), 0.8),
+        ("softmax", (2, 2, 5, 4), 0, False),
+        ("softmax", (2, 2, 3, 9), 0.8, True),
+        ("sigmoid", (1, 3, 6, 1), 0, True),
+        ("sigmoid", (2, 1, 4, 5), 1, False),
+        ("logistics", (2, 2, 3, 4, 3), 0.8, True),
+        ("logistics", (1, 2, 3, 9), 0, True),
     ],
 )
-def test_the_wavefront_sampler_matches_pixel_by_pixel(output, shape, temperature):
-    model = network(output, color=len(shape) == 5)
+def test_the_wavefront_sampler_matches_pixel_by_pixel(output, shape, temperature, coarse_path):
+    model = network(output, color=len(shape) == 5, coarse_path=coarse_path)
     frames = model.sample(clips(*shape), 2, temperature, seed=3)
     np.testing.assert_array_equal(frames, sample_naively(model, clips(*shape), 2, temperature, seed=3))
     assert len(np.unique(frames)) > 4
@@ -109,9 +120,30 @@ def test_training_from_the_warm_state_scores_the_frames_after_the_context():
     model = network()
     clip = tf.constant(clips(2, 4, 4, 5))
     expected = tf.nn.sparse_softmax_cross_entropy_with_logits(tf.cast(clip[:, 2:], tf.int32), model(clip)[:, 1:])
-    np.testing.assert_allclose(
-        model.score(clip, model.burn_in(clip))[0], tf.reduce_sum(expected, [1, 2, 3]) / 2, rtol=1e-5
+    losses, _ = model.score({"clip": clip, "weight": tf.ones(2)})
+    np.testing.assert_allclose(losses, tf.reduce_sum(expected, [1, 2, 3]) / 2, rtol=1e-5)
+
+
+def test_frames_that_only_fill_a_short_clip_count_for_nothing():
+    model = network(coarse_path=True, free_steps=3)
+    clip = np.repeat(clips(1, 6, 4, 5), 4, axis=0)
+    clip[[1, 3], 4:] ^= 128
+    losses, _ = model.score({"clip": tf.constant(clip), "length": tf.constant([4, 4, 6, 6]), "weight": tf.ones(4)})
+    assert losses[0].numpy() == pytest.approx(losses[1].numpy(), rel=1e-6)
+    assert losses[2].numpy() != pytest.approx(losses[3].numpy(), rel=1e-4)
+
+
+def test_the_logistics_are_a_distribution_with_the_mean_and_the_draws_that_it_states():
+    logits = np.float32([0, 1, -1, 0.5, 20, 31, 1, 0, 0])
+    losses, nats = Logistics.losses(np.tile(logits, (256, 1)), np.arange(256, dtype=np.uint8))
+    probabilities = np.exp(-losses)
+    assert probabilities.sum() == pytest.approx(1, abs=1e-5)
+    assert 255 * np.exp(-nats[255]) == pytest.approx(probabilities @ np.arange(256), abs=0.1)
+    drawn = Logistics.choose(
+        np.tile(logits, (50_000, 1)), 1.0, Logistics.noise([50_000], tf.constant([1, 2], tf.int64))
     )
+    np.testing.assert_allclose(np.bincount(np.int32(drawn)).cumsum() / 50_000, probabilities.cumsum(), atol=0.01)
+    assert Logistics.choose(logits[None], None, None) == 160
 
 
 def test_block_matching_carries_each_shape_on_its_own_way():
@@ -125,10 +157,14 @@ def test_block_matching_carries_each_shape_on_its_own_way():
     np.testing.assert_allclose(extrapolate(coloured[1], coloured[0], 3), coloured[2], atol=0.5)
 
 
-def test_only_the_softmax_tells_a_faint_pixel_from_black():
+def test_only_a_sigmoid_without_a_forecast_takes_a_faint_pixel_for_black():
     clip = np.zeros((3, 2, 4, 5), np.uint8)
     clip[:, 1, 0, 0] = 0, 3, 30
-    for output, sees_faint in (("softmax", True), ("sigmoid", False)):
-        black, faint, grey = network(output)(clip).numpy()
+    for output, coarse_path, sees_faint in (
+        ("softmax", False, True),
+        ("sigmoid", False, False),
+        ("sigmoid", True, True),
+    ):
+        black, faint, grey = network(output, coarse_path=coarse_path)(clip).numpy()
         assert (not np.allclose(black, faint, atol=1e-5)) == sees_faint
         assert not np.allclose(black, grey, atol=1e-5)

@@ -111,7 +111,7 @@ def task_and_model(**settings):
     splits = task.split(corpus)
     arguments = task.model_arguments(corpus, splits)
     scale = ValueScale(*arguments["value_range"]) if "value_range" in arguments else None
-    return task, SimpleNamespace(value_scale=scale), splits
+    return task, SimpleNamespace(value_scale=scale, free_steps=3), splits
 
 
 def save(**arrays):
@@ -143,7 +143,9 @@ def test_the_scale_comes_from_the_training_part_and_what_lies_beyond_it_is_repor
 def test_floats_beside_8_bit_clips_are_taken_as_pictures_or_refused():
     save(a=RAMP, b=RAMP / 255)
     task, model, splits = task_and_model()
-    np.testing.assert_array_equal(task.examples(model, splits["train"], False).load(1, None)["clip"], RAMP[:7])
+    example = task.examples(model, splits["train"], False).load(1, None)
+    np.testing.assert_array_equal(example["clip"], RAMP[[*range(8), 7, 7]])
+    assert example["length"] == 8
     save(c=RAMP * 9.0)
     with pytest.raises(UserError, match=r"is 8-bit, and .*0 to 2295.*--value_range"):
         task_and_model()
@@ -161,6 +163,7 @@ def test_other_data_is_evaluated_at_the_models_rate():
     [
         ({"value_range": "5,1"}, "a low and a high value"),
         ({"samples": 4, "temperature": 0}, "all --samples=4 are the same"),
+        ({"coarse_path": False, "free_steps": 3}, "--free_steps needs --coarse_path"),
         ({"dataset": "demo", "color": True}, "--color is for your own clips"),
         ({"old_reader": True, "missing_value": 0}, "--missing_value does not work with --old_reader"),
     ],

@@ -9,11 +9,11 @@ from reprise.models.layers import convolution
 from reprise.models.layers.batch_norm import BatchNorm
 from reprise.models.layers.convolution import Conv2D, PooledConv2D
 from reprise.models.layers.lstm import LSTM, BidirectionalLSTM, lstm_kernels
+from reprise.models.layers.multiplicative import MultiplicativeBlock
 from reprise.models.layers.tuning import stock_layers
 from reprise.models.layers.winograd import winograd_conv2d
 from reprise.models.line_reader import LineReader
 from reprise.models.optimizers.muon import NEWTON_SCHULZ, NEWTON_SCHULZ_STEPS, Muon, WarmUpAndDecay, orthogonalise
-from reprise.models.video_pixel_network import MultiplicativeBlock
 
 PAIRS = {
     "lstm": (
@@ -178,3 +178,20 @@ def test_what_is_no_hidden_kernel_follows_adam():
 
 def test_the_rate_rises_then_falls_to_zero():
     np.testing.assert_allclose(WarmUpAndDecay(1.0, 10, 0.2)(tf.constant([0, 1, 2, 6, 10, 99])), [0.5, 1, 1, 0.5, 0, 0])
+
+
+@pytest.mark.parametrize("padding", [((1, 1), (1, 1)), ((1, 0), (1, 1))])
+def test_a_convolution_in_bfloat16_has_the_gradients_of_float32(padding):
+    def values(dtype):
+        rng = np.random.RandomState(0)
+        inputs = [
+            tf.constant(rng.randn(*shape), dtype) for shape in ((2, 5, 6, 4), (1 + sum(padding[0]), 3, 4, 7), [7])
+        ]
+        with tf.GradientTape() as tape:
+            tape.watch(inputs)
+            outputs = convolution.convolve(*inputs, padding, training=dtype == tf.bfloat16)
+        upstream = tf.constant(rng.randn(*outputs.shape), dtype)
+        return [np.float32(found) for found in (outputs, *tape.gradient(outputs, inputs, output_gradients=upstream))]
+
+    for found, expected in zip(values(tf.bfloat16), values(tf.float32), strict=True):
+        np.testing.assert_allclose(found, expected, atol=0.03 * np.abs(expected).max())
