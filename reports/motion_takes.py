@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 
 from ..data.motion.motion_clip import MotionClip, in_chunks
-from ..kinematics.joint_names import words_of
-from ..kinematics.skeleton import Skeleton, interpolate
+from ..kinematics.feet import foot_points
+from ..kinematics.skeleton import interpolate
 from ..models.motion_generator import MotionGenerator
 
 TAKE_SECONDS = 60
 SEEDS = (0, 1, 2)
 MEASURES = ("joint_speed", "foot_slide", "travel")
-FOOT_WORDS = {"foot", "ankle", "toe", "toes", "toebase", "paw", "hoof"}
-MAX_FOOT_HEIGHT = 0.25  # above the lowest tip, in skeleton sizes
 
 
-def compare_takes(model: MotionGenerator, clips: Sequence[MotionClip], temperature: float) -> dict[str, Any]:
+def compare_takes(
+    model: MotionGenerator, clips: Sequence[MotionClip], temperature: float, pin_feet: bool = True
+) -> dict[str, Any]:
     """For each class and measure: the last half of generated takes, the clips, and the ratio of the two.
 
     Speeds are in the model's units a second. Each clip counts as if its figure had the model's size.
@@ -30,7 +30,7 @@ def compare_takes(model: MotionGenerator, clips: Sequence[MotionClip], temperatu
     unit = model.skeleton.size * model.fps
     report = {}
     for name in sorted(by_class):
-        generated = unit * mean_speeds(_second_halves(model, name, temperature), model.up_axis)
+        generated = unit * mean_speeds(_second_halves(model, name, temperature, pin_feet), model.up_axis)
         real = unit * mean_speeds(by_class[name], model.up_axis)
         report[name] = {
             measure: {"generated": made, "real": true, "ratio": made / true if true > 1e-6 * unit else None}
@@ -45,7 +45,7 @@ def mean_speeds(clips: Iterable[MotionClip], up: int) -> np.ndarray:
     for clip in clips:
         skeleton = clip.skeleton
         assert skeleton is not None
-        feet = _feet(skeleton, clip.frames[:: max(len(clip.frames) // 100, 1)], up)
+        feet = foot_points(skeleton, clip.frames[:: max(len(clip.frames) // 100, 1)], up)
         for times in in_chunks(np.arange(clip.length - 1), len(skeleton.names)):
             poses = interpolate(clip.frames, np.append(times, times[-1] + 1) * clip.step)
             steps = np.diff(skeleton.positions(poses, with_ends=True), axis=0) / skeleton.size
@@ -56,24 +56,10 @@ def mean_speeds(clips: Iterable[MotionClip], up: int) -> np.ndarray:
     return frames.sum(axis=0) / max(len(frames), 1)
 
 
-def _second_halves(model: MotionGenerator, name: str, temperature: float) -> Iterator[MotionClip]:
+def _second_halves(model: MotionGenerator, name: str, temperature: float, pin_feet: bool) -> Iterator[MotionClip]:
     """From the rows that a BVH file of the take would hold."""
     assert model.skeleton is not None
     frames = round(TAKE_SECONDS * model.fps)
     for seed in SEEDS if model.stochastic and temperature else SEEDS[:1]:
-        rows = model.generate(name, frames, temperature, seed)[frames // 2 :]
+        rows = model.generate(name, frames, temperature, seed, pin_feet=pin_feet)[frames // 2 :]
         yield MotionClip(model.skeleton.to_poses(rows), 1, name, f"take {seed}", model.skeleton)
-
-
-def _feet(skeleton: Skeleton, poses: np.ndarray, up: int) -> list[int]:
-    """The points that are named as feet or hang on one. Failing that, the tips that stay low."""
-    names = [*skeleton.names, *[""] * (len(skeleton.point_parents) - len(skeleton.names))]
-    feet: set[int] = set()
-    for point, (name, parent) in enumerate(zip(names, skeleton.point_parents, strict=True)):
-        if parent in feet or FOOT_WORDS.intersection(words_of(name)):
-            feet.add(point)
-    if feet:
-        return sorted(feet)
-    tips = np.setdiff1d(np.arange(len(names)), skeleton.point_parents)
-    heights = np.median(skeleton.positions(poses, with_ends=True)[:, tips, up], axis=0)
-    return tips[heights < heights.min() + MAX_FOOT_HEIGHT * skeleton.size].tolist()

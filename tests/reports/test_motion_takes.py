@@ -37,7 +37,7 @@ def test_a_planted_foot_does_not_slide_while_the_body_travels(names):
 
 
 def test_only_the_last_half_of_a_minute_counts_and_the_clips_rate_and_size_do_not():
-    def generate(name, frames, temperature, seed):
+    def generate(name, frames, temperature, seed, pin_feet):
         assert frames == 600
         return np.vstack([gliding(300, 50), gliding(300, 1 + seed)])
 
