@@ -16,6 +16,7 @@ class MotionConfig(Config):
     task = "motion_rnn"
     summary = "Learns motions by class from BVH files or number tables, and generates new ones."
     formats = ("saved_model", "onnx")
+    shape_settings = ("key_poses", "joint_inputs")
     task_defaults: ClassVar[Values] = {
         "batch_size": 32,
         "learning_rate": 0.005,
@@ -79,11 +80,24 @@ class MotionConfig(Config):
         "With squared_error there is no noise, and every take of a class is the same.",
         choices=("gaussian", "squared_error"),
     )
+    key_poses: int = setting(
+        512,
+        "The most that a class gets. A take heads from one to the next, which keeps it moving; 0 for none.",
+        minimum=0,
+        maximum=4096,
+        in_old_runs=0,
+    )
+    joint_inputs: bool = setting(
+        True, "For BVH: the network also sees the joints' positions, and learns foot contacts.", in_old_runs=False
+    )
+    pin_feet: bool = setting(True, "Hold planted feet in their places in a take.", COMMAND)
     motion: str | None = setting(
         None, "The class to generate, a blend such as walk:0.7,run:0.3, or a sequence such as walk@90,run.", COMMAND
     )
     frames: int = setting(300, "How many frames to generate.", COMMAND, minimum=1, maximum=MAX_FRAMES)
-    temperature: float = setting(0.7, "Scales a take's noise: 0 is none, and 1 is as learnt.", COMMAND, minimum=0)
+    temperature: float = setting(
+        0.7, "Scales a take's noise: 1 is as learnt, and 0 is a prediction that soon comes to rest.", COMMAND, minimum=0
+    )
 
     def _finalize(self) -> None:
         if self.name_pattern is not None:

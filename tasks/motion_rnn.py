@@ -28,6 +28,7 @@ from ..data.motion.rigs import Rig, retarget, with_up_axes
 from ..data.motion.windows import Augmentation, frames_of, motion_examples
 from ..data.splits import Corpus, Splits, split_recordings
 from ..data.stream import Examples, evaluation_stream
+from ..kinematics.feet import find_feet
 from ..kinematics.locomotion import from_frames
 from ..kinematics.skeleton import resample
 from ..models.motion_generator import MotionGenerator
@@ -44,6 +45,9 @@ MIN_CLIPS_TO_HOLD_OUT = 3  # a class with fewer is split by time
 MAX_ADAPTED_FRAMES = 200_000
 MAX_ADAPTED_VALUES = 50_000_000
 MAX_NOISE_RANK = 1024  # a wider frame's noise has this rank, as a full matrix grows with the square of the width
+STEERED_SHARE = 0.35  # of the training sequences
+FRAMES_A_KEY_POSE = 3
+MAX_KEY_POSE_VALUES = 4_000_000  # key poses times their width, in all classes
 PREVIEW_FRAMES = 90
 MAX_PREVIEW_CLASSES = 12
 MAX_GIF_FRAMES = 3000
@@ -83,13 +87,21 @@ class MotionGeneration(Task[MotionConfig, MotionGenerator, MotionClip]):
         clips = splits["train"]
         first = next((clip for clip in clips if not clip.retargeted), clips[0])
         width = frames_of(first, first.frames[:2], up=1).shape[1]
-        return self.settings("fps", "rnn_size", "num_layers", "dropout", "free_steps") | {
-            "class_names": sorted({clip.class_name for clip in clips}, key=lambda name: (natural_key(name), name)),
+        names = sorted({clip.class_name for clip in clips}, key=lambda name: (natural_key(name), name))
+        up_axis = self.clip_options.up_axis or first.up or _tallest_axis(clips)
+        stochastic = self.config.loss == "gaussian"
+        feet = []
+        if first.skeleton and stochastic and self.config.joint_inputs:
+            feet = find_feet(first.skeleton, first.frames[:: max(len(first.frames) // 100, 1)], up_axis)
+        return self.settings("fps", "rnn_size", "num_layers", "dropout", "free_steps", "joint_inputs") | {
+            "class_names": names,
             "width": width,
             "columns": first.header,
             "skeleton": first.skeleton and dataclasses.asdict(first.skeleton),
-            "up_axis": self.clip_options.up_axis or first.up or _tallest_axis(clips),
-            "stochastic": self.config.loss == "gaussian",
+            "up_axis": up_axis,
+            "stochastic": stochastic,
+            "key_poses": self._key_pose_counts(clips, names, width) if stochastic and self.config.key_poses else [],
+            "feet": feet,
             "noise_rank": MAX_NOISE_RANK if width > MAX_NOISE_RANK else None,
         }
 
@@ -146,7 +158,9 @@ class MotionGeneration(Task[MotionConfig, MotionGenerator, MotionClip]):
         if self.config.augment_data:
             augmentation = Augmentation(INPUT_NOISE * model.velocity_std.numpy(), self._mirrors(model))
         labels = _labels(model, items)
-        return motion_examples(items, labels, model.up_axis, length, length - model.free_steps, training, augmentation)
+        context = length - model.free_steps
+        steered_share = STEERED_SHARE if model.key_poses else 0
+        return motion_examples(items, labels, model.up_axis, length, context, training, augmentation, steered_share)
 
     def draw_batch(self, model: MotionGenerator, batch: dict[str, np.ndarray]) -> np.ndarray:
         names = [model.class_names[label] for label in batch["label"][:SHEET_SEQUENCES]]
@@ -179,7 +193,7 @@ class MotionGeneration(Task[MotionConfig, MotionGenerator, MotionClip]):
             logs = test_step(batch)
         report = {"loss": float(logs["loss"]), "clips": len(clips)} | horizon_errors(model, clips)
         if model.skeleton:
-            report["takes"] = compare_takes(model, clips, self.config.temperature)
+            report["takes"] = compare_takes(model, clips, self.config.temperature, self.config.pin_feet)
         return report
 
     def predict(self, model: MotionGenerator, samples: Path) -> None:
@@ -188,7 +202,7 @@ class MotionGeneration(Task[MotionConfig, MotionGenerator, MotionClip]):
         frames = sum(length for _, length in stages)
         outputs = self._output_files(samples, [".bvh", ".gif"] if model.skeleton else [".csv"])
         check_outputs(*outputs)
-        take = model.generate(stages, frames, config.temperature, config.seed, self._context(model))
+        take = model.generate(stages, frames, config.temperature, config.seed, self._context(model), config.pin_feet)
         if model.skeleton is None:
             # Through text, for the shortest decimals that give each float32 back.
             rows = ([float(str(value)) for value in row] for row in take)
@@ -211,11 +225,19 @@ class MotionGeneration(Task[MotionConfig, MotionGenerator, MotionClip]):
         }
         arguments = model.get_config()
         notes = {name: arguments[name] for name in ("class_names", "columns", "skeleton", "up_axis", "fps")}
+        notes["feet"] = model.feet
         notes["size"] = model.skeleton and model.skeleton.size
         notes["widths"] = widths
         notes["starts"] = model.starts.tolist()
         inputs = [tf.TensorSpec([None, width], name=name) for name, width in widths.items()]
         return Export(model.step, inputs, {"motion": notes})
+
+    def _key_pose_counts(self, clips: Sequence[MotionClip], names: Sequence[str], width: int) -> list[int]:
+        frames: collections.Counter[str] = collections.Counter()
+        for clip in clips:
+            frames[clip.class_name] += clip.length
+        most = min(self.config.key_poses, MAX_KEY_POSE_VALUES // (width * len(names)))
+        return [max(min(frames[name] // FRAMES_A_KEY_POSE, most), 1) for name in names]
 
     def _mirrors(self, model: MotionGenerator) -> list[Mirror | None]:
         """For each class, or None where it is not mirrored."""

@@ -23,21 +23,40 @@ def joint_positions(
     Returns (batch, time, joints, 3), relative to the root.
     """
     batch, time = headings.shape
-    # With the frames on the last axis, each operation runs over long rows.
-    columns = tf.reshape(tf.transpose(tf.reshape(rotations, [batch * time, -1])), [len(parents), 2, 3, -1])
-    first, second = _gram_schmidt(columns[:, 0], columns[:, 1], axis=1)
-    a, b, c = tf.unstack(first, axis=1)
-    d, e, f = tf.unstack(second, axis=1)
-    entries = [a, b, c, d, e, f, b * f - c * e, c * d - a * f, a * e - b * d]  # the third column is the cross product
-    walk = _joint_by_joint if len(parents) <= MAX_UNROLLED_JOINTS else _level_by_level
-    axes = tf.unstack(walk(entries, offsets, parents, batch, time), axis=3)
+    entries = _matrix_entries(tf.reshape(rotations, [batch * time, 6 * len(parents)]))
+    if len(parents) <= MAX_UNROLLED_JOINTS:
+        points = _joint_by_joint(entries, offsets, parents, batch, time)
+    else:
+        bones = tf.repeat(tf.transpose(offsets, [1, 2, 0]), time, axis=2)
+        points = tf.reshape(_by_doubling(entries, bones, parents), [batch, time, len(parents), 3])
+    return rotate_about_up(points, headings, up)
+
+
+def rig_positions(rotations: tf.Tensor, offsets: np.ndarray, parents: Sequence[int]) -> tf.Tensor:
+    """The same in few operations, for (frames, 6 * joints) rotations of one rig. Returns (frames, 3 * joints)."""
+    entries = _matrix_entries(rotations)
+    return _by_doubling(entries, tf.zeros_like(entries[0])[:, None] + offsets[..., None], parents)
+
+
+def rotate_about_up(points: tf.Tensor, angles: tf.Tensor, up: int) -> tf.Tensor:
+    """Turns (batch, time, joints, 3) points by (batch, time) angles."""
+    axes = tf.unstack(points, axis=3)
     x = axes[(up + 1) % 3]
     y = axes[(up + 2) % 3]
-    cos = tf.cos(headings)[..., None]
-    sin = tf.sin(headings)[..., None]
+    cos = tf.cos(angles)[..., None]
+    sin = tf.sin(angles)[..., None]
     axes[(up + 1) % 3] = cos * x - sin * y
     axes[(up + 2) % 3] = sin * x + cos * y
     return tf.stack(axes, axis=3)
+
+
+def _matrix_entries(rotations: tf.Tensor) -> list[tf.Tensor]:
+    """The nine (joints, frames) entries, column by column. With frames last, each operation runs over long rows."""
+    columns = tf.reshape(tf.transpose(rotations), [rotations.shape[1] // 6, 2, 3, -1])
+    first, second = _gram_schmidt(columns[:, 0], columns[:, 1], axis=1)
+    a, b, c = tf.unstack(first, axis=1)
+    d, e, f = tf.unstack(second, axis=1)
+    return [a, b, c, d, e, f, b * f - c * e, c * d - a * f, a * e - b * d]  # the third column is the cross product
 
 
 def _joint_by_joint(
@@ -55,28 +74,20 @@ def _joint_by_joint(
     return points
 
 
-def _level_by_level(
-    entries: list[tf.Tensor], offsets: tf.Tensor, parents: Sequence[int], batch: int, time: int
-) -> tf.Tensor:
-    """From the root outwards, all joints of one depth at once."""
-    depths = np.zeros(len(parents), int)
-    for joint in range(1, len(parents)):
-        depths[joint] = depths[parents[joint]] + 1
-    levels = [np.flatnonzero(depths == depth) for depth in range(depths.max() + 1)]
-    order = np.concatenate(levels)
-    # A joint's transform is (4, 3, frames): the three columns of its rotation, then its translation.
-    bones = tf.repeat(tf.transpose(offsets, [1, 2, 0]), time, axis=2)
-    transforms = tf.reshape(tf.concat([tf.stack(entries, axis=1), bones], axis=1), [len(parents), 4, 3, -1])
-    root, *others = tf.split(tf.gather(transforms, order), [len(level) for level in levels])
-    rotation = root[:, :3]
-    positions = [tf.zeros([1, 3, batch * time])]
-    for above, level, local in zip(levels, levels[1:], others, strict=False):
-        parent = np.searchsorted(above, np.take(parents, level))
-        rotated = tf.reduce_sum(local[:, :, :, None] * tf.gather(rotation, parent)[:, None], axis=2)
-        rotation, bone = tf.split(rotated, [3, 1], axis=1)
-        positions.append(tf.gather(positions[-1], parent) + tf.squeeze(bone, 1))
-    points = tf.gather(tf.concat(positions, axis=0), np.argsort(order))
-    return tf.reshape(tf.transpose(points, [2, 0, 1]), [batch, time, len(parents), 3])
+def _by_doubling(entries: list[tf.Tensor], bones: tf.Tensor, parents: Sequence[int]) -> tf.Tensor:
+    """Each round joins a joint's transform to that of the joint where it begins, and so doubles its reach."""
+    count = len(parents)
+    bones *= (np.arange(count) > 0).astype(np.float32)[:, None, None]
+    # A transform is (4, 3, frames): the three columns of its rotation, then its translation. The last is the world's.
+    transforms = tf.reshape(tf.concat([tf.stack(entries, axis=1), bones], axis=1), [count, 4, 3, -1])
+    transforms = tf.concat([transforms, tf.zeros_like(transforms[:1]) + np.eye(4, 3, dtype=np.float32)[..., None]], 0)
+    begins = np.array([count, *parents[1:], count], np.int32)
+    while (begins < count).any():
+        *columns, translation = tf.split(tf.gather(transforms, begins), 4, axis=1)
+        rotated = tf.add_n([part * column for part, column in zip(tf.split(transforms, 3, 2), columns, strict=True)])
+        transforms = rotated + translation * np.float32([0, 0, 0, 1])[:, None, None]
+        begins = begins[begins]
+    return tf.transpose(tf.reshape(transforms[:count, 3], [3 * count, -1]))
 
 
 def _gram_schmidt(first: tf.Tensor, second: tf.Tensor, axis: int) -> list[tf.Tensor]:

@@ -7,7 +7,7 @@ from reprise.data.motion.clips import MotionClip
 from reprise.data.motion.demo import stick_figure
 from reprise.data.motion.windows import motion_examples
 from reprise.kinematics.locomotion import from_frames
-from reprise.models.layers.kinematics import joint_positions
+from reprise.models.layers.kinematics import joint_positions, rig_positions
 from reprise.models.motion_generator import MotionGenerator
 from reprise.models.motion_statistics import motion_statistics
 from reprise.reports.motion_errors import horizon_errors
@@ -33,6 +33,9 @@ def test_joint_positions_match_numpys():
         frames[..., 4:], frames[..., 2].cumsum(axis=1), np.float32([figure.offsets] * 2), figure.parents, 1
     )
     np.testing.assert_allclose(got, expected - expected[..., :1, :], atol=1e-3)
+    frames[..., :4] = 0
+    got = rig_positions(tf.constant(frames[0, :, 4:]), np.float32(figure.offsets), figure.parents)
+    np.testing.assert_allclose(got, figure.positions(from_frames(frames[0], 1, 1.0)).reshape(3, -1), atol=1e-3)
 
 
 def test_a_short_clip_is_used_and_its_padding_counts_for_nothing(model):
@@ -50,7 +53,10 @@ def test_a_short_clip_is_used_and_its_padding_counts_for_nothing(model):
 
 def test_generation_is_the_network_that_is_trained(model):
     first = model.generate("b", 1, temperature=0, context=TABLE[:6])
-    np.testing.assert_allclose(first, model(TABLE[None, :6], tf.constant([[0.0, 1.0]]))[0][:, -1], atol=1e-5)
+    classes = tf.constant([[0.0, 1.0]])
+    features, _ = model(TABLE[None, :6], classes)
+    trained = model.predict_frame(features[:, -1], TABLE[5:6], TABLE[5:6] - TABLE[4], classes).frame
+    np.testing.assert_allclose(first, trained, atol=1e-5)
 
 
 def test_seeds_give_takes_that_differ_unless_the_temperature_is_zero(model):
@@ -85,7 +91,7 @@ def test_both_errors_use_the_same_windows_and_an_unreached_horizon_is_null(model
     )
 
 
-def test_a_large_skeleton_has_the_same_positions_and_gradients_level_by_level(monkeypatch):
+def test_a_large_skeleton_has_the_same_positions_and_gradients_by_doubling(monkeypatch):
     figure = stick_figure()
     rotations = tf.constant(RNG.randn(2, 3, 78), tf.float32)
     offsets = np.float32([figure.offsets, stick_figure(2).offsets])

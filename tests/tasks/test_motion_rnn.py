@@ -159,6 +159,17 @@ def test_a_written_sequence_walks_and_then_runs(stored, cli):
     assert np.linalg.norm(take[-1, :3] - take[-2, :3]) > np.linalg.norm(walk[-1, :3] - walk[-2, :3])
 
 
+def test_a_written_take_has_pinned_feet_unless_a_flag_says_not(stored, cli):
+    stored("motion_rnn", 2)
+    model = keras.saving.load_model("run/best.keras")
+    for flags, pin_feet in (([], True), (["--nopin_feet"], False)):
+        cli("--run_dir=run", "--mode=predict", "--motion=walk", "--frames=20", "--output=take.bvh", *flags)
+        np.testing.assert_allclose(
+            read_bvh(Path("take.bvh")).rows, model.generate("walk", 20, pin_feet=pin_feet), atol=1e-3
+        )
+    assert np.abs(model.generate("walk", 20) - model.generate("walk", 20, pin_feet=False)).max() > 0.1
+
+
 def test_an_old_run_reads_its_files_as_it_did(stored, cli):
     flags = stored("motion_rnn")
     assert "--clip_format=plain --mirror=all_or_none" in cli(*flags, "--dry_run").err

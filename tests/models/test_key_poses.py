@@ -1,0 +1,75 @@
+import keras
+import numpy as np
+import pytest
+
+from reprise.models.key_pose_chain import fit_chain
+from reprise.models.motion_generator import MotionGenerator
+
+
+def circle(period, frames=200, centre=0.0):
+    angles = 2 * np.pi * np.arange(frames) / period
+    return np.float32(np.stack([np.cos(angles) + centre, np.sin(angles)], axis=1))
+
+
+def walk(chain, steps):
+    rng = np.random.RandomState(0)
+    visited = [0]
+    for _ in range(steps):
+        visited.append(rng.choice(chain.successors[visited[-1]]))
+    return chain.targets[visited]
+
+
+def test_the_chain_goes_round_a_cycle_at_the_clips_pace():
+    clip = circle(23.7)
+    x, y = walk(fit_chain([clip], [clip], 30, 4), 500).T
+    assert np.diff(np.unwrap(np.arctan2(y, x))).mean() == pytest.approx(4 * 2 * np.pi / 23.7, rel=0.05)
+
+
+def test_the_pose_that_a_clip_ends_in_is_no_trap():
+    clip = np.vstack([circle(23.7), np.full((50, 2), 1.5, np.float32)])
+    at_rest = walk(fit_chain([clip], [clip], 30, 4), 5000)[:, 1] > 1.2
+    assert 0 < at_rest.mean() < 0.3
+
+
+@pytest.mark.parametrize("frames", [1, 3, 40])
+def test_a_short_or_still_clip_gives_as_many_poses_as_were_asked_for(frames):
+    clip = np.ones((frames, 2), np.float32)
+    chain = fit_chain([clip], [clip], 5, 4)
+    assert chain.targets.tolist() == [[1, 1]] * 5
+    assert not chain.successors.any()
+
+
+@pytest.fixture(scope="module")
+def model():
+    keras.utils.set_random_seed(0)
+    made = MotionGenerator(["slow", "fast"], 2, None, None, 1, 30, 4, 1, 0.0, 6, True, key_poses=[40, 40])
+    made.adapt([circle(61.3), circle(30.7, centre=5)], [0, 1])
+    made.pull.assign(np.ones(2))
+    return made
+
+
+def turning_rate(take):
+    x, y = (take - take.mean(axis=0)).T
+    return np.diff(np.unwrap(np.arctan2(y, x))).mean()
+
+
+def test_even_an_untrained_take_keeps_to_its_class_and_only_temperature_zero_comes_to_rest(model):
+    take = model.generate([("slow", 500), ("fast", 500)], 1000, temperature=0.1)
+    for part, period, centre in ((take[200:500], 61.3, 0), (take[700:], 30.7, 5)):
+        assert turning_rate(part) == pytest.approx(2 * np.pi / period, rel=0.15)
+        assert part[:, 0].mean() == pytest.approx(centre, abs=0.2)
+    assert np.ptp(model.generate("fast", 100, temperature=0)[50:], axis=0).max() < 1e-3
+
+
+def test_a_blend_draws_key_poses_by_its_shares(model):
+    noise = np.float32(np.random.RandomState(0).randn(4000, 2))
+    drawn = model.key_poses.draw_next(np.zeros((4000, 4), np.float32), np.float32([[0.7, 0.3]] * 4000), noise)
+    assert np.mean(drawn.numpy() < 40) == pytest.approx(0.7, abs=0.03)
+
+
+def test_training_heads_for_the_key_poses_nearest_to_the_true_future(model):
+    frames = circle(30.7, centre=5)[None, 7:19]
+    goals = model.true_goals({"frames": frames, "label": np.int32([1]), "steered": np.ones(1, np.float32)})
+    assert [int(goal.clock[0]) for goal in goals] == [2, 3, 0, 1, 2, 3]
+    poses = model.key_poses.targets.numpy()[[int(goal.index[0]) for goal in goals], :2] + model.class_means.numpy()[1]
+    np.testing.assert_allclose(poses, frames[0, [7, 7, 11, 11, 11, 11]], atol=0.2)
