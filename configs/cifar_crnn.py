@@ -15,11 +15,11 @@ class CifarConfig(Config):
     summary = "Classifies images: CIFAR, TFDS image sets, IDX files, or your own images with their classes."
     public_dataset = "cifar10"
     formats = ("saved_model", "onnx", "graph")
-    cpu_bfloat16_pays = True
+    shape_settings = ("widths",)
     task_defaults: ClassVar[Values] = {
         "batch_size": 256,  # smaller batches spend more of the time in the optimizer, and learn no more
         "learning_rate": 0.012,  # batch norm follows every convolution, so it can be high
-        "example_budget": 380_000,  # eight passes over CIFAR: about a quarter of an hour on two cores
+        "example_budget": 710_000,  # fifteen passes over CIFAR: under half an hour on two cores
     }
     dataset_defaults: ClassVar[dict[str, Values]] = {
         "demo": {"widths": (16, 32, 64), "rnn_size": 32, "batch_size": 64, "example_budget": 24_000},
@@ -72,7 +72,7 @@ class CifarConfig(Config):
         maximum=100,
         in_old_runs=None,
     )
-    widths: tuple[int, ...] = setting((64, 128, 256), "Channels of each stage. Each stage halves the map.", minimum=1)
+    widths: tuple[int, ...] = setting((64, 256, 256), "Channels of each stage. Each stage halves the map.", minimum=1)
     blocks: int = setting(1, "Residual blocks in each stage.", minimum=1)
     rnn_size: int = setting(96, "Units in each direction of the CRNN's LSTM.", minimum=1)
     dropout: float = setting(0.0, "Fraction of the features dropped before the last layer.", minimum=0, maximum=0.9)
@@ -80,7 +80,7 @@ class CifarConfig(Config):
         0.2, "Fraction of each target that is spread over all classes.", minimum=0, maximum=0.9
     )
     mirror: bool | None = setting(None, "Use mirror images too. On unless the classes are numbers or letters.")
-    shift: float = setting(0.0625, "The largest random shift, as a fraction of the side.", minimum=0, maximum=0.5)
+    shift: float = setting(0.1, "The largest random shift, as a fraction of the side.", minimum=0, maximum=0.5)
     erase: float = setting(
         0.0, "Side of a square greyed out at random, as a fraction. For long runs.", minimum=0, maximum=1
     )

@@ -24,6 +24,7 @@ def test_a_run_keeps_its_precision_until_a_machine_lacks_it_and_its_model_is_flo
         model, _ = reprise.fit(dataclasses.replace(config, max_steps=steps))
         return model, json.loads((RUN / "config.json").read_text())["precision"]
 
+    monkeypatch.setattr(CifarConfig, "cpu_bfloat16_pays", True)
     write_photos("data")
     size = {"image_size": 9, "architecture": "wide_resnet", "widths": 2, "blocks": 1, "batch_size": 4}
     config = CifarConfig(data_dir="data", run_dir="run", val_fraction=0, **size)
