@@ -3,7 +3,16 @@
 import torch
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
-from torch_twins import TWINS, CausalConv
+from torch_motion import MotionGenerator
+from torch_twins import ImageClassifier, LineReader
+from torch_video import CausalConv, VideoPixelNetwork
+
+TWINS = {
+    "cifar_crnn": ImageClassifier,
+    "ocr_ctc": LineReader,
+    "motion_rnn": MotionGenerator,
+    "video_pixel": VideoPixelNetwork,
+}
 
 
 class Muon(torch.optim.Optimizer):
