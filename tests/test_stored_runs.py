@@ -9,7 +9,7 @@ from stored import own_model, results
 
 from reprise.configs import CONFIGS
 
-pytestmark = pytest.mark.parametrize("version", [1])
+pytestmark = pytest.mark.parametrize("version", [1, 2])
 
 
 @pytest.mark.parametrize("task", CONFIGS)

@@ -12,7 +12,7 @@ from samples import tiny
 
 import reprise
 from reprise.checkpoint.store import CheckpointStore
-from reprise.configs import CifarConfig, MotionConfig
+from reprise.configs import CifarConfig, MotionConfig, VideoConfig
 from reprise.core import cpu
 from reprise.models.image_classifier import ImageClassifier
 from reprise.models.motion_generator import MotionGenerator
@@ -70,16 +70,16 @@ def test_half_precision_is_chosen_only_where_every_gpu_gains(device, precision, 
 @pytest.mark.parametrize(
     ("flags", "config", "recorded", "environment", "precision"),
     [
-        ("avx2 avx512_bf16", CifarConfig(), None, {}, "mixed_bfloat16"),
-        ("avx2 amx_bf16", CifarConfig(), "mixed_float16", {}, "mixed_bfloat16"),
-        ("avx2 avx512f", CifarConfig(), None, {}, "float32"),
-        ("avx512_bf16", MotionConfig(), None, {}, "float32"),
-        ("avx512_bf16", CifarConfig(), "float32", {}, "float32"),
+        ("avx2 avx512_bf16", VideoConfig(), None, {}, "mixed_bfloat16"),
+        ("avx2 amx_bf16", VideoConfig(), "mixed_float16", {}, "mixed_bfloat16"),
+        ("avx2 avx512f", VideoConfig(), None, {}, "float32"),
+        ("avx512_bf16", CifarConfig(), None, {}, "float32"),
+        ("avx512_bf16", VideoConfig(), "float32", {}, "float32"),
         ("avx512_bf16", MotionConfig(), "mixed_bfloat16", {}, "mixed_bfloat16"),
-        ("avx2", CifarConfig(), "mixed_bfloat16", {}, "float32"),
-        ("avx2", CifarConfig(precision="mixed_bfloat16"), "float32", {}, "mixed_bfloat16"),
-        ("avx512_bf16", CifarConfig(), None, {"TF_ENABLE_ONEDNN_OPTS": "0"}, "float32"),
-        ("avx512_bf16", CifarConfig(), None, {"TF_CONFIG": "{}"}, "float32"),
+        ("avx2", VideoConfig(), "mixed_bfloat16", {}, "float32"),
+        ("avx2", VideoConfig(precision="mixed_bfloat16"), "float32", {}, "mixed_bfloat16"),
+        ("avx512_bf16", VideoConfig(), None, {"TF_ENABLE_ONEDNN_OPTS": "0"}, "float32"),
+        ("avx512_bf16", VideoConfig(), None, {"TF_CONFIG": "{}"}, "float32"),
     ],
 )
 def test_a_cpu_takes_bfloat16_where_it_pays_and_a_run_keeps_its_precision(

@@ -63,10 +63,11 @@ def test_line_reader(stored, cli):
 
 @pytest.mark.process
 def test_motion_step(stored, cli):
-    stored("motion_rnn")
+    stored("motion_rnn", 2)
     model = keras.saving.load_model("run/best.keras")
     sizes = {"frame": model.width, "classes": 2, "noise": model.width, "state": sum(model.state_sizes)}
     inputs = {name: RNG.rand(2, size).astype(np.float32) for name, size in sizes.items()}
+    inputs["state"][:, -3:] = [[0, 0, 0], [3, 1, 1]]  # no key pose yet, and one that is due
     for (result,) in export_and_run(cli, {"saved_model": [inputs], "onnx": [inputs]}).values():
         for name, expected in model.step(**inputs).items():
             np.testing.assert_allclose(result[name], expected, atol=1e-4)
@@ -74,7 +75,7 @@ def test_motion_step(stored, cli):
 
 @pytest.mark.process
 def test_video_sampler(stored, cli):
-    stored("video_pixel")
+    stored("video_pixel", 2)
     clips = np.load("data/clips.npy")[:2, :3]
     model = keras.saving.load_model("run/best.keras")
     calls = [
