@@ -20,7 +20,7 @@ class VideoConfig(Config):
         "batch_size": 4,  # a clip holds tens of thousands of pixels, and more steps beat larger ones
         "learning_rate": 0.005,
         "grad_clip": 1000.0,  # the loss is a sum over a frame, so its gradients are large
-        "example_budget": 26_000,  # about half an hour on two cores
+        "example_budget": 24_000,  # 20 to 40 minutes on two cores
         "test_every": 1,
     }
     dataset_defaults: ClassVar[dict[str, Values]] = {
@@ -139,6 +139,8 @@ class VideoConfig(Config):
             if self.free_steps and "free_steps" in self.given():
                 raise UserError("--free_steps needs --coarse_path. Leave one of them out.")
             object.__setattr__(self, "free_steps", 0)
+        if self.color and "example_budget" not in self.given():  # a step takes nearly twice as long
+            object.__setattr__(self, "example_budget", self.example_budget // 2)
         if self.overfitting and self.steps_per_epoch is None:
             object.__setattr__(self, "steps_per_epoch", 250)  # one pass would be one step
         if self.value_range and (len(self.value_range) != 2 or self.value_range[0] >= self.value_range[1]):

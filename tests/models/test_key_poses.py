@@ -22,7 +22,9 @@ def walk(chain, steps):
 def test_the_chain_goes_round_a_cycle_at_the_clips_pace():
     clip = circle(23.7)
     x, y = walk(fit_chain([clip], [clip], 30, 4), 500).T
-    assert np.diff(np.unwrap(np.arctan2(y, x))).mean() == pytest.approx(4 * 2 * np.pi / 23.7, rel=0.05)
+    turns = np.diff(np.unwrap(np.arctan2(y, x)))  # a few go back, from the clip's end to its beginning
+    assert np.median(turns) == pytest.approx(4 * 2 * np.pi / 23.7, rel=0.05)
+    assert np.mean(turns > 0) > 0.95
 
 
 def test_the_pose_that_a_clip_ends_in_is_no_trap():
