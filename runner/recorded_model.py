@@ -53,4 +53,6 @@ def _check_arguments(model_class: type[BaseModel], arguments: dict[str, Any], re
     check_entries(arguments, expected, "model.")
     for name, (annotation, declared) in CONFIGS[record.task].settings().items():
         if name in expected and declared.minimum is not None:
-            declared.read(name, annotation, arguments[name])
+            is_by_class = annotation is int and isinstance(arguments[name], list)
+            for value in arguments[name] if is_by_class else [arguments[name]]:
+                declared.read(name, annotation, value)
