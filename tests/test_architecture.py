@@ -84,7 +84,7 @@ def public_surface():
     for task, config in CONFIGS.items():
         model = task_of(config()).model_class
         lines.append(f"--task={task} --preset={'|'.join(config.presets)} --format={'|'.join(config.formats)}")
-        methods = {"classify", "read", "generate", "sample"} & vars(model).keys()
+        methods = sorted({"classify", "top_classes", "read", "generate", "sample", "forecast"} & vars(model).keys())
         lines += [signature(f"{model.__name__}.{name}", getattr(model, name)) for name in methods]
     return lines
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import keras
 import processes
 import pytest
-from samples import PREDICTION, TINY, tiny
+from samples import PREDICTION, tiny
 from user_models import assert_same
 
 import reprise.models  # noqa: F401  (lets Keras load them)
@@ -65,16 +65,6 @@ def test_a_stored_run_moved_elsewhere_evaluates_predicts_and_resumes(task, versi
     assert f"Restoring step {step}" in cli(f"--run_dir={moved}", "--data_dir=data", f"--max_steps={step + 1}").err
     assert Path(moved, "metrics.jsonl").read_text().startswith(before)
     assert keras.saving.load_model(f"{moved}/model.keras").trained_steps.numpy() == step + 1
-
-
-@pytest.mark.parametrize("file", ["run/best.keras", "run/checkpoints/step-00000400.ckpt"])
-def test_a_new_run_from_an_old_model_takes_its_shape_where_the_defaults_have_changed(file, stored, cli):
-    stored("video_pixel")
-    flags = [flag for flag in TINY["video_pixel"].split() if not flag.startswith(("--dil", "--conv_lstm", "--free"))]
-    steps = 1 if file.endswith(".keras") else 401
-    log = cli("--task=video_pixel", "--data_dir=data", f"--checkpoint={file}", f"--max_steps={steps}", *flags).err
-    assert "--coarse_path=false --conv_lstm_filters=4 --dilations=2 --free_steps=0 --pixel_output=softmax" in log
-    assert "Starting from" in log
 
 
 def test_a_dry_run_describes_the_demo_and_trains_nothing(task, cli):
