@@ -1,7 +1,7 @@
 """Sums up a class's clips as key poses, and as a Markov chain that says which follows which.
 
 A network that runs on its own predictions drifts to a standstill, or into another class. A walk along this chain
-cannot: in the long run it visits each key pose about as often as the clips do.
+cannot: it keeps to the class's poses, and to about their mean pace.
 """
 
 from collections.abc import Sequence
@@ -13,6 +13,8 @@ SUCCESSORS = 128  # listed for each key pose, each as often as its probability a
 K_MEANS_ROUNDS = 8
 SINKHORN_ROUNDS = 8  # many would balance the chain by cutting it into parts
 MIN_STAY = 0.2  # the share that a key pose keeps of its probability to follow itself
+LOOK_AHEAD = 32  # steps of the chain, over which the pace is kept steady
+STEADINESS = 4  # with more, a take's pace varies less, and so do its poses
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,9 @@ def fit_chain(keys: Sequence[np.ndarray], targets: Sequence[np.ndarray], count: 
     centres = _means(before, members)
     steps = np.sqrt(_squared_distances(centres, centres))
     transitions = _balanced(_transitions(centres, members, after), steps)
-    transitions = _with_fewer_stays(transitions, steps, np.linalg.norm(after - before, axis=1).mean())
+    paces = np.linalg.norm(after - before, axis=1, keepdims=True) + 1e-12
+    transitions = _with_fewer_stays(transitions, steps, paces.mean())
+    transitions = _with_steady_pace(transitions, _means(paces, members)[:, 0] / paces.mean())
     rng = np.random.RandomState(0)
     successors = [
         np.searchsorted(row.cumsum(), (np.arange(SUCCESSORS) + rng.rand()) / SUCCESSORS) for row in transitions
@@ -83,9 +87,18 @@ def _sinkhorn(matrix: np.ndarray, row_sums: np.ndarray, column_sums: np.ndarray)
 def _with_fewer_stays(counts: np.ndarray, steps: np.ndarray, true_step: float) -> np.ndarray:
     """Each row's probabilities. Moves within a cluster are lost, so the chain stays less, until it is as brisk."""
     stays = np.diag(np.diag(counts))
-    excess = counts.sum() - (counts * steps).sum() / max(true_step, 1e-12)
+    excess = counts.sum() - (counts * steps).sum() / true_step
     counts = counts - np.clip(excess / stays.sum(), 0, 1 - MIN_STAY) * stays
     return counts / counts.sum(axis=1, keepdims=True)
+
+
+def _with_steady_pace(probabilities: np.ndarray, paces: np.ndarray) -> np.ndarray:
+    """Favours successors that lead to about the mean pace, which is 1. Otherwise a take can idle for half a minute."""
+    ahead = np.zeros(len(paces))
+    for _ in range(LOOK_AHEAD):
+        ahead = paces / LOOK_AHEAD + probabilities @ ahead
+    weights = probabilities * np.exp(-STEADINESS * np.log(ahead.clip(0.1, 10)) ** 2)
+    return weights / weights.sum(axis=1, keepdims=True)
 
 
 def _means(values: np.ndarray, members: np.ndarray) -> np.ndarray:

@@ -33,6 +33,12 @@ def test_the_pose_that_a_clip_ends_in_is_no_trap():
     assert 0 < at_rest.mean() < 0.3
 
 
+def test_a_walk_does_not_idle_through_a_long_slow_stretch():
+    angles = np.cumsum(np.repeat([0.25, 0.02, 0.25], [300, 300, 300]))
+    clip = np.float32(np.stack([np.cos(angles), np.sin(angles), np.gradient(angles) * 5], axis=1))
+    assert np.mean(walk(fit_chain([clip], [clip], 100, 4), 5000)[:, 2] < 0.5) < 0.1  # a third of the clip
+
+
 @pytest.mark.parametrize("frames", [1, 3, 40])
 def test_a_short_or_still_clip_gives_as_many_poses_as_were_asked_for(frames):
     clip = np.ones((frames, 2), np.float32)
