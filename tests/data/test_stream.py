@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from reprise.data import stream
+from reprise.data.side_by_side import usable_cores
 from reprise.data.stream import Examples, Shard, evaluation_stream, training_stream
 
 
@@ -34,6 +35,7 @@ def test_a_batch_depends_only_on_the_seed_and_its_step(count, batch_size, seed, 
     )
 
 
+@pytest.mark.skipif(usable_cores() < 2, reason="tf.data has a thread for each core")
 def test_threads_load_side_by_side_and_give_the_same_batches_in_the_same_order(monkeypatch):
     examples = numbered(30, np.arange(30) % 5)
     monkeypatch.setattr(stream, "loader_threads", lambda: 1)

@@ -64,10 +64,11 @@ def test_renaming_the_class_its_module_its_layers_and_its_attributes_breaks_no_f
     original = keras.saving.load_model(old)
     original.save("new.keras")
     source = Path(video_pixel_network.__file__).read_text()
-    source = source.replace("class VideoPixelNetwork(", "class Renamed(").replace("MultiplicativeBlock", "Block")
+    source = source.replace("class VideoPixelNetwork(", "class Renamed(").replace("MultiplicativeBlock(", "Block(")
     source = re.sub(r"self\.(encoder|decoder|head|conditioning)\b", r"self.renamed_\1", source)
     module = types.ModuleType("reprise.models.renamed")
     module.__package__ = "reprise.models"
+    module.Block = type("Block", (video_pixel_network.MultiplicativeBlock,), {})
     monkeypatch.setitem(sys.modules, module.__name__, module)
     monkeypatch.setitem(keras.saving.get_custom_objects(), "reprise>VideoPixelNetwork", None)  # put back afterwards
     Path("renamed.py").write_text(source)
