@@ -98,12 +98,17 @@ class Url:
     def suffix(self) -> str:
         return posixpath.splitext(self.name)[1]
 
-    def with_name(self, name: str) -> "Url":
+    @property
+    def parent(self) -> "Url":
         if self.parts:
-            return Url(self.address, (*self.parts[:-1], name))
+            return Url(self.address, self.parts[:-1])
         location, query = _split_query(self.address)
         head, _, path = location.partition("://")
-        return Url(f"{head}://{posixpath.dirname(path.rstrip('/'))}{query}", (name,))
+        return Url(f"{head}://{posixpath.dirname(path.rstrip('/'))}{query}")
+
+    def with_name(self, name: str) -> "Url":
+        folder = self.parent
+        return Url(folder.address, (*folder.parts, name))
 
     def exists(self) -> bool:
         return self._type() is not None

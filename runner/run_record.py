@@ -10,6 +10,7 @@ from ..configs.base import Config, Values
 from ..configs.setting import UNSET
 from ..core.atomic import write_text
 from ..core.errors import UserError, listing
+from ..core.storage import Place
 from .json_types import check_entries
 from .migrations import FORMAT_VERSION, migrate
 
@@ -72,7 +73,7 @@ class RunRecord:
     precision: str | None = None
 
     @classmethod
-    def read(cls, run_dir: Path) -> "RunRecord | None":
+    def read(cls, run_dir: Place) -> "RunRecord | None":
         """The folder's record, migrated and checked, or None if it has none."""
         path = run_dir / "config.json"
         if not path.is_file():
@@ -130,7 +131,7 @@ class RunRecord:
         }
 
 
-def damaged(path: Path, cause: str) -> UserError:
+def damaged(path: Place, cause: str) -> UserError:
     return UserError(
         f"{path} is damaged, or is not Reprise's: {cause.rstrip('.')}. Mend it, or choose another --run_dir."
     )

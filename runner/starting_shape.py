@@ -37,7 +37,7 @@ def _model_arguments(path: Place) -> dict[str, Any] | None:
     try:
         if path.suffix.lower() != ".keras":
             record = RunRecord.read(path.parent.parent)
-            return record and record.model_arguments
+            return record.model_arguments if record else None
         with local_file(path) as file, zipfile.ZipFile(file) as archive:
             return dict(json.loads(archive.read("config.json"))["config"])
     except (zipfile.BadZipFile, KeyError, TypeError, ValueError, OSError):
