@@ -29,7 +29,7 @@ ROOT_LOSS_WEIGHT = 0.3
 CONTACT_LOSS_WEIGHT = 0.2
 LIKELIHOOD_WEIGHT = 0.02
 KEY_POSE_SECONDS = 0.14  # from one key pose to the next
-ROOT_KEY_WEIGHTS = np.float32([20, 20, 4, 5])  # of the root's step, turn and height, beside the joints' positions
+ROOT_KEY_WEIGHTS = np.array([20, 20, 4, 5], np.float32)  # of the root's step, turn and height, beside the joints
 CHANGE_SECONDS = 0.5  # from one motion of a sequence to the next
 Motion = str | Mapping[str, float]  # a class, or each class's share
 States = list[list[tf.Tensor]]  # each LSTM's output and cell
@@ -202,7 +202,8 @@ class MotionGenerator(BaseModel):
             means = self.class_means.numpy()[list(labels)]
             targets = [np.hstack([clip - mean, v]) for clip, mean, v in zip(clips, means, velocities, strict=True)]
             # A clip's first frame has no velocity.
-            self.key_poses.adapt(*([clip[len(clip) > 1 :] for clip in values] for values in (keys, targets)), labels)
+            keys, targets = ([clip[len(clip) > 1 :] for clip in values] for values in (keys, targets))
+            self.key_poses.adapt(keys, targets, labels)
 
     def call(self, frames: tf.Tensor, classes: tf.Tensor, training: bool = False) -> tuple[tf.Tensor, States]:
         """From (batch, time, width) frames: the network's features after each, and the last states."""

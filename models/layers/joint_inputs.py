@@ -56,7 +56,7 @@ class JointInputs(keras.Layer):
 
     def call(self, frames: tf.Tensor, velocities: tf.Tensor, classes: tf.Tensor, training: bool = False) -> tf.Tensor:
         rows = [tf.reshape(values, [-1, values.shape[-1]]) for values in (frames, velocities, classes)]
-        positions, steps = self.positions_and_steps(*rows[:2], fused=is_tuned_for_cpu(training))
+        positions, steps = self.positions_and_steps(rows[0], rows[1], fused=is_tuned_for_cpu(training))
         inputs = tf.concat([positions - rows[2] @ self.class_means.value, steps], axis=-1) / self.std
         return tf.reshape(inputs, [-1, *frames.shape[1:-1], 2 * self.width])
 

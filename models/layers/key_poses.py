@@ -42,7 +42,7 @@ class KeyPoses(keras.Layer):
         """From each clip's (time, ...) keys and targets, and its class."""
         chains = []
         for label, count in enumerate(self.counts):
-            clips = np.flatnonzero(np.equal(labels, label))
+            clips = [at for at, own in enumerate(labels) if own == label]
             chains.append(fit_chain([keys[at] for at in clips], [targets[at] for at in clips], count, self.interval))
         firsts = np.cumsum([0, *self.counts[:-1]])
         self.keys.assign(np.concatenate([chain.keys for chain in chains]))

@@ -85,7 +85,7 @@ def _by_doubling(entries: list[tf.Tensor], bones: tf.Tensor, parents: Sequence[i
     while (begins < count).any():
         *columns, translation = tf.split(tf.gather(transforms, begins), 4, axis=1)
         rotated = tf.add_n([part * column for part, column in zip(tf.split(transforms, 3, 2), columns, strict=True)])
-        transforms = rotated + translation * np.float32([0, 0, 0, 1])[:, None, None]
+        transforms = rotated + translation * np.array([0, 0, 0, 1], np.float32)[:, None, None]
         begins = begins[begins]
     return tf.transpose(tf.reshape(transforms[:count, 3], [3 * count, -1]))
 
