@@ -12,9 +12,12 @@ def cpu_has_bfloat16() -> bool:
     return os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0" and not BFLOAT16_FLAGS.isdisjoint(_flags())
 
 
+def cpu_has_avx512() -> bool:
+    return "avx512f" in _flags()
+
+
 def cpu_stops_at_avx2() -> bool:
-    flags = _flags()
-    return "avx2" in flags and "avx512f" not in flags
+    return "avx2" in _flags() and not cpu_has_avx512()
 
 
 def _flags() -> list[str]:

@@ -6,12 +6,13 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from ...core.cpu import cpu_stops_at_avx2
+from ...core.cpu import cpu_has_avx512, cpu_stops_at_avx2
 from .tuning import is_tuned, is_tuned_for_cpu
 from .winograd import Padding, winograd_conv2d
 
 MIN_WINOGRAD_CHANNELS = 24  # with fewer, the transforms cost more than the products that they save
 MIN_IM2COL_CHANNELS = 8  # with fewer, copying the patches does
+MIN_WINOGRAD_PRODUCTS = 10**9  # with AVX-512, oneDNN is the faster on a batch that takes fewer multiplications
 NO_PADDING = ((0, 0), (0, 0))
 
 
@@ -57,15 +58,22 @@ class PooledConv2D(Conv2D):
 def convolve(maps: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor | None, padding: Padding, training: bool) -> tf.Tensor:
     """A convolution with a stride of 1."""
     if is_tuned_for_cpu(training) and maps.dtype == tf.float32:
-        *taps, channels, filters = kernel.shape
-        if 1 < max(taps) <= 3 and min(channels, filters) >= MIN_WINOGRAD_CHANNELS:
+        if _winograd_pays(maps, kernel):
             return _add_bias(winograd_conv2d(maps, kernel, padding), bias)
-        if bias is not None and channels >= MIN_IM2COL_CHANNELS and cpu_stops_at_avx2():
+        if bias is not None and maps.shape[-1] >= MIN_IM2COL_CHANNELS and cpu_stops_at_avx2():
             return _with_im2col_gradient(maps, kernel, bias, padding)
     if is_tuned_for_cpu(training) and maps.dtype == tf.bfloat16:
         return _add_bias(_with_product_gradient(maps, kernel, padding), bias)
     padded, mode = _pad_for_onednn(maps, kernel, padding)
     return _direct(padded, kernel, bias, mode)
+
+
+def _winograd_pays(maps: tf.Tensor, kernel: tf.Tensor) -> bool:
+    *taps, channels, filters = kernel.shape
+    if not 1 < max(taps) <= 3 or min(channels, filters) < MIN_WINOGRAD_CHANNELS:
+        return False
+    pixels = maps.shape[:3].num_elements() or 0  # unknown only for lines of text, whose batches are small
+    return not cpu_has_avx512() or pixels * kernel.shape.num_elements() >= MIN_WINOGRAD_PRODUCTS
 
 
 def _with_product_gradient(maps: tf.Tensor, kernel: tf.Tensor, padding: Padding) -> tf.Tensor:

@@ -47,6 +47,7 @@ PAIRS = {
 @pytest.fixture(autouse=True)
 def every_path_on_any_cpu(monkeypatch):
     monkeypatch.setattr(convolution, "cpu_stops_at_avx2", lambda: True)
+    monkeypatch.setattr(convolution, "cpu_has_avx512", lambda: False)
 
 
 def pooled(filters):
@@ -117,6 +118,18 @@ def test_winograd_matches_the_direct_convolution_at_every_tile_size_and_for_unkn
         for found in (with_gradients(winograd_conv2d, maps), unknown(winograd_conv2d, maps)):
             for got, wanted in zip(found, expected, strict=True):
                 np.testing.assert_allclose(got, wanted, atol=1e-3 * np.abs(wanted).max())
+
+
+@pytest.mark.parametrize(
+    ("has_avx512", "shape", "is_direct"),
+    [(False, (8, 8, None), False), (True, (8, 8, None), True), (True, (4, 8, 8), True), (True, (256, 15, 15), False)],
+)
+def test_with_avx512_only_a_large_batch_takes_winograds_method(monkeypatch, has_avx512, shape, is_direct):
+    monkeypatch.setattr(convolution, "cpu_has_avx512", lambda: has_avx512)
+    traced = tf.function(convolution.convolve, autograph=False).get_concrete_function(
+        tf.TensorSpec([*shape, 64]), tf.TensorSpec([3, 3, 64, 64]), None, ((1, 1), (1, 1)), True
+    )
+    assert any(operation.type == "Conv2D" for operation in traced.graph.get_operations()) == is_direct
 
 
 def test_beside_a_gpu_the_lstm_takes_the_stock_path_with_arguments_that_cudnn_accepts(monkeypatch):
