@@ -100,7 +100,7 @@ class Skeleton:
             order = axes if len(axes) == 3 else axes[0] + "".join(sorted(set("XYZ") - set(axes))) + axes[1:]
             with warnings.catch_warnings(action="ignore", category=UserWarning):  # in gimbal lock, any answer is right
                 angles = Rotation.from_matrix(rotations[:, joint]).as_euler(order, degrees=True)
-            own_angles = angles[:, [order.index(axis) for axis in axes]]
+            own_angles = _without_flips(angles) if len(axes) == 3 else angles[:, [order.index(axis) for axis in axes]]
             rows[:, columns] = np.unwrap(own_angles, axis=0, period=360)
         return rows
 
@@ -133,6 +133,20 @@ def unpack_poses(poses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     first = _normalize(columns[..., 0, :])
     third = _normalize(np.cross(first, columns[..., 1, :]))
     return poses[..., :3], np.stack([first, np.cross(third, first), third], axis=-1)
+
+
+def _without_flips(angles: np.ndarray) -> np.ndarray:
+    """Every rotation has two triples of Euler angles. Each frame takes the one that is nearer to the frame before.
+
+    Otherwise a knee that bends past 90 degrees on its middle axis would turn the other two by half a turn.
+    """
+    others = 180 + angles * [1, -1, 1]
+
+    def steps_to(following: np.ndarray) -> np.ndarray:
+        return np.abs((following[1:] - angles[:-1] + 180) % 360 - 180).sum(axis=1)
+
+    flips = np.cumsum(steps_to(others) < steps_to(angles))
+    return np.concatenate([angles[:1], np.where(flips[:, None] % 2, others[1:], angles[1:])])
 
 
 def _normalize(vectors: np.ndarray) -> np.ndarray:
