@@ -14,15 +14,22 @@ def printable_lines(message: str) -> str:
     return "\n".join(map(printable, message.split("\n")))
 
 
+def _make_printable(record: logging.LogRecord) -> bool:
+    """For every handler, a user's too: one that writes to a file would fail on a name that is not UTF-8."""
+    record.msg = printable_lines(record.getMessage())
+    record.args = None
+    return True
+
+
 class _AboveProgressBar(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno == logging.WARNING else ""
-        message = printable_lines(self.format(record))
         with contextlib.suppress(OSError):  # a log that nobody reads any more is no reason to stop training
-            tqdm.write(prefix + message, file=sys.stderr)
+            tqdm.write(prefix + self.format(record), file=sys.stderr)
 
 
 log = logging.getLogger("reprise")
+log.addFilter(_make_printable)
 log.addHandler(_AboveProgressBar())
 log.setLevel(logging.INFO)
 log.propagate = False

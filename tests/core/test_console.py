@@ -1,3 +1,5 @@
+import contextlib
+import logging
 import os
 import subprocess
 import sys
@@ -62,3 +64,11 @@ def test_a_full_standard_output_is_named():
 def test_the_log_spells_out_terminal_codes(capsys):
     log.info("a\x1b[2J\nb")
     assert capsys.readouterr().err == "a\\x1b[2J\nb\n"
+
+
+def test_a_users_own_log_file_gets_a_name_that_is_not_utf_8(tmp_path):
+    with contextlib.closing(logging.FileHandler(tmp_path / "log", encoding="utf-8")) as handler:
+        log.addHandler(handler)
+        log.info("Read %s, 100%% of it", "caf\udce9%s")
+        log.removeHandler(handler)
+    assert (tmp_path / "log").read_text() == "Read caf\\xe9%s, 100% of it\n"
