@@ -1,12 +1,10 @@
-import itertools
-
 import numpy as np
 import pytest
 
 from reprise.kinematics.skeleton import Skeleton
 
 
-@pytest.mark.parametrize("order", map("".join, itertools.permutations("XYZ")))
+@pytest.mark.parametrize("order", ["XYZ", "XZY", "YXZ", "YZX", "ZXY", "ZYX"])
 @pytest.mark.parametrize("sign", [1, -1])
 def test_a_joint_that_bends_far_on_its_middle_axis_keeps_its_angles(order, sign):
     skeleton = Skeleton(["knee"], [-1], [[0, 0, 0]], [[f"{axis}rotation" for axis in order]], [None])
