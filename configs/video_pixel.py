@@ -20,7 +20,7 @@ class VideoConfig(Config):
         "batch_size": 4,  # a clip holds tens of thousands of pixels, and more steps beat larger ones
         "learning_rate": 0.005,
         "grad_clip": 1000.0,  # the loss is a sum over a frame, so its gradients are large
-        "example_budget": 24_000,  # 20 to 40 minutes on two cores
+        "example_budget": 24_000,  # about 40 minutes on two cores with bfloat16
         "test_every": 1,
     }
     dataset_defaults: ClassVar[dict[str, Values]] = {
