@@ -9,6 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import context
+from tensorflow.python.framework.config import disable_op_determinism, is_op_determinism_enabled
 
 
 class PrebuiltModel(keras.Model):
@@ -97,3 +98,15 @@ def call_options(options: context.FunctionCallOptions) -> Iterator[None]:
         yield
     finally:
         context.context().function_call_options = usual
+
+
+@contextlib.contextmanager
+def op_determinism() -> Iterator[None]:
+    """TensorFlow's public switch cannot be turned off again, and makes any later draw without a seed an error."""
+    was_enabled = is_op_determinism_enabled()
+    tf.config.experimental.enable_op_determinism()
+    try:
+        yield
+    finally:
+        if not was_enabled:
+            disable_op_determinism()

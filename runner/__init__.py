@@ -58,7 +58,7 @@ def _act(
         task = task_of(config, model_class)
     with (
         protect_inputs(config, folder, command.flag_files, task.listed_files),
-        hardware.tf32_as_allowed(task.model_class),
+        hardware.switches_for_run(config, task.model_class),
         hardware.explain_exhaustion(),
     ):
         if config.trains:

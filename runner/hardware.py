@@ -12,6 +12,7 @@ from ..core.cpu import cpu_has_bfloat16
 from ..core.errors import UserError
 from ..core.log import log
 from ..models.base import BaseModel
+from ..models.keras_internals import op_determinism
 from .devices import GPU_EXTRA, configure_devices
 
 FIRST_GPU_WITH = {"float32": (0, 0), "mixed_float16": (7, 0), "mixed_bfloat16": (8, 0)}  # compute capabilities
@@ -21,12 +22,9 @@ def set_up_devices(config: Config) -> None:
     """Call it before anything makes a tensor."""
     if config.deterministic:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS reads it once, when it starts
-        tf.config.experimental.enable_op_determinism()
     # A graph traced beside a GPU holds cuDNN's operations, and would run nowhere else.
     _restrict_devices("cpu" if config.mode == "export" else config.device.lower())
     configure_devices()
-    if config.log_device_placement:
-        tf.debugging.set_log_device_placement(True)
     if config.trains and tf.config.get_visible_devices("GPU"):
         if config.preset == "default":
             log.info(f"The default preset suits a laptop's CPU. On a GPU, try --preset={config.gpu_preset}.")
@@ -53,14 +51,19 @@ def _restrict_devices(device: str) -> None:
 
 
 @contextlib.contextmanager
-def tf32_as_allowed(model_class: type[BaseModel]) -> Iterator[None]:
-    """Recent GPUs round the factors of float32 products to TF32 by default, which is too coarse for some models."""
-    was_enabled = tf.config.experimental.tensor_float_32_execution_enabled()
-    tf.config.experimental.enable_tensor_float_32_execution(was_enabled and model_class.allows_tf32)
-    try:
+def switches_for_run(config: Config, model_class: type[BaseModel]) -> Iterator[None]:
+    """TensorFlow's switches hold for the whole process, so they are put back for whatever a notebook does next."""
+    with contextlib.ExitStack() as undo:
+        if config.deterministic:
+            undo.enter_context(op_determinism())
+        if config.log_device_placement:
+            undo.callback(tf.debugging.set_log_device_placement, tf.debugging.get_log_device_placement())
+            tf.debugging.set_log_device_placement(True)
+        if not model_class.allows_tf32:
+            allow_tf32 = tf.config.experimental.enable_tensor_float_32_execution
+            undo.callback(allow_tf32, tf.config.experimental.tensor_float_32_execution_enabled())
+            allow_tf32(False)
         yield
-    finally:
-        tf.config.experimental.enable_tensor_float_32_execution(was_enabled)
 
 
 @contextlib.contextmanager

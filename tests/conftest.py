@@ -28,6 +28,7 @@ for name in ("TF_CONFIG", "SLURM_JOB_ID", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
 importlib.import_module("backends")  # loads Keras, now that the environment is set
+keras = sys.modules["keras"]
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -54,6 +55,15 @@ def leaves_ctrl_c_as_it_was():
     handler = signal.getsignal(signal.SIGINT)
     yield
     assert signal.getsignal(signal.SIGINT) == handler
+
+
+@pytest.fixture(autouse=True)
+def leaves_the_arithmetic_as_it_was():
+    """Or a much later test would find that this process and a new one round otherwise."""
+    yield
+    assert keras.config.dtype_policy().name == "float32"
+    if config := sys.modules.get("tensorflow.python.framework.config"):
+        assert not config.is_op_determinism_enabled()
 
 
 @pytest.fixture(autouse=True)

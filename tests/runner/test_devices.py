@@ -9,12 +9,15 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from samples import tiny
+from tensorflow.python.framework.config import is_op_determinism_enabled
 
 import reprise
 from reprise.checkpoint.store import CheckpointStore
 from reprise.configs import CifarConfig, MotionConfig, VideoConfig
 from reprise.core import cpu
+from reprise.core.errors import UserError
 from reprise.models.image_classifier import ImageClassifier
+from reprise.models.keras_internals import op_determinism
 from reprise.models.motion_generator import MotionGenerator
 from reprise.runner import devices, hardware
 
@@ -113,9 +116,33 @@ def test_a_run_goes_between_half_and_full_precision_in_both_directions(cli):
 
 def test_deterministic_also_sets_what_cublas_needs(monkeypatch):
     monkeypatch.setattr(os, "environ", {})
-    monkeypatch.setattr(tf.config.experimental, "enable_op_determinism", lambda: None)  # it would outlast the test
     hardware.set_up_devices(CifarConfig(deterministic=True))
     assert os.environ == {"CUBLAS_WORKSPACE_CONFIG": ":4096:8"}
+
+
+@pytest.mark.parametrize(
+    ("flag", "is_on"),
+    [("--deterministic", is_op_determinism_enabled), ("--log_device_placement", tf.debugging.get_log_device_placement)],
+)
+def test_a_switch_of_tensorflows_holds_for_one_run_even_if_that_fails(flag, is_on, cli, monkeypatch):
+    def note_and_fail(*_):
+        seen.append(is_on())
+        raise UserError("It failed.")
+
+    seen = []
+    monkeypatch.setattr("reprise.runner.training.train", note_and_fail)
+    for flags in ([flag], []):
+        cli("--task=cifar_crnn", "--dataset=demo", *flags, status=2)
+    assert seen == [True, False]
+
+
+def test_determinism_that_the_user_turned_on_stays_on(cli, monkeypatch):
+    seen = []
+    monkeypatch.setattr("reprise.runner.training.train", lambda *_: seen.append(is_op_determinism_enabled()))
+    with op_determinism():
+        for flags in ([], ["--deterministic"], []):
+            cli("--task=cifar_crnn", "--dataset=demo", *flags)
+    assert seen == [True] * 3
 
 
 @pytest.mark.parametrize(("task", "allowed"), [("motion_rnn", False), ("cifar_crnn", True)])
