@@ -133,7 +133,8 @@ class ImageClassifier(BaseModel):
         classes = len(self.class_names)
         targets = tf.one_hot(labels, classes) * (1 - self.label_smoothing) + self.label_smoothing / classes
         hits = tf.argmax(logits, axis=-1, output_type=labels.dtype) == labels
-        return tf.nn.softmax_cross_entropy_with_logits(targets, logits), tf.cast(hits, tf.float32)
+        # TensorFlow's own cross-entropy rounds otherwise under --deterministic, which a later launch may add or drop.
+        return -tf.reduce_sum(targets * tf.nn.log_softmax(logits), axis=-1), tf.cast(hits, tf.float32)
 
     @tf.function(input_signature=[tf.TensorSpec([None, None, None, 3], tf.uint8)], autograph=False)
     def infer(self, images: tf.Tensor) -> tf.Tensor:

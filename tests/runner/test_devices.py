@@ -22,6 +22,10 @@ from reprise.models.motion_generator import MotionGenerator
 from reprise.runner import devices, hardware
 
 
+def saved(run, group):
+    return [entry["values"] for entry in CheckpointStore(f"{run}/checkpoints").newest().state["variables"][group]]
+
+
 @pytest.fixture
 def gpus(monkeypatch):
     both = [
@@ -97,10 +101,6 @@ def test_a_cpu_takes_bfloat16_where_it_pays_and_a_run_keeps_its_precision(
 
 def test_a_run_goes_between_half_and_full_precision_in_both_directions(cli):
     """A time limit that is used up lets a launch take one step. A step in half precision differs only in rounding."""
-
-    def saved(run, group):
-        return [entry["values"] for entry in CheckpointStore(f"{run}/checkpoints").newest().state["variables"][group]]
-
     flags = [*tiny("cifar_crnn"), "--architecture=wide_resnet", "--max_steps=3", "--val_fraction=0"]
     cli(*flags, "--run_dir=whole")
     for precision in ("float32", "mixed_float16"):
@@ -134,6 +134,15 @@ def test_a_switch_of_tensorflows_holds_for_one_run_even_if_that_fails(flag, is_o
     for flags in ([flag], []):
         cli("--task=cifar_crnn", "--dataset=demo", *flags, status=2)
     assert seen == [True, False]
+
+
+def test_on_a_cpu_a_run_may_go_on_with_deterministic_and_ends_with_the_same_bits(cli):
+    flags = [*tiny("cifar_crnn"), "--architecture=wide_resnet", "--max_steps=3", "--val_fraction=0"]
+    cli(*flags, "--run_dir=whole")
+    cli(*flags, "--run_dir=run", "--time_limit=0.001", status=75)
+    cli(*flags, "--run_dir=run", "--deterministic")
+    for group in ("model", "optimizer"):
+        np.testing.assert_equal(saved("run", group), saved("whole", group))
 
 
 def test_determinism_that_the_user_turned_on_stays_on(cli, monkeypatch):
