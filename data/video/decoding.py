@@ -21,6 +21,7 @@ from .video_files import VIDEO_SUFFIXES, animation_frames, video_frames
 ARRAY_SUFFIXES = frozenset({".npy", ".npz"})
 ANIMATION_SUFFIXES = frozenset({".gif", ".png", ".webp", ".avif"})
 PNG_BIT_DEPTH_AT = 24  # bytes into the file
+SEVERAL_ARRAYS = "Every array of frames in an .npz file is taken for clips, so keep masks and the like elsewhere"
 
 
 def open_clips(paths: Sequence[Path], array_order: str, color: bool = False) -> Iterator[RawClip]:
@@ -33,15 +34,20 @@ def open_clips(paths: Sequence[Path], array_order: str, color: bool = False) -> 
     elif not path.is_file():
         raise UserError(f"{path}: it is a broken link, or no ordinary file.")
     elif suffix in ARRAY_SUFFIXES:
-        arrays = read_arrays(path)
-        with_frames = [name for name, array in arrays.items() if array.ndim > 2]  # labels may be saved beside clips
-        for name in with_frames or arrays:
-            yield from array_clips(name, arrays[name], array_order, color)
+        yield from _clips_of_arrays(read_arrays(path), array_order, color)
     elif suffix in TIFF_SUFFIXES:
         yield from tiff_clips(path, array_order, color)
     else:
         times: list[float] = []
         yield RawClip(str(path), (video_frames if suffix in VIDEO_SUFFIXES else animation_frames)(path, times), times)
+
+
+def _clips_of_arrays(arrays: dict[str, np.ndarray], array_order: str, color: bool) -> Iterator[RawClip]:
+    with_frames = [name for name, array in arrays.items() if array.ndim > 2]  # labels may be saved beside clips
+    for name in with_frames or arrays:
+        for clip in array_clips(name, arrays[name], array_order, color):
+            notes = [SEVERAL_ARRAYS if len(with_frames) > 1 else None, clip.note]
+            yield dataclasses.replace(clip, note=". ".join(filter(None, notes)) or None)
 
 
 def holds_one_frame(path: Path) -> bool:

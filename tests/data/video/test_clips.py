@@ -49,6 +49,15 @@ def test_arrays(array):
         np.testing.assert_array_equal(read(path, old_reader=True), CLIPS)
 
 
+def test_several_arrays_of_frames_in_one_file_are_named_as_one_may_be_a_mask(log):
+    np.savez("a.npz", video=CLIPS[0], times=np.arange(12))
+    assert len(read("a.npz")) == 1
+    assert "masks" not in log.text
+    np.savez("b.npz", video=CLIPS[0], mask=CLIPS[0] > 0)
+    assert len(read("b.npz")) == 2
+    assert "keep masks and the like elsewhere: b.npz[video], b.npz[mask]" in log.text
+
+
 def test_an_ambiguous_array_asks_for_its_order():
     np.save("a.npy", noise := np.random.RandomState(0).randint(0, 255, (6, 5, 16, 16), np.uint8))
     with pytest.raises(UserError, match=r"a.npy: it could be 6 clips of 5 frames.*--array_order"):
