@@ -12,6 +12,11 @@ def cpu_has_bfloat16() -> bool:
     return os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0" and not BFLOAT16_FLAGS.isdisjoint(_flags())
 
 
+def cpu_has_amx() -> bool:
+    """Intel's matrix unit, which multiplies bfloat16 several times as fast as AVX-512 does."""
+    return "amx_bf16" in _flags()
+
+
 def cpu_has_avx512() -> bool:
     return "avx512f" in _flags()
 

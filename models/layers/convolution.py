@@ -6,13 +6,14 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from ...core.cpu import cpu_has_avx512, cpu_stops_at_avx2
+from ...core.cpu import cpu_has_amx, cpu_has_avx512, cpu_stops_at_avx2
 from .tuning import is_tuned, is_tuned_for_cpu
 from .winograd import Padding, winograd_conv2d
 
 MIN_WINOGRAD_CHANNELS = 24  # with fewer, the transforms cost more than the products that they save
 MIN_IM2COL_CHANNELS = 8  # with fewer, copying the patches does
 MIN_WINOGRAD_PRODUCTS = 10**9  # with AVX-512, oneDNN is the faster on a batch that takes fewer multiplications
+MIN_AMX_PIXELS = 128  # in a smaller map, oneDNN's gradient of a kernel leaves most of each tile empty
 NO_PADDING = ((0, 0), (0, 0))
 
 
@@ -62,7 +63,7 @@ def convolve(maps: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor | None, padding
             return _add_bias(winograd_conv2d(maps, kernel, padding), bias)
         if bias is not None and maps.shape[-1] >= MIN_IM2COL_CHANNELS and cpu_stops_at_avx2():
             return _with_im2col_gradient(maps, kernel, bias, padding)
-    if is_tuned_for_cpu(training) and maps.dtype == tf.bfloat16:
+    if is_tuned_for_cpu(training) and maps.dtype == tf.bfloat16 and _product_gradient_pays(maps):
         return _add_bias(_with_product_gradient(maps, kernel, padding), bias)
     padded, mode = _pad_for_onednn(maps, kernel, padding)
     return _direct(padded, kernel, bias, mode)
@@ -74,6 +75,11 @@ def _winograd_pays(maps: tf.Tensor, kernel: tf.Tensor) -> bool:
         return False
     pixels = maps.shape[:3].num_elements() or 0  # unknown only for lines of text, whose batches are small
     return not cpu_has_avx512() or pixels * kernel.shape.num_elements() >= MIN_WINOGRAD_PRODUCTS
+
+
+def _product_gradient_pays(maps: tf.Tensor) -> bool:
+    pixels = maps.shape[1:3].num_elements()  # unknown only for lines of text, which are long
+    return not cpu_has_amx() or (pixels is not None and pixels < MIN_AMX_PIXELS)
 
 
 def _with_product_gradient(maps: tf.Tensor, kernel: tf.Tensor, padding: Padding) -> tf.Tensor:

@@ -48,6 +48,7 @@ PAIRS = {
 def every_path_on_any_cpu(monkeypatch):
     monkeypatch.setattr(convolution, "cpu_stops_at_avx2", lambda: True)
     monkeypatch.setattr(convolution, "cpu_has_avx512", lambda: False)
+    monkeypatch.setattr(convolution, "cpu_has_amx", lambda: False)
 
 
 def pooled(filters):
@@ -193,8 +194,27 @@ def test_the_rate_rises_then_falls_to_zero():
     np.testing.assert_allclose(WarmUpAndDecay(1.0, 10, 0.2)(tf.constant([0, 1, 2, 6, 10, 99])), [0.5, 1, 1, 0.5, 0, 0])
 
 
+@pytest.mark.parametrize(
+    ("has_amx", "sides", "is_onednn"),
+    [(False, (32, 32), False), (True, (32, 32), True), (True, (8, None), True), (True, (7, 7), False)],
+)
+def test_with_amx_onednn_finds_the_gradient_of_a_kernel_on_all_but_small_maps(monkeypatch, has_amx, sides, is_onednn):
+    def gradient(maps, kernel):
+        return tf.gradients(convolution.convolve(maps, kernel, None, ((1, 1), (1, 1)), training=True), kernel)
+
+    monkeypatch.setattr(convolution, "cpu_has_amx", lambda: has_amx)
+    traced = tf.function(gradient, autograph=False).get_concrete_function(
+        tf.TensorSpec([2, *sides, 4], tf.bfloat16), tf.TensorSpec([3, 3, 4, 4], tf.bfloat16)
+    )
+    assert any(operation.type == "Conv2DBackpropFilter" for operation in traced.graph.get_operations()) == is_onednn
+
+
+@pytest.mark.parametrize("has_amx", [False, True])
 @pytest.mark.parametrize("padding", [((1, 1), (1, 1)), ((1, 0), (1, 1))])
-def test_a_convolution_in_bfloat16_has_the_gradients_of_float32(padding):
+def test_a_convolution_in_bfloat16_has_the_gradients_of_float32(monkeypatch, padding, has_amx):
+    monkeypatch.setattr(convolution, "cpu_has_amx", lambda: has_amx)
+    monkeypatch.setattr(convolution, "MIN_AMX_PIXELS", 1)
+
     def values(dtype):
         rng = np.random.RandomState(0)
         inputs = [
@@ -208,3 +228,23 @@ def test_a_convolution_in_bfloat16_has_the_gradients_of_float32(padding):
 
     for found, expected in zip(values(tf.bfloat16), values(tf.float32), strict=True):
         np.testing.assert_allclose(found, expected, atol=0.03 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("channels", [3, 16, 24])
+def test_batch_norm_in_bfloat16_matches_float32_whether_or_not_the_channels_fill_a_block(channels):
+    def values(layer):
+        rng = np.random.RandomState(0)
+        x, upstream = (
+            tf.cast(tf.constant(rng.randn(3, 4, 5, channels), tf.bfloat16), layer.compute_dtype) for _ in "xu"
+        )
+        layer.build(x.shape)
+        layer.set_weights(list(rng.rand(4, channels) + 0.5))
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            outputs = layer(x, training=True)
+        gradients = tape.gradient(outputs, [x, *layer.trainable_weights], output_gradients=upstream)
+        return [np.float32(found) for found in (outputs, *gradients, *layer.get_weights())]
+
+    stock = keras.layers.BatchNormalization(momentum=0.9, epsilon=1e-5)
+    for found, expected in zip(values(BatchNorm(dtype="mixed_bfloat16")), values(stock), strict=True):
+        np.testing.assert_allclose(found, expected, atol=0.01 * np.abs(expected).max())
