@@ -10,6 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 SUCCESSORS = 128  # listed for each key pose, each as often as its probability asks
+MAX_VALUES = 2**24  # in a class's keys, and in their distances to its poses; of more frames, a sample is taken
+MIN_FRAMES_A_POSE = 3  # in that sample
 K_MEANS_ROUNDS = 8
 SINKHORN_ROUNDS = 8  # many would balance the chain by cutting it into parts
 MIN_STAY = 0.2  # the share that a key pose keeps of its probability to follow itself
@@ -26,9 +28,9 @@ class KeyPoseChain:
 
 def fit_chain(keys: Sequence[np.ndarray], targets: Sequence[np.ndarray], count: int, interval: int) -> KeyPoseChain:
     """From each clip's (time, ...) keys and targets. A step of the chain is `interval` frames."""
-    starts = [slice(max(len(clip) - interval, 1)) for clip in keys]
+    starts = _starts(keys, count, interval)
     before, targets_before = (np.concatenate([a[at] for a, at in zip(x, starts, strict=True)]) for x in (keys, targets))
-    after = np.concatenate([clip[min(interval, len(clip) - 1) :] for clip in keys])
+    after = np.concatenate([a[np.minimum(at + interval, len(a) - 1)] for a, at in zip(keys, starts, strict=True)])
     members = _k_means(before, count)
     centres = _means(before, members)
     steps = np.sqrt(_squared_distances(centres, centres))
@@ -44,6 +46,14 @@ def fit_chain(keys: Sequence[np.ndarray], targets: Sequence[np.ndarray], count: 
     return KeyPoseChain(
         centres[filled], _means(targets_before, members)[filled], np.minimum(successors, len(centres) - 1)[filled]
     )
+
+
+def _starts(keys: Sequence[np.ndarray], count: int, interval: int) -> list[np.ndarray]:
+    """The frames of each clip that the chain learns a step from. A sample is random, as a stride could match a gait."""
+    candidates = [max(len(clip) - interval, 1) for clip in keys]
+    wanted = max(MAX_VALUES // max(count, keys[0].shape[1]), MIN_FRAMES_A_POSE * count)
+    is_taken = np.random.RandomState(0).permutation(sum(candidates)) < wanted
+    return [np.flatnonzero(own) for own in np.split(is_taken, np.cumsum(candidates[:-1], dtype=int))]
 
 
 def _k_means(points: np.ndarray, count: int) -> np.ndarray:

@@ -19,6 +19,7 @@ from .layers.joint_inputs import JointInputs
 from .layers.key_poses import KeyPoses
 from .layers.kinematics import orthonormalize
 from .layers.lstm import LSTM
+from .layers.strips import in_strips
 from .motion_statistics import SEED_FRAMES, motion_statistics
 from .stored_model import Weights, numbered, weights_of
 
@@ -191,19 +192,19 @@ class MotionGenerator(BaseModel):
         self.velocity_std.assign(statistics.velocity_std)
         self.limits.assign(statistics.limits)
         self.noise_mixing.assign(statistics.noise_mixing)
-        velocities = [np.diff(clip, axis=0, prepend=clip[:1]) for clip in clips]
         frames = np.concatenate(clips)
+        velocities = np.concatenate([np.diff(clip, axis=0, prepend=clip[:1]) for clip in clips])
         frame_labels = np.repeat(labels, [len(clip) for clip in clips])
         if self.joints:
-            self.joints.adapt(frames, np.concatenate(velocities), frame_labels)
+            self.joints.adapt(frames, velocities, frame_labels)
         if self.key_poses:
-            keys = self.keys(frames, np.concatenate(velocities), frame_labels).numpy()
-            keys = np.split(keys, np.cumsum([len(clip) for clip in clips[:-1]]))
-            means = self.class_means.numpy()[list(labels)]
-            targets = [np.hstack([clip - mean, v]) for clip, mean, v in zip(clips, means, velocities, strict=True)]
+            keys = in_strips(self.keys, frames, velocities, frame_labels)
+            targets = np.hstack([frames - self.class_means.numpy()[frame_labels], velocities])
+            del frames, velocities
             # A clip's first frame has no velocity.
-            keys, targets = ([clip[len(clip) > 1 :] for clip in values] for values in (keys, targets))
-            self.key_poses.adapt(keys, targets, labels)
+            ends = np.cumsum([len(clip) for clip in clips])
+            spans = [slice(end - max(len(clip) - 1, 1), end) for clip, end in zip(clips, ends, strict=True)]
+            self.key_poses.adapt([keys[span] for span in spans], [targets[span] for span in spans], labels)
 
     def call(self, frames: tf.Tensor, classes: tf.Tensor, training: bool = False) -> tuple[tf.Tensor, States]:
         """From (batch, time, width) frames: the network's features after each, and the last states."""

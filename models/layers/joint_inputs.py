@@ -11,6 +11,7 @@ from ...kinematics.locomotion import ROOT_FEATURES
 from ...kinematics.skeleton import Skeleton
 from ..stored_model import Weights, weights_of
 from .kinematics import rig_positions
+from .strips import in_strips
 from .tuning import is_tuned_for_cpu
 
 # A joint that barely moves must not be scaled up to the size of the others. Both are in skeleton sizes.
@@ -41,7 +42,8 @@ class JointInputs(keras.Layer):
         return {"class_means": self.class_means, "std": self.std} | weights_of({"embedding": self.embedding})
 
     def adapt(self, frames: np.ndarray, velocities: np.ndarray, labels: np.ndarray) -> None:
-        positions, steps = (values.numpy() for values in self.positions_and_steps(frames, velocities))
+        both = in_strips(lambda *strip: tf.concat(self.positions_and_steps(*strip), axis=1), frames, velocities)
+        positions, steps = np.hsplit(both, 2)
         self.class_means.assign([positions[labels == label].mean(axis=0) for label in range(labels.max() + 1)])
         step_std = 2 * np.median(np.abs(steps), axis=0)  # which glitches do not sway
         self.std.assign(np.concatenate([positions.std(axis=0).clip(MIN_POSITION_STD), step_std.clip(MIN_STEP_STD)]))

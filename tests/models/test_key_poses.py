@@ -1,8 +1,12 @@
+import tracemalloc
+
 import keras
 import numpy as np
 import pytest
 
+from reprise.models import key_pose_chain
 from reprise.models.key_pose_chain import fit_chain
+from reprise.models.layers import strips
 from reprise.models.motion_generator import MotionGenerator
 
 
@@ -25,6 +29,18 @@ def test_the_chain_goes_round_a_cycle_at_the_clips_pace():
     turns = np.diff(np.unwrap(np.arctan2(y, x)))  # a few go back, from the clip's end to its beginning
     assert np.median(turns) == pytest.approx(4 * 2 * np.pi / 23.7, rel=0.05)
     assert np.mean(turns > 0) > 0.95
+
+
+def test_a_long_class_is_sampled_and_keeps_its_pace(monkeypatch):
+    monkeypatch.setattr(key_pose_chain, "MAX_VALUES", 30_000)
+    clips = [circle(23.7, frames) for frames in (60_000, 2, 40_000)]
+    tracemalloc.start()
+    chain = fit_chain(clips, clips, 30, 4)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 100_000 * 30 * 4 / 4  # a quarter of all frames' distances to the poses
+    x, y = walk(chain, 500).T
+    assert np.median(np.diff(np.unwrap(np.arctan2(y, x)))) == pytest.approx(4 * 2 * np.pi / 23.7, rel=0.05)
 
 
 def test_the_pose_that_a_clip_ends_in_is_no_trap():
@@ -54,6 +70,14 @@ def model():
     made.adapt([circle(61.3), circle(30.7, centre=5)], [0, 1])
     made.pull.assign(np.ones(2))
     return made
+
+
+def test_key_poses_are_the_same_when_frames_are_taken_a_few_at_a_time(model, monkeypatch):
+    monkeypatch.setattr(strips, "STRIP_VALUES", 50)
+    again = MotionGenerator.from_config(model.get_config())
+    again.adapt([circle(61.3), circle(30.7, centre=5)], [0, 1])
+    for name, weight in model.key_poses.stored_weights().items():
+        np.testing.assert_array_equal(again.key_poses.stored_weights()[name], weight)
 
 
 def turning_rate(take):
