@@ -17,6 +17,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from ...core.errors import UserError
+from ...core.heap import release_freed_memory
 from ..cache import CacheKey, Decoding, Entry, cached_arrays
 from ..files import MAX_PIXELS, ReadOptions, digest_file, unreadable
 from ..problems import report_problems
@@ -196,6 +197,7 @@ def cached_decodings(
         with concurrent.futures.ThreadPoolExecutor(min(os.cpu_count() or 1, MAX_THREADS)) as pool:
             while paths := list(itertools.islice(waiting, FILES_IN_FLIGHT)):
                 yield from map(decoding, [pool.submit(read_and_digest, path) for path in paths])
+        release_freed_memory()  # no other thread would use what these have freed
 
     return cached_arrays(options.cache_dir, key, len(key.files), decode)
 

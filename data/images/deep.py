@@ -55,12 +55,14 @@ class DeepImage:
     opacity: np.ndarray | None  # (height, width) bytes
 
     def levels(self) -> Levels:
-        is_missing = np.isnan(self.values)
-        values = self.values[~is_missing]
+        values = self.values.ravel()
+        missing = 0
+        if values.dtype.kind == "f" and (is_missing := np.isnan(self.values)).any():
+            values = self.values[~is_missing]
+            missing = int(is_missing.any(axis=2).sum())
         sample = values[:: len(values) // SAMPLED_VALUES + 1].astype(np.float64)
         low = np.quantile(sample, OUTLIER_FRACTION, method="higher")
         high = np.quantile(sample, 1 - OUTLIER_FRACTION, method="lower")
-        missing = int(is_missing.any(axis=2).sum())
         return Levels(float(values.min()), float(low), float(high), float(values.max()), missing)
 
     def pixels(self, value_range: ValueRange) -> np.ndarray:
