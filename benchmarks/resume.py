@@ -8,12 +8,13 @@ import collections
 import concurrent.futures
 import hashlib
 import json
-import multiprocessing
+import multiprocessing.connection
 import os
 import random
 import signal
 import statistics
 import tempfile
+import threading
 import time
 from pathlib import Path
 
@@ -46,6 +47,8 @@ BACKUP_AND_RESTORE_LACKS = [
 ]
 SERVER = multiprocessing.get_context("forkserver")
 SERVER.set_forkserver_preload(["reprise.callbacks"])  # with TensorFlow imported, a launch starts at once
+# Starting a process polls all others, and of two threads that read one exit code, the second takes it for 255.
+POLLING = threading.Lock()
 
 
 def train(folder, phases, step):
@@ -127,20 +130,25 @@ def run(kills):
             phases = SERVER.RawArray("b", len(PHASES))
             step = SERVER.RawValue("i", 0)
             process = SERVER.Process(target=train, args=(folder, phases, step))
-            process.start()
-            while kill and process.is_alive():
-                time.sleep(0.0005)
+            with POLLING:
+                process.start()
+            while kill and not multiprocessing.connection.wait([process.sentinel], 0.0005):
                 after_step, phase, delay = kill
                 if step.value >= after_step and phases[phase]:
                     time.sleep(delay)
                     os.kill(process.pid, signal.SIGKILL)
                     break
-            process.join()
+            multiprocessing.connection.wait([process.sentinel])
+            with POLLING:
+                process.join()
             if process.exitcode != -signal.SIGKILL:
                 break
             hits.append(next((name for name, is_on in zip(PHASES, phases, strict=True) if is_on), "between"))
-        ending = (folder / "ending").read_text() if process.exitcode == 0 else None
-        return ending, hits, (folder / "log").read_text()
+        log = (folder / "log").read_text()
+        if process.exitcode:
+            print(f"After {len(hits)} kills, a launch ended with code {process.exitcode}:\n{log[-2000:]}", flush=True)
+            return None, hits, log
+        return (folder / "ending").read_text(), hits, log
 
 
 def kill_runs():
