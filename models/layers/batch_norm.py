@@ -1,5 +1,6 @@
 """Keras's batch normalisation, trained through TensorFlow's fused kernel."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -20,20 +21,20 @@ class BatchNorm(keras.layers.BatchNormalization):
     def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
         if not (training and self.trainable and is_tuned()):
             return super().call(inputs, training=training)
-        channels = inputs.shape[-1]
-        spare = -channels % CHANNEL_BLOCK if inputs.dtype == tf.bfloat16 and is_tuned_for_cpu(training) else 0
-        arguments = [_widen(values, spare) for values in (inputs, self.gamma.value, self.beta.value)]
-        results = tf.compat.v1.nn.fused_batch_norm(*arguments, epsilon=self.epsilon)
-        outputs, mean, variance = (_widen(values, -spare) for values in results)
-        count = tf.cast(tf.size(inputs) // channels, tf.float32)
+        outputs, mean, variance = _fused_batch_norm(inputs, self.gamma.value, self.beta.value, self.epsilon)
+        count = tf.cast(tf.size(inputs) // inputs.shape[-1], tf.float32)
         variance *= (count - 1) / count  # the kernel returns the unbiased variance; Keras keeps the plain one
         for moving, value in ((self.moving_mean, mean), (self.moving_variance, variance)):
             moving.assign(self.momentum * moving.value + (1 - self.momentum) * value)
         return outputs
 
 
-def _widen(values: tf.Tensor, channels: int) -> tf.Tensor:
-    """Adds channels of zeros, or with a negative number drops the last ones."""
-    if channels > 0:
-        return tf.pad(values, [(0, 0)] * (values.shape.rank - 1) + [(0, channels)])
-    return tf.split(values, [values.shape[-1] + channels, -channels], axis=-1)[0] if channels else values
+def _fused_batch_norm(inputs: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, epsilon: float) -> Sequence[tf.Tensor]:
+    """The outputs, mean and variance. In bfloat16 on a CPU, channels of zeros fill the last block meanwhile."""
+    channels = inputs.shape[-1]
+    spare = -channels % CHANNEL_BLOCK
+    if not (spare and inputs.dtype == tf.bfloat16 and is_tuned_for_cpu(training=True)):
+        return tf.compat.v1.nn.fused_batch_norm(inputs, gamma, beta, epsilon=epsilon)
+    padded = [tf.pad(values, [(0, 0)] * (values.shape.rank - 1) + [(0, spare)]) for values in (inputs, gamma, beta)]
+    results = tf.compat.v1.nn.fused_batch_norm(*padded, epsilon=epsilon)
+    return [tf.split(values, [channels, spare], axis=-1)[0] for values in results]
