@@ -32,7 +32,8 @@ class Config:
     presets: ClassVar[dict[str, Values]] = {}
     gpu_preset: ClassVar[str] = "large"  # the one to suggest where there is a GPU
     cpu_bfloat16_pays: ClassVar[bool] = False  # whether it makes a step faster on a CPU that has it
-    shape_settings: ClassVar[tuple[str, ...]] = ()  # whose defaults have changed; a new run takes its --checkpoint's
+    muon_by_gate: ClassVar[bool] = False  # whether the optimizer orthogonalises an LSTM's four gates one by one
+    shape_settings: ClassVar[tuple[str, ...]] = ()  # the model's arguments that its weights depend on
 
     _given: InitVar[tuple[str, ...]] = ()  # the names of the given settings; it must come before them, see `__new__`
 
@@ -76,15 +77,12 @@ class Config:
     learning_rate: float = setting(0.005, "The rate's peak. It rises to this, then falls to zero.", minimum=0)
     warmup: float = setting(0.05, "Share of the run over which the rate rises.", minimum=0, maximum=1)
     weight_decay: float = setting(0.1, "Each step shrinks kernels by this times the learning rate.", minimum=0)
-    muon_by_gate: bool = setting(
-        False, "Orthogonalise an LSTM's four gates one by one, which is quicker for wide inputs.", in_old_runs=False
-    )
     grad_clip: float = setting(0.0, "The largest norm of a step's gradient; 0 for no limit.", minimum=0)
     seed: int = setting(0, "Fixes all that is random.", minimum=0, maximum=2**31 - 1, free_in=("predict",))
 
     save_every: int = setting(500, "Steps between checkpoints. Each epoch's end is saved too.", LAUNCH, minimum=0)
     save_every_seconds: float | None = setting(
-        None, "Also save by the clock: seconds, or as in 10m.", LAUNCH, minimum=0, is_duration=True, in_old_runs=None
+        None, "Also save by the clock: seconds, or as in 10m.", LAUNCH, minimum=0, is_duration=True
     )
     # Not stored: it is the time that one job has, which says nothing about the next.
     time_limit: float | None = setting(

@@ -15,7 +15,7 @@ class CifarConfig(Config):
     summary = "Classifies images: CIFAR, TFDS image sets, IDX files, or your own images with their classes."
     public_dataset = "cifar10"
     formats = ("saved_model", "onnx", "graph")
-    shape_settings = ("widths",)
+    shape_settings = ("architecture", "widths", "blocks", "rnn_size", "image_size")
     task_defaults: ClassVar[Values] = {
         "batch_size": 256,  # smaller batches spend more of the time in the optimizer, and learn no more
         "learning_rate": 0.012,  # batch norm follows every convolution, so it can be high
@@ -63,14 +63,13 @@ class CifarConfig(Config):
     image_size: int = setting(32, "The central square of each image is scaled to this side.", minimum=9, maximum=512)
     architecture: str = setting("crnn", "The kind of network.", choices=("crnn", "wide_resnet"))
     backbone: str | None = setting(
-        None, "A pretrained network: its name on the Hugging Face hub, or its safetensors file.", in_old_runs=None
+        None, "A pretrained network: its name on the Hugging Face hub, or its safetensors file."
     )
     views: int | None = setting(
         None,
         "How many views of each training image the backbone sees. By default, the fewer images the more.",
         minimum=1,
         maximum=100,
-        in_old_runs=None,
     )
     widths: tuple[int, ...] = setting((64, 256, 256), "Channels of each stage. Each stage halves the map.", minimum=1)
     blocks: int = setting(1, "Residual blocks in each stage.", minimum=1)
@@ -84,35 +83,28 @@ class CifarConfig(Config):
     erase: float = setting(
         0.0, "Side of a square greyed out at random, as a fraction. For long runs.", minimum=0, maximum=1
     )
-    labels: str | None = setting(
-        None, "Where the classes are: a table's file, `filenames` or `folders`.", DATA, in_old_runs=None
-    )
+    labels: str | None = setting(None, "Where the classes are: a table's file, `filenames` or `folders`.", DATA)
     image_column: str | None = setting(
-        None, "The table's column with the images: its name, or its number from 1.", DATA, in_old_runs=None
+        None, "The table's column with the images: its name, or its number from 1.", DATA
     )
     text_column: str | None = setting(
         None,
         "The table's column with the classes: its name, or its number from 1.",
         DATA,
         aliases=("class_column",),
-        in_old_runs=None,
     )
     name_pattern: str | None = setting(
-        None, r"A regular expression for the images' names, whose group is the class: (\d+)_\d+", DATA, in_old_runs=None
+        None, r"A regular expression for the images' names, whose group is the class: (\d+)_\d+", DATA
     )
     value_range: tuple[float, ...] | None = setting(
-        None, "Black and white in images of over 8 bits, as in 0,4095. By default the set's extremes.", in_old_runs=None
+        None, "Black and white in images of over 8 bits, as in 0,4095. By default the set's extremes."
     )
     # It holds for the whole run, so that an old run reads its data as before even after that has moved.
     old_reader: bool = setting(
-        False, "Read files as the first release did, which its runs go on doing.", free_in=("eval",), in_old_runs=True
+        False, "Read files as the first release did, which its runs go on doing.", free_in=("eval",)
     )
-    balance_classes: bool = setting(
-        False, "Show every class equally often, and weigh them equally on validation.", in_old_runs=False
-    )
-    calibrate: bool = setting(
-        True, "After training, fit the confidences to the validation part.", free_in=("train",), in_old_runs=False
-    )
+    balance_classes: bool = setting(False, "Show every class equally often, and weigh them equally on validation.")
+    calibrate: bool = setting(True, "After training, fit the confidences to the validation part.", free_in=("train",))
     top_k: int = setting(1, "How many classes a prediction lists, the likeliest first.", COMMAND, minimum=1)
 
     def _finalize(self) -> None:

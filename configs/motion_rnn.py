@@ -16,7 +16,7 @@ class MotionConfig(Config):
     task = "motion_rnn"
     summary = "Learns motions by class from BVH files or number tables, and generates new ones."
     formats = ("saved_model", "onnx")
-    shape_settings = ("key_poses", "joint_inputs")
+    shape_settings = ("rnn_size", "num_layers", "joint_inputs")
     task_defaults: ClassVar[Values] = {
         "batch_size": 32,
         "learning_rate": 0.005,
@@ -39,26 +39,22 @@ class MotionConfig(Config):
     }
 
     labels: str | None = setting(
-        None, "A table of file and class, or `filenames` for classes in the clips' names.", DATA, in_old_runs=None
+        None, "A table of file and class, or `filenames` for classes in the clips' names.", DATA
     )
     class_column: str | None = setting(
-        None, "The table's column with the classes: its name, or its number from 1.", DATA, in_old_runs=None
+        None, "The table's column with the classes: its name, or its number from 1.", DATA
     )
     name_pattern: str | None = setting(
-        None, r"A regular expression for the clips' names, whose group is the class: \d+_(.+)", DATA, in_old_runs=None
+        None, r"A regular expression for the clips' names, whose group is the class: \d+_(.+)", DATA
     )
     clip_format: str = setting(
         "auto",
         "auto puts all clips on the commonest rig, and trims their rest poses. plain takes them as they stand.",
         choices=("auto", "plain"),
         free_in=("predict",),
-        in_old_runs="plain",
     )
     mirror: str = setting(
-        "by_class",
-        "by_class mirrors the classes with no left or right in their names; all_or_none only if no class has one.",
-        choices=("by_class", "all_or_none", "none"),
-        in_old_runs="all_or_none",
+        "by_class", "by_class mirrors the classes with no left or right in their names.", choices=("by_class", "none")
     )
     fps: float = setting(30.0, "Frames a second that BVH clips are resampled to.", minimum=2.5, maximum=1000)
     up_axis: str = setting(
@@ -85,10 +81,9 @@ class MotionConfig(Config):
         "The most that a class gets. A take heads from one to the next, which keeps it moving; 0 for none.",
         minimum=0,
         maximum=4096,
-        in_old_runs=0,
     )
     joint_inputs: bool = setting(
-        True, "For BVH: the network also sees the joints' positions, and learns foot contacts.", in_old_runs=False
+        True, "For BVH: the network also sees the joints' positions, and learns foot contacts."
     )
     pin_feet: bool = setting(True, "Hold planted feet in their places in a take.", COMMAND)
     motion: str | None = setting(

@@ -16,10 +16,11 @@ class OcrConfig(Config):
     task = "ocr_ctc"
     summary = "Reads lines of text, learnt from line images and their texts."
     formats = ("saved_model", "onnx", "graph")
+    muon_by_gate = True  # whole, the LSTM's kernels would take a fifth of a step
+    shape_settings = ("line_height", "widths", "rnn_size", "num_layers")
     task_defaults: ClassVar[Values] = {
         "batch_size": 8,  # a line holds dozens of characters, so a few lines are a large batch
         "learning_rate": 0.004,
-        "muon_by_gate": True,  # whole, the LSTM's kernels would take a fifth of a step
         "grad_clip": 50.0,  # one mistranscribed line has a gradient hundreds of times the usual
         "example_budget": 58_000,  # for thousands of long lines, 15 to 30 minutes on two cores
     }
@@ -53,16 +54,15 @@ class OcrConfig(Config):
         "auto",
         "The order of right-to-left texts: logical as typed, visual from left to right, or auto to tell from the data.",
         choices=("auto", "logical", "visual"),
-        in_old_runs="visual",
     )
     image_column: str | None = setting(
-        None, "The label file's column or key with the images: its name, or its number from 1.", DATA, in_old_runs=None
+        None, "The label file's column or key with the images: its name, or its number from 1.", DATA
     )
     text_column: str | None = setting(
-        None, "The label file's column or key with the texts: its name, or its number from 1.", DATA, in_old_runs=None
+        None, "The label file's column or key with the texts: its name, or its number from 1.", DATA
     )
     name_pattern: str | None = setting(
-        None, r"A regular expression for the images' names, whose group is the text: (.+)_\d+", DATA, in_old_runs=None
+        None, r"A regular expression for the images' names, whose group is the text: (.+)_\d+", DATA
     )
     # It holds for the whole run, so that an old run reads its data as before even after that has moved.
     label_format: str = setting(
@@ -70,7 +70,6 @@ class OcrConfig(Config):
         "How texts are written down: plain takes them as they stand, however odd they look.",
         choices=("auto", "plain", "quoted", "tokens"),
         free_in=("eval", "predict"),
-        in_old_runs="plain",
     )
     line_height: int = setting(32, "Lines are scaled to this height, in pixels.", minimum=8, maximum=256)
     widths: tuple[int, ...] = setting((24, 48, 96), "Channels of each convolution; three or more.", minimum=1)
@@ -82,14 +81,9 @@ class OcrConfig(Config):
         "What a character n-gram model learns from: auto for the training texts, a text file to add to them, or none. "
         "It is kept only where it clearly helps on validation.",
         free_in=("train",),
-        in_old_runs="none",
     )
-    warp: float = setting(
-        1.0, "How far augmentation slants and bends a line; 1 suits print.", minimum=0, maximum=5, in_old_runs=1.0
-    )
-    erase: float = setting(
-        0.0, "Share of a line that augmentation hides, in small patches.", minimum=0, maximum=0.5, in_old_runs=0.0
-    )
+    warp: float = setting(1.0, "How far augmentation slants and bends a line; 1 suits print.", minimum=0, maximum=5)
+    erase: float = setting(0.0, "Share of a line that augmentation hides, in small patches.", minimum=0, maximum=0.5)
     beam_width: int | None = setting(
         None,
         "Width of the beam search; 1 decodes greedily. By default 16 with a language model, and else 1.",

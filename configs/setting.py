@@ -35,8 +35,6 @@ class Setting:
         is_duration: It is kept as seconds, and may be given as `90m` and the like.
         aliases: Other names of its flag.
         free_in: The modes that may use another value than the run's.
-        in_old_runs: Its value in runs that were stored before it existed: the one that gives the old behaviour.
-            Every stored setting added since format 1 needs one.
     """
 
     default: Any
@@ -48,7 +46,6 @@ class Setting:
     is_duration: bool = False
     aliases: tuple[str, ...] = ()
     free_in: tuple[str, ...] = ()
-    in_old_runs: Any = UNSET
 
     def read(self, name: str, annotation: Any, value: Any) -> Any:
         """Turns a flag's text or a Python value into the declared type, and checks it."""

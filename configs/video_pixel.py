@@ -15,7 +15,16 @@ class VideoConfig(Config):
     public_dataset = "moving_mnist"
     formats = ("saved_model",)
     cpu_bfloat16_pays = True
-    shape_settings = ("coarse_path", "free_steps", "dilations", "conv_lstm_filters", "pixel_output")
+    shape_settings = (
+        "color",
+        "channels",
+        "dilations",
+        "coarse_path",
+        "conv_lstm_filters",
+        "decoder_blocks",
+        "motion_range",
+        "pixel_output",
+    )
     task_defaults: ClassVar[Values] = {
         "batch_size": 4,  # a clip holds tens of thousands of pixels, and more steps beat larger ones
         "learning_rate": 0.005,
@@ -70,39 +79,33 @@ class VideoConfig(Config):
         "Which number in a frame's name counts time; the others tell films apart. With none, a folder is one film.",
         DATA,
         choices=("auto", "first", "last", "none"),
-        in_old_runs="auto",
     )
     fps: float | None = setting(
         None,
         "Videos are taken at this rate, by their timestamps; by default the slow ones'. 0 takes frames as they come.",
         minimum=0,
         maximum=10_000,
-        in_old_runs=0.0,
     )
-    frame_stride: int = setting(1, "Take every Nth frame, after --fps.", minimum=1, free_in=("predict",), in_old_runs=1)
-    color: bool = setting(False, "Train on red, green and blue, and not on grey.", in_old_runs=False)
+    frame_stride: int = setting(1, "Take every Nth frame, after --fps.", minimum=1, free_in=("predict",))
+    color: bool = setting(False, "Train on red, green and blue, and not on grey.")
     value_range: tuple[float, ...] = setting(
-        (), "The lowest and highest value, as in 0,200. By default 16-bit and float data get theirs.", in_old_runs=()
+        (), "The lowest and highest value, as in 0,200. By default 16-bit and float data get theirs."
     )
     value_scale: str = setting(
         "auto",
         "How 256 levels are spread over that range; log keeps both drizzle and downpours.",
         choices=("auto", "linear", "log"),
-        in_old_runs="auto",
     )
     missing_value: float | None = setting(
         None,
         "The value of pixels that were not measured, as NaN is; they are not scored.",
         free_in=("predict",),
-        in_old_runs=None,
     )
-    mirror: bool = setting(False, "Flip half of the training clips from left to right.", in_old_runs=True)
-    old_reader: bool = setting(False, "Read files as version 1.0 did, which its runs go on doing.", in_old_runs=True)
+    mirror: bool = setting(False, "Flip half of the training clips from left to right.")
+    old_reader: bool = setting(False, "Read files as version 1.0 did, which its runs go on doing.")
     channels: int = setting(16, "Channels inside a multiplicative block; twice as many run between blocks.", minimum=1)
     dilations: tuple[int, ...] = setting((1,), "One encoder block for each, with that dilation.", minimum=1, maximum=64)
-    coarse_path: bool = setting(
-        True, "Run the LSTM at an eighth of the frame's size, where it forecasts whole frames.", in_old_runs=False
-    )
+    coarse_path: bool = setting(True, "Run the LSTM at an eighth of the frame's size, where it forecasts whole frames.")
     conv_lstm_filters: int = setting(64, "Channels of the convolutional LSTM.", minimum=1)
     decoder_blocks: int = setting(3, "Masked blocks in the decoder.", minimum=1)
     motion_range: int = setting(
@@ -119,7 +122,7 @@ class VideoConfig(Config):
     context_frames: int = setting(4, "Frames that set the LSTM's state before the decoder is trained.", minimum=1)
     truncated_steps: int = setting(3, "Frames that the decoder is trained on after those.", minimum=1)
     free_steps: int = setting(
-        7, "Frames after those that the coarse path forecasts from its own.", minimum=0, maximum=200, in_old_runs=0
+        7, "Frames after those that the coarse path forecasts from its own.", minimum=0, maximum=200
     )
     overfitting: bool = setting(False, "Train and test on one batch, as a check of the model.")
     test_set: str = setting(
@@ -160,7 +163,7 @@ class VideoConfig(Config):
         declared = self.settings()
         names = ["frame_number", "fps", "frame_stride", "color", "value_range", "value_scale", "missing_value"]
         for name in names:
-            if getattr(self, name) not in (declared[name][1].default, declared[name][1].in_old_runs):
+            if getattr(self, name) not in (declared[name][1].default, 0):  # --fps=0 takes frames as they come
                 if is_generated:
                     raise UserError(f"--{name} is for your own clips, not --dataset={self.dataset}. Leave it out.")
                 raise UserError(

@@ -15,7 +15,6 @@ from ..data.public_sets import is_available
 from .inheritance import inherit_settings
 from .run_folder import RunFolder
 from .run_record import RunRecord
-from .starting_shape import shape_of_starting_point
 
 RUNS = Path("runs")
 SETS_MADE_FROM_DATA_DIR = ("moving_mnist",)  # which takes its digits from there
@@ -39,8 +38,6 @@ def locate_run(command: Command) -> tuple[Config, RunFolder]:
     config = config_class(**given) if record is None else inherit_settings(command, config_class, given, record)
     if record is not None and not starts_over:
         return config, RunFolder(run_dir, record)
-    if record is None and config.mode == "train":
-        config = config_class(**given | shape_of_starting_point(config_class, given))
 
     if config.mode != "train":
         others = listing(sorted(path.parent for path in RUNS.glob("*/config.json")))

@@ -1,10 +1,11 @@
 """Brings a `config.json` of an older format up to the newest, in memory. The rest of the code knows only that.
 
-To rename a setting or an entry, or to change what one means, append a function to `MIGRATIONS`, which raises the
-format's version. A new setting needs no migration: it declares its value `in_old_runs`. The model's arguments have a
-version of their own, and come up through `models/migrations.py` as those in `.keras` files do.
+To add, rename or remove a stored setting or an entry, or to change what one means, append a function to `MIGRATIONS`,
+which raises the format's version. The model's arguments have a version of their own, and come up through
+`models/migrations.py` as those in `.keras` files do.
 """
 
+import re
 from collections.abc import Callable
 from pathlib import PurePath
 from typing import Any
@@ -21,7 +22,68 @@ def _to_version_2(content: Content) -> None:
         content["data"]["name"] = PurePath(settings["data_dir"]).name
 
 
-MIGRATIONS: list[Callable[[Content], None]] = [_to_version_2]
+# The settings that a run of format 1 or 2 may lack, each with the value that does what such a run did.
+_ADDED_SETTINGS: dict[str, Content] = {
+    "cifar_crnn": {
+        "backbone": None,
+        "views": None,
+        "labels": None,
+        "image_column": None,
+        "text_column": None,
+        "name_pattern": None,
+        "value_range": None,
+        "old_reader": True,
+        "balance_classes": False,
+        "calibrate": False,
+    },
+    "ocr_ctc": {
+        "text_order": "visual",
+        "image_column": None,
+        "text_column": None,
+        "name_pattern": None,
+        "label_format": "plain",
+        "language_model": "none",
+        "warp": 1.0,
+        "erase": 0.0,
+    },
+    "motion_rnn": {
+        "labels": None,
+        "class_column": None,
+        "name_pattern": None,
+        "clip_format": "plain",
+        "mirror": "all_or_none",
+        "key_poses": 0,
+        "joint_inputs": False,
+    },
+    "video_pixel": {
+        "frame_number": "auto",
+        "fps": 0.0,
+        "frame_stride": 1,
+        "color": False,
+        "value_range": [],
+        "value_scale": "auto",
+        "missing_value": None,
+        "mirror": True,
+        "old_reader": True,
+        "coarse_path": False,
+        "free_steps": 0,
+    },
+}
+_ADDED_TO_EVERY_TASK: Content = {"save_every_seconds": None}
+_REMOVED_SETTINGS = ("muon_by_gate",)
+
+
+def _to_version_3(content: Content) -> None:
+    """Format 3 holds every one of the task's settings, and no other."""
+    content.setdefault("precision", None)
+    settings = _ADDED_TO_EVERY_TASK | _ADDED_SETTINGS.get(content["task"], {}) | content["settings"]
+    if settings.get("mirror") == "all_or_none":
+        has_sides = any(re.search("(?i)left|right|clockwise", name) for name in content["model"]["class_names"])
+        settings["mirror"] = "none" if has_sides else "by_class"
+    content["settings"] = {name: value for name, value in settings.items() if name not in _REMOVED_SETTINGS}
+
+
+MIGRATIONS: list[Callable[[Content], None]] = [_to_version_2, _to_version_3]
 FORMAT_VERSION = len(MIGRATIONS) + 1
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 from ..configs import CONFIGS
 from ..configs.base import Config, Values
-from ..configs.setting import UNSET
 from ..core.atomic import write_text
 from ..core.errors import UserError, listing
 from ..core.storage import Place
@@ -84,7 +83,7 @@ class RunRecord:
             raise UserError(f"{path} is from a newer Reprise: {error} Upgrade Reprise.") from None
         except KeyError as error:  # from a migration, which reads entries before they are checked
             raise damaged(path, f"{error.args[0]} is missing.") from None
-        except (ValueError, TypeError, RecursionError) as error:
+        except (ValueError, TypeError, AttributeError, RecursionError) as error:
             raise damaged(path, str(error)) from None
 
     def write(self, run_dir: Path) -> None:
@@ -95,7 +94,6 @@ class RunRecord:
         if not isinstance(content, dict):
             raise UserError("it is no JSON object.")
         migrate(content, _format_version(content))
-        content.setdefault("precision", None)
         check_entries(content, ENTRIES)
         if content["precision"] not in (None, *PRECISIONS):
             raise UserError(f"precision cannot be {content['precision']!r:.60}.")
@@ -155,8 +153,6 @@ def _read_settings(task: str, stored: Values) -> Values:
     names = config_class.stored_names()
     if unknown := sorted(stored.keys() - names):
         raise FromNewerVersion(f"this one stores no setting {listing(unknown)}.")
-    declarations = config_class.settings()
-    values = {name: stored.get(name, declarations[name][1].in_old_runs) for name in names}
-    if missing := [name for name in names if values[name] is UNSET]:
+    if missing := [name for name in names if name not in stored]:
         raise UserError(f"settings.{missing[0]} is missing.")
-    return config_class(**values).stored()
+    return config_class(**stored).stored()

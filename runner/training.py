@@ -69,7 +69,7 @@ def train(task: Task, folder: RunFolder, started_at: float, watchers: Sequence[k
         examples = task.examples(model, splits["train"], training=True)
         if _has_lost_checkpoints(folder):
             return _result_without_checkpoints(task, folder, record, plan_length(config, examples.count, None))
-        start = weights.load_starting_point(model, record.started_from, folder)
+        start = weights.load_starting_point(task, model, record.started_from, folder)
         jit_compile = hardware.choose_compilation(config, model)
         if is_chief:
             claim.enter_context(folder.claim(record, config.fresh))

@@ -10,10 +10,12 @@ import keras
 from ..checkpoint.store import Checkpoint, CheckpointStore, read_checkpoint
 from ..checkpoint.weights import restore_model
 from ..configs.base import Config
+from ..configs.setting import show
 from ..core.errors import UserError
 from ..core.log import log
 from ..core.storage import Place, local_file, locate
 from ..models.base import BaseModel
+from ..tasks.task import Task
 from .recorded_model import recorded_model
 from .run_folder import RunFolder
 
@@ -88,13 +90,13 @@ def starting_point(config: Config, folder: RunFolder) -> str | None:
     return str(path)
 
 
-def load_starting_point(model: BaseModel, started_from: str | None, folder: RunFolder) -> Checkpoint | None:
+def load_starting_point(task: Task, model: BaseModel, started_from: str | None, folder: RunFolder) -> Checkpoint | None:
     """Gives a run with no checkpoint of its own a `.keras` file's weights, or returns the checkpoint to go on from."""
     if started_from is None or (folder.record is not None and CheckpointStore(folder.checkpoints).paths()):
         return None
     path = _existing_file(started_from)
     if _is_keras_file(path):
-        _transfer_weights(path, model)
+        _transfer_weights(task, path, model)
         log.info(f"Starting from the weights of {path}")
         return None
     checkpoint = read_checkpoint(path)
@@ -103,18 +105,16 @@ def load_starting_point(model: BaseModel, started_from: str | None, folder: RunF
     return checkpoint
 
 
-def _transfer_weights(path: Place, model: BaseModel) -> None:
+def _transfer_weights(task: Task, path: Place, model: BaseModel) -> None:
     pretrained = load_model(type(model), path)
     try:
         model.take_weights(pretrained)
     except ValueError:
-        theirs = pretrained.get_config()
-        differences = "; ".join(
-            f"{name} is {theirs.get(name)!s:.60} there and {value!s:.60} here"
-            for name, value in model.get_config().items()
-            if value != theirs.get(name)
-        )
-        raise UserError(f"{path} has another shape: {differences}. Pass the flags that it was trained with.") from None
+        ours = task.shape_of(model)
+        flags = [f"--{name}={show(value)}" for name, value in task.shape_of(pretrained).items() if value != ours[name]]
+        if flags:
+            raise UserError(f"{path} has another shape. To start from it, add {' '.join(flags)}") from None
+        raise UserError(f"{path} was made for data of another shape. Leave out --checkpoint.") from None
     model.trained_steps.assign(0)
 
 

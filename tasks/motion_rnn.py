@@ -22,7 +22,7 @@ from ..data.motion.bvh import write_bvh
 from ..data.motion.classes import DEFAULT_CLASS, MOTION_SUFFIXES
 from ..data.motion.clips import match_channels, read_motion_clip, read_motion_clips
 from ..data.motion.demo import demo_motion
-from ..data.motion.mirroring import SIDED_CLASS, Mirror, find_mirror, has_handedness
+from ..data.motion.mirroring import Mirror, find_mirror, has_handedness
 from ..data.motion.motion_clip import ClipOptions, MotionClip
 from ..data.motion.rigs import Rig, retarget, with_up_axes
 from ..data.motion.windows import Augmentation, frames_of, motion_examples
@@ -103,6 +103,13 @@ class MotionGeneration(Task[MotionConfig, MotionGenerator, MotionClip]):
             "key_poses": self._key_pose_counts(clips, names, width) if stochastic and self.config.key_poses else [],
             "feet": feet,
             "noise_rank": MAX_NOISE_RANK if width > MAX_NOISE_RANK else None,
+        }
+
+    def shape_of(self, model: MotionGenerator) -> dict[str, Any]:
+        arguments = model.get_config()
+        return super().shape_of(model) | {
+            "loss": "gaussian" if arguments["stochastic"] else "squared_error",
+            "key_poses": MotionConfig().key_poses if arguments.get("key_poses") else 0,
         }
 
     def adapt(self, model: MotionGenerator, items: Sequence[MotionClip]) -> None:
@@ -245,8 +252,6 @@ class MotionGeneration(Task[MotionConfig, MotionGenerator, MotionClip]):
         if model.skeleton is None or not self.config.augment_data or self.config.mirror == "none":
             return [None] * len(names)
         mirror = find_mirror(model.skeleton, model.up_axis)
-        if self.config.mirror == "all_or_none":
-            return [None if any(map(SIDED_CLASS.search, names)) else mirror] * len(names)
         return [None if has_handedness(name) else mirror for name in names]
 
     def _match_model(self, clips: Sequence[MotionClip], model: MotionGenerator) -> list[MotionClip]:

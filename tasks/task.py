@@ -2,6 +2,7 @@
 
 import abc
 import importlib
+import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -92,6 +93,12 @@ class Task(abc.ABC, Generic[ConfigT, ModelT, ItemT]):
     @abc.abstractmethod
     def model_arguments(self, corpus: Corpus[ItemT], splits: Splits[ItemT]) -> dict[str, Any]:
         """What `model_class` is made from, as JSON can hold it."""
+
+    def shape_of(self, model: ModelT) -> dict[str, Any]:
+        """The settings that give a new model the shape of this one, so that it can take this one's weights."""
+        defaults = {name: one.default for name, one in inspect.signature(type(model).__init__).parameters.items()}
+        arguments = defaults | model.get_config()
+        return {name: arguments[name] for name in self.config.shape_settings if name in arguments}
 
     def adapt(self, model: ModelT, items: Sequence[ItemT]) -> None:
         """Sets whatever a new model takes from the training items' statistics."""

@@ -43,8 +43,7 @@ def imports_of(path):
 
 @pytest.mark.parametrize("folder", MAY_IMPORT)
 def test_imports_point_down(folder):
-    # The one exception is a released name that only passes on what has moved.
-    paths = set((ROOT / folder).rglob("*.py")) - {ROOT / "core/locomotion.py"}
+    paths = list((ROOT / folder).rglob("*.py"))
     assert len(paths) > 2
     for path in paths:
         imported = set(imports_of(path))

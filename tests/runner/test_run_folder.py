@@ -69,7 +69,7 @@ def test_a_new_run_starts_from_a_checkpoint_or_from_weights(stored, cli):
     old, new = (keras.saving.load_model(path) for path in ("run/best.keras", "new/model.keras"))
     assert_same(*([weight.numpy() for weight in model.trainable_weights] for model in (old, new)))
     assert new.trained_steps.numpy() == 1
-    assert "rnn_size is 4 there and 5 here" in cli(*flags, "--rnn_size=5", "--checkpoint=run/best.keras", status=2).err
+    assert "add --rnn_size=4" in cli(*flags, "--rnn_size=5", "--checkpoint=run/best.keras", status=2).err
 
 
 def test_other_data_is_evaluated_whole_and_changed_data_is_refused(stored, cli):

@@ -1,6 +1,5 @@
 """`config.json`: its migrations, and what damage to it does."""
 
-import dataclasses
 import functools
 import json
 import operator
@@ -10,8 +9,7 @@ from pathlib import Path
 import pytest
 from samples import PREDICTION
 
-from reprise.configs import CONFIGS, CifarConfig
-from reprise.configs.setting import setting
+from reprise.configs import CONFIGS
 from reprise.core.errors import UserError
 from reprise.models import migrations as model_migrations
 from reprise.runner.migrations import FORMAT_VERSION
@@ -42,7 +40,7 @@ def model_of_run():
 
 @pytest.mark.parametrize("path", STORED_RUNS, ids=lambda path: "-".join(path.parts[-4:-2]))
 def test_an_old_run_has_a_value_for_every_setting(path):
-    """If this fails for a new setting, declare the value that gives the old behaviour: `setting(in_old_runs=...)`."""
+    """If this fails for a new setting, add the value that does what older runs did to runner/migrations.py."""
     record = RunRecord.read(path.parent)
     assert list(record.settings) == CONFIGS[record.task].stored_names()
     record.write(RUN)
@@ -50,18 +48,11 @@ def test_an_old_run_has_a_value_for_every_setting(path):
     assert RunRecord.read(RUN) == record
 
 
-def test_a_setting_added_later_has_its_old_value_and_never_todays_default(stored, monkeypatch):
-    def add_setting(**rules):
-        fields = [("blur", float, setting(0.5, "Added later.", **rules))]
-        later = dataclasses.make_dataclass("Later", fields, bases=(CifarConfig,), frozen=True, kw_only=True)
-        monkeypatch.setitem(CONFIGS, "cifar_crnn", later)
-
-    stored("cifar_crnn")
-    add_setting(in_old_runs=0.0)
-    assert RunRecord.read(RUN).settings["blur"] == 0
-    add_setting()
-    with pytest.raises(UserError, match=r"settings\.blur is missing"):
-        RunRecord.read(RUN)
+@pytest.mark.parametrize(("classes", "mirror"), [(["run", "walk"], "by_class"), (["turn_Left", "walk"], "none")])
+def test_an_old_motion_run_mirrors_the_classes_that_it_did(classes, mirror, stored):
+    stored("motion_rnn")
+    change("model.class_names", classes)
+    assert RunRecord.read(RUN).settings["mirror"] == mirror
 
 
 def test_format_2_no_longer_calls_a_users_photos_cifar(stored, cli):
@@ -116,15 +107,12 @@ def test_a_config_that_is_no_record_is_named(text, cli):
 @pytest.mark.parametrize("task", CONFIGS)
 def test_any_entry_of_another_shape_is_named_as_damage(task, stored):
     stored(task)
-    released_settings = json.loads((RUN / "config.json").read_text())["settings"].keys()
     RunRecord.read(RUN).write(RUN)
     original = (RUN / "config.json").read_text()
     content = json.loads(original)
-    added_later = content["settings"].keys() - released_settings
     places = [*content, *(f"{group}.{name}" for group in ("settings", "data", "model") for name in content[group])]
     for place in places:
-        may_be_missing = place in ("precision", *(f"settings.{name}" for name in added_later))
-        for value in ([[None]], {"a": []}) if may_be_missing else (DELETE, [[None]], {"a": []}):
+        for value in (DELETE, [[None]], {"a": []}):
             (RUN / "config.json").write_text(original)
             change(place, value)
             with pytest.raises(UserError, match=r"^run/config\.json"):

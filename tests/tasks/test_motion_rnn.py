@@ -98,9 +98,7 @@ def test_the_summary_of_a_table_shows_its_first_numbers():
     assert [label for _, label in summary.examples] == ["nod; first frame: 0.5, -2"]
 
 
-@pytest.mark.parametrize(
-    ("mirror", "mirrored"), [("by_class", ["walk"]), ("all_or_none", []), ("none", [])], ids=lambda value: value[:8]
-)
+@pytest.mark.parametrize(("mirror", "mirrored"), [("by_class", ["walk"]), ("none", [])], ids=lambda value: value[:8])
 def test_a_class_with_a_handedness_is_not_mirrored_and_others_are(mirror, mirrored, monkeypatch):
     write_motions("data")
     Path("data/run").rename("data/turn_left")
@@ -168,8 +166,3 @@ def test_a_written_take_has_pinned_feet_unless_a_flag_says_not(stored, cli):
             read_bvh(Path("take.bvh")).rows, model.generate("walk", 20, pin_feet=pin_feet), atol=1e-3
         )
     assert np.abs(model.generate("walk", 20) - model.generate("walk", 20, pin_feet=False)).max() > 0.1
-
-
-def test_an_old_run_reads_its_files_as_it_did(stored, cli):
-    flags = stored("motion_rnn")
-    assert "--clip_format=plain --mirror=all_or_none" in cli(*flags, "--dry_run").err
