@@ -53,12 +53,16 @@ class ImageClassifier(nn.Module):
         )
 
     def forward(self, batch):
-        x = self.whitening(batch["image"].permute(0, 3, 1, 2) / 255).relu_()
+        mirrored = batch["mirrored"][:, None] > 0
+        images = torch.where(mirrored[..., None, None], batch["image"].flip(2), batch["image"])
+        x = self.whitening(images.permute(0, 3, 1, 2) / 255).relu_()
         for stage, residual in zip(self.stages, self.residuals, strict=True):
             x = stage(x)
             x = x + residual(x)
         x = x.permute(0, 2, 3, 1).flatten(1, 2)
-        logits = self.classes(torch.cat([x, self.lstm(x)[0]], -1).mean(1)).float()
+        features = torch.cat([x, self.lstm(x)[0]], -1).mean(1)
+        is_handed = torch.arange(features.shape[1]) % 8 == 0
+        logits = self.classes(torch.where(mirrored & is_handed, -features, features)).float()
         labels = batch["label"].long()
         return F.cross_entropy(logits, labels, label_smoothing=self.label_smoothing), (logits.argmax(1) == labels).sum()
 

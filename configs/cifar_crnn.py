@@ -60,7 +60,8 @@ class CifarConfig(Config):
         },
     }
 
-    image_size: int = setting(32, "The central square of each image is scaled to this side.", minimum=9, maximum=512)
+    image_size: int = setting(32, "Each image is stretched to a square of this side.", minimum=9, maximum=512)
+    crop: bool = setting(False, "Keep only the central square of each image, in its own proportions.")
     architecture: str = setting("crnn", "The kind of network.", choices=("crnn", "wide_resnet"))
     backbone: str | None = setting(
         None, "A pretrained network: its name on the Hugging Face hub, or its safetensors file."
@@ -78,7 +79,7 @@ class CifarConfig(Config):
     label_smoothing: float = setting(
         0.2, "Fraction of each target that is spread over all classes.", minimum=0, maximum=0.9
     )
-    mirror: bool | None = setting(None, "Use mirror images too. On unless the classes are numbers or letters.")
+    mirror: bool = setting(True, "Use mirror images too. The network is told which they are.")
     shift: float = setting(0.1, "The largest random shift, as a fraction of the side.", minimum=0, maximum=0.5)
     erase: float = setting(
         0.0, "Side of a square greyed out at random, as a fraction. For long runs.", minimum=0, maximum=1

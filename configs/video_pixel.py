@@ -66,8 +66,12 @@ class VideoConfig(Config):
     gpu_preset = "medium"
 
     frame_size: tuple[int, ...] = setting(
-        (64, 64), "Frames are scaled to fill this: 64, or 48x64.", minimum=2, maximum=512
+        (64,),
+        "The model's frame: 64 for as many pixels as 64x64, in the videos' shape; or 48x64.",
+        minimum=2,
+        maximum=512,
     )
+    crop: bool = setting(False, "Fill that frame with the middle of each video, and forecast only that.")
     array_order: str = setting(
         "auto",
         "Where time lies in an array: after the axis of clips, before it, or after the rows and columns.",
@@ -137,7 +141,8 @@ class VideoConfig(Config):
     def _finalize(self) -> None:
         if len(self.frame_size) not in (1, 2):
             raise UserError(f"--frame_size must be one side, or height x width; it is {show(self.frame_size)}.")
-        object.__setattr__(self, "frame_size", (self.frame_size[0], self.frame_size[-1]))
+        if self.crop:
+            object.__setattr__(self, "frame_size", (self.frame_size[0], self.frame_size[-1]))
         if not self.coarse_path:
             if self.free_steps and "free_steps" in self.given():
                 raise UserError("--free_steps needs --coarse_path. Leave one of them out.")

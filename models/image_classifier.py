@@ -7,18 +7,19 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
-from keras import layers
+from keras import layers, ops
 
 from ..core.errors import UserError
-from ..core.value_range import to_bytes
+from ..core.pictures import Picture, pixels_of
 from .base import BaseModel, Batch, Logs
 from .layers.batch_norm import BatchNorm
 from .layers.convolution import Conv2D, PooledConv2D
 from .layers.lstm import BidirectionalLSTM
-from .layers.scaling import resize_squares, to_square
+from .layers.scaling import resize_squares, to_frame
 from .stored_model import Weights, numbered, weights_of
 
 TEMPERATURE = "temperature"  # its name in a file
+HANDED_EVERY = 8  # one feature in this many changes its sign for a mirrored image
 
 
 class ImageClassifier(BaseModel):
@@ -28,8 +29,11 @@ class ImageClassifier(BaseModel):
         architecture: "crnn" or "wide_resnet".
         widths: The channels of each stage.
         blocks: The residual blocks in each stage.
-        mirror: Whether a prediction averages the image and its mirror image.
+        mirror: Whether it trains on mirror images too, and a prediction averages both views.
         value_range: The values of black and of white, if it was trained on images of over eight bits.
+        crop: Whether it sees only an image's central square.
+        handed: Whether the last layer is told which images are mirrored. A mirrored left arrow then need not be taken
+            for a right one, while all other layers still learn from both views alike.
     """
 
     stored_name = "ImageClassifier"
@@ -46,6 +50,8 @@ class ImageClassifier(BaseModel):
         label_smoothing: float,
         mirror: bool,
         value_range: Sequence[float] | None = None,
+        crop: bool = False,
+        handed: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(["accuracy"], **kwargs)
@@ -53,6 +59,7 @@ class ImageClassifier(BaseModel):
         self.image_size = image_size
         self.label_smoothing = label_smoothing
         self.mirror = mirror
+        self.crop = crop
         self.value_range = None if value_range is None else (value_range[0], value_range[1])
         self.temperature = 1.0  # divides the logits of predictions; it is fitted after training
         pixels = keras.Input((image_size, image_size, 3))
@@ -62,8 +69,12 @@ class ImageClassifier(BaseModel):
         else:
             features = wide_resnet(self.whitening(layers.ZeroPadding2D(((0, 1), (0, 1)))(pixels)), widths, blocks)
             self.compiles_well_on = ("GPU",)  # XLA would take the CRNN's LSTM away from cuDNN
-        logits = layers.Dense(len(class_names), dtype="float32", name="classes")(layers.Dropout(dropout)(features))
-        self.network = keras.Model(pixels, logits, name=architecture)
+        # Classes that look the same in a mirror learn to do without the features that change their sign.
+        mirrored = keras.Input((1,))
+        is_handed = (np.arange(features.shape[-1]) % HANDED_EVERY == 0) & (mirror and handed)
+        features = layers.Dropout(dropout)(features) * (1 - 2 * mirrored * is_handed.astype(np.float32))
+        logits = layers.Dense(len(class_names), dtype="float32", name="classes")(features)
+        self.network = keras.Model([pixels, mirrored], logits, name=architecture)
         self.built = True
 
     def stored_weights(self) -> Weights:
@@ -110,17 +121,25 @@ class ImageClassifier(BaseModel):
         kernel = np.hstack([kernel, -kernel])
         self.whitening.set_weights([kernel.reshape(2, 2, 3, 24), -patches.mean(axis=0) @ kernel])
 
-    def call(self, images: tf.Tensor, training: bool = False) -> tf.Tensor:
-        """(batch, image_size, image_size, 3) bytes to (batch, classes) logits."""
-        pixels = tf.cast(images, tf.float32) / 255
-        logits = self.network(pixels, training=training)
+    def call(self, images: tf.Tensor, training: bool = False, mirrored: tf.Tensor | None = None) -> tf.Tensor:
+        """(batch, image_size, image_size, 3) bytes to (batch, classes) logits.
+
+        In training, `mirrored` has a 1 for each image that the network is to see in a mirror, and a 0 for the others.
+        """
+        pixels = ops.cast(images, "float32") / 255
+        zeros = ops.zeros_like(pixels[:, 0, 0, :1])  # (batch, 1)
+        if mirrored is not None:
+            pixels = ops.where(mirrored[:, None, None, None] > 0, ops.flip(pixels, 2), pixels)
+            return self.network([pixels, ops.cast(mirrored[:, None], "float32")], training=training)
+        logits = self.network([pixels, zeros], training=training)
         if self.mirror and not training:  # two views of an image err less than one
-            logits = (logits + self.network(tf.reverse(pixels, [2]), training=False)) / 2
+            logits = (logits + self.network([ops.flip(pixels, 2), zeros + 1], training=False)) / 2
         return logits
 
     def train_step(self, batch: Batch) -> Logs:
         with tf.GradientTape() as tape:
-            losses, hits = self.losses_and_hits(self(batch["image"], training=True), batch["label"])
+            logits = self(batch["image"], training=True, mirrored=batch.get("mirrored"))
+            losses, hits = self.losses_and_hits(logits, batch["label"])
         return self.apply_gradients(tape, losses, batch["weight"], accuracy=(hits, batch["weight"]))
 
     def test_step(self, batch: Batch) -> Logs:
@@ -147,18 +166,19 @@ class ImageClassifier(BaseModel):
 
     def probabilities(self, images: tf.Tensor) -> tf.Tensor:
         """For exports: (batch, height, width, 3) bytes of any size to (batch, classes)."""
-        scaled = tf.ensure_shape(to_square(images, self.image_size), [None, self.image_size, self.image_size, 3])
-        return self.softmax(self(scaled))
+        scaled = to_frame(images, self.image_size, self.image_size, self.crop)
+        return self.softmax(self(tf.ensure_shape(scaled, [None, self.image_size, self.image_size, 3])))
 
-    def classify(self, images: Iterable[np.ndarray], batch_size: int = 32) -> list[tuple[str, float]]:
-        """Returns the class name and its probability for each image, grey or RGB, of any size.
+    def classify(self, images: Picture | Iterable[Picture], batch_size: int = 32) -> list[tuple[str, float]]:
+        """Returns a list with the class name and its probability for each image, of any size.
 
-        Images are uint8. A model with a `value_range` takes wider integers and floats too.
+        An image is a PIL image, or a uint8 array: grey, RGB or RGBA. A model with a `value_range` takes wider integers
+        and floats too.
         """
         return [best for (best,) in self.top_classes(images, 1, batch_size)]
 
     def top_classes(
-        self, images: Iterable[np.ndarray], count: int, batch_size: int = 32
+        self, images: Picture | Iterable[Picture], count: int, batch_size: int = 32
     ) -> list[list[tuple[str, float]]]:
         """Like `classify`, with each image's `count` likeliest classes in order."""
         results = []
@@ -168,21 +188,13 @@ class ImageClassifier(BaseModel):
                 results.append([(self.class_names[label], float(row[label])) for label in order[:count]])
         return results
 
-    def batches_of_logits(self, images: Iterable[np.ndarray], batch_size: int) -> Iterator[np.ndarray]:
+    def batches_of_logits(self, images: Picture | Iterable[Picture], batch_size: int) -> Iterator[np.ndarray]:
         if batch_size < 1:
             raise ValueError(f"Expected a batch_size of 1 or more; received {batch_size}.")
-        squares = map(self._resize, images)
+        pixels = pixels_of(images, "RGB", self.value_range)
+        squares = (resize_squares(image[None], self.image_size, self.crop)[0] for image in pixels)
         while batch := list(itertools.islice(squares, batch_size)):
             yield self.infer(np.stack(batch)).numpy()
-
-    def _resize(self, image: np.ndarray) -> np.ndarray:
-        image = np.asarray(image)
-        if self.value_range is not None and image.ndim and image.dtype.kind in "iuf" and image.dtype != np.uint8:
-            image = to_bytes(image, self.value_range)
-        if image.dtype != np.uint8 or image.ndim < 2 or image.shape[2:] not in ((), (1,), (3,)):
-            raise ValueError(f"Expected uint8 images of (height, width[, 3]); received {image.dtype} {image.shape}.")
-        square = resize_squares(np.atleast_3d(image)[None], self.image_size)[0]
-        return np.broadcast_to(square, (self.image_size, self.image_size, 3))
 
 
 def crnn(x: Any, widths: Sequence[int], blocks: int, rnn_size: int) -> Any:

@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 from keras import layers
 
+from ..core.pictures import Picture, pixels_of
 from .base import BaseModel, Batch, Logs, Weighted
 from .beam_search import DEFAULT_BEAM_WIDTH, beam_search, prune
 from .language_model import LanguageModel
@@ -179,27 +180,22 @@ class LineReader(BaseModel):
         return results | {"loss": keras.ops.where(keras.ops.greater(loss.count, 0), results["loss"], math.nan)}
 
     def read(
-        self, images: Iterable[np.ndarray], beam_width: int | None = None, batch_size: int = 8
+        self, images: Picture | Iterable[Picture], beam_width: int | None = None, batch_size: int = 8
     ) -> list[tuple[str, float]]:
-        """Returns the text and its probability for each line, a (height, width) uint8 image of any size.
+        """Returns a list with the text and its probability for each line, of any size.
 
         Args:
+            images: PIL images, or uint8 arrays: grey, RGB or RGBA.
             beam_width: 1 decodes greedily. More is a beam search, with the language model if there is one. By default
                 that is used where there is one, and decoding is greedy otherwise.
         """
         if batch_size < 1:
             raise ValueError(f"Expected a batch_size of 1 or more; received {batch_size}.")
-        lines = map(self._resize, images)
+        lines = (resize_line(image, self.line_height) for image in pixels_of(images, "L"))
         results = []
         while batch := list(itertools.islice(lines, batch_size)):
             results += self.read_resized(batch, beam_width)
         return results
-
-    def _resize(self, image: np.ndarray) -> np.ndarray:
-        image = np.asarray(image)
-        if image.dtype != np.uint8 or image.ndim != 2:
-            raise ValueError(f"Expected grey uint8 lines of (height, width); received {image.dtype} {image.shape}.")
-        return resize_line(image, self.line_height)
 
     def read_resized(self, lines: Sequence[np.ndarray], beam_width: int | None = None) -> list[tuple[str, float]]:
         """Like `read`, for one batch of lines that `resize_line` has brought to the model's height."""

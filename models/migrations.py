@@ -121,6 +121,17 @@ def _add_noise_rank(model: str, arguments: Named) -> Named:
     return {"noise_rank": None} | arguments if model == "MotionGenerator" else arguments
 
 
+def _keep_the_crop(model: str, arguments: Named) -> Named:
+    """Before format 3, a model sees the middle of a frame, and a classifier is not told which images are mirrored."""
+    added = {
+        "ImageClassifier": {"crop": True, "handed": False},
+        "PretrainedClassifier": {"crop": True},
+        "VideoPixelNetwork": {"crop": True},
+    }
+    return added.get(model, {}) | arguments
+
+
 MIGRATIONS = [
     Migration(_add_noise_rank, _name_the_weights),  # to format 2
+    Migration(_keep_the_crop),  # to format 3
 ]

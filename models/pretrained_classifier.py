@@ -19,10 +19,10 @@ class PretrainedClassifier(ImageClassifier):
     """Has the steps and predictions of `ImageClassifier`. Its file holds the backbone's weights too.
 
     The backbone never changes, so its features are computed once, and the steps take them in place of images.
+    It sees no mirror images: a frozen network learns nothing from them, and they would confuse left with right.
 
     Args:
         backbone: The fields of a `Pretrained`.
-        mirror: Whether it trains on mirror images too. A prediction takes one view, as a second would double its cost.
     """
 
     stored_name = "PretrainedClassifier"
@@ -34,15 +34,16 @@ class PretrainedClassifier(ImageClassifier):
         backbone: Mapping[str, Any],
         dropout: float,
         label_smoothing: float,
-        mirror: bool,
         value_range: Sequence[float] | None = None,
+        crop: bool = False,
         **kwargs: Any,
     ) -> None:
         BaseModel.__init__(self, ["accuracy"], autocast=False, **kwargs)  # `ImageClassifier` would make its own network
         self.class_names = tuple(class_names)
         self.image_size = image_size
         self.label_smoothing = label_smoothing
-        self.mirror = mirror
+        self.mirror = False
+        self.crop = crop
         self.value_range = None if value_range is None else (value_range[0], value_range[1])
         self.temperature = 1.0
         self.source = Pretrained(**backbone)
@@ -87,7 +88,7 @@ class PretrainedClassifier(ImageClassifier):
             digest.update(weight.numpy().data)
         return digest.hexdigest()
 
-    def call(self, images: tf.Tensor, training: bool = False) -> tf.Tensor:
+    def call(self, images: tf.Tensor, training: bool = False, mirrored: None = None) -> tf.Tensor:
         """(batch, image_size, image_size, 3) bytes, or their (batch, width) features, to (batch, classes) logits."""
         features = images if images.shape.rank == 2 else self._features(images)
         return self.head(self.dropout((features - self.feature_mean) / self.feature_std, training=training))

@@ -1,6 +1,7 @@
 """The Video Pixel Network of `video_pixel` (Kalchbrenner et al., arXiv 1610.00527)."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -16,13 +17,14 @@ from .layers.forecaster import WARPS, Forecast, Forecaster, Memory, forecast_err
 from .layers.gates import conv_lstm_step
 from .layers.multiplicative import CausalConv, MultiplicativeBlock
 from .layers.pixel_outputs import PIXEL_OUTPUTS, cross_entropy_floor, scale_pixels
-from .layers.scaling import to_frame
+from .layers.scaling import resize_frames, to_frame
 from .layers.value_scale import ValueScale, values_to_frame
 from .layers.wavefront import sample_frame
 from .stored_model import Weights, numbered, weights_of
 
 FORECAST_WEIGHT = 1.0  # of a frame's squared errors, beside its nats; they train separate weights
 FORECAST_SHARE = 0.5  # of a pixel at temperature 0
+MAX_CONTEXT = 10  # frames before a forecast, as in the paper, unless the model was trained on more
 SEEDS_APART = 2**32  # between a forecast's samples, so that two seeds share none
 
 
@@ -48,6 +50,9 @@ class VideoPixelNetwork(BaseModel):
     itself works on 256 levels. With a `value_range`, batches and `sample` hold floats in the data's own units, with
     NaN for no data, and `value_scale` maps them to the levels. `fps` is the rate of the videos that it learnt from.
 
+    It works at `frame_size`. Whole frames are scaled to that, and its forecasts back to their size. With `crop` it has
+    learnt from the middle of frames only, and `sample` takes clips at their own size and length.
+
     In the paper, the LSTM runs on the encoder's features at the frame's full size. With `coarse_path` it runs in a
     `Forecaster`, at an eighth of that size. The encoder then sees its forecast, and the decoder predicts how far each
     pixel lies from it.
@@ -72,11 +77,14 @@ class VideoPixelNetwork(BaseModel):
         fps: float | None = None,
         coarse_path: bool = False,
         free_steps: int = 0,
+        crop: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(["nats_over_floor", "forecast_mse"] if coarse_path else ["nats_over_floor"], **kwargs)
         self.frame_size = tuple(frame_size)
+        self.crop = crop
         self.context_frames = context_frames
+        self.max_context = max(context_frames, MAX_CONTEXT)
         self.motion_range = motion_range
         self.coarse_path = coarse_path
         self.free_steps = free_steps
@@ -285,18 +293,22 @@ class VideoPixelNetwork(BaseModel):
 
         Args:
             clips: Of any length and frame size: uint8, or for a model with a value scale, numbers in its units.
+                The last `max_context` frames count.
             frames: How many frames to add.
             temperature: 0 takes each pixel's likeliest value, and 1 draws from the model's distribution.
             seed: Picks the draw. A pixel's noise depends only on this, its clip's position, its frame and its place.
 
         Returns:
-            The new frames: uint8, or float32 in those units. A pixel that is NaN in a clip's last frame stays NaN.
+            The new frames, at the clips' size: uint8, or float32 in those units. What is NaN in a clip's last frame,
+            at the model's size, stays NaN.
         """
-        return self._sample(clips, frames, temperature, seed, shared_noise=False)
+        return self._sized_like(
+            clips, self._sample(self._context(clips), frames, temperature, seed, shared_noise=False)
+        )
 
     def sample_each(self, clips: np.ndarray, frames: int, temperature: float, seed: int) -> np.ndarray:
         """As `sample` would on each clip alone, so that the result does not depend on how clips are batched."""
-        return self._sample(clips, frames, temperature, seed, shared_noise=True)
+        return self._sized_like(clips, self._sample(self._context(clips), frames, temperature, seed, shared_noise=True))
 
     def forecast(
         self, clips: np.ndarray, frames: int = 10, samples: int = 8, temperature: float = 1.0, seed: int = 0
@@ -307,16 +319,19 @@ class VideoPixelNetwork(BaseModel):
         """
         if samples < 2 or temperature <= 0:
             raise ValueError(f"Expected samples >= 2 and temperature > 0; received {samples} and {temperature}.")
+        context = self._context(clips)
         mean = np.float64(0)
         squares = np.float64(0)
         for count in range(1, samples + 1):  # Welford's running sums, so memory does not grow with `samples`
-            drawn = self.sample_each(clips, frames, temperature, seed + (count - 1) * SEEDS_APART)
+            drawn = self._sample(context, frames, temperature, seed + (count - 1) * SEEDS_APART, shared_noise=True)
             change = drawn - mean
             mean = mean + change / count
             squares = squares + change * (drawn - mean)
-        return np.asarray(mean, np.float32), np.asarray(np.sqrt(squares / (samples - 1)), np.float32)
+        spread = np.sqrt(squares / (samples - 1))
+        return self._sized_like(clips, np.asarray(mean, np.float32)), self._sized_like(clips, spread.astype(np.float32))
 
-    def _sample(self, clips: np.ndarray, frames: int, temperature: float, seed: int, shared_noise: bool) -> np.ndarray:
+    def _context(self, clips: np.ndarray) -> np.ndarray:
+        """What the network sees of a caller's clips."""
         clips = np.asarray(clips)
         has_right_type = clips.dtype.kind in "iuf" if self.value_scale else clips.dtype == np.uint8
         if not has_right_type or clips.ndim < 4 or clips.shape[4:] != ((3,) if self.color else ()) or not clips.size:
@@ -324,9 +339,17 @@ class VideoPixelNetwork(BaseModel):
                 f"Expected {'numeric' if self.value_scale else 'uint8'} clips of (batch, time, height, width"
                 f"{', 3' if self.color else ''}); received {clips.dtype} {clips.shape}."
             )
+        if self.value_scale:
+            clips = clips.astype(np.float32)
+        return clips if self.crop else resize_clips(clips[:, -self.max_context :], self.frame_size)
+
+    def _sized_like(self, clips: np.ndarray, frames: np.ndarray) -> np.ndarray:
+        return resize_clips(frames, np.shape(clips)[2:4])
+
+    def _sample(self, clips: np.ndarray, frames: int, temperature: float, seed: int, shared_noise: bool) -> np.ndarray:
         if frames < 1 or temperature < 0:
             raise ValueError(f"Expected frames >= 1 and temperature >= 0; received {frames} and {temperature}.")
-        context = tf.constant(clips.astype(np.float32) if self.value_scale else clips)
+        context = tf.constant(clips)
         scale = tf.constant(temperature, tf.float32) if temperature else None
         return self.continue_clips(
             context, tf.constant(frames), scale, tf.constant(seed, tf.int64), shared_noise
@@ -349,19 +372,21 @@ class VideoPixelNetwork(BaseModel):
         generated = self.sample_frames(state, count, temperature, seed, shared_noise, known)
         return tf.where(known[:, None] > 0, self.value_scale.to_values(generated), np.nan)
 
-    def resize_frames(self, clips: tf.Tensor) -> tf.Tensor:
-        """Scales clips to the size that the model was trained on."""
-        images = clips if self.color else clips[..., None]
-        if self.value_scale is None:
-            resized = to_frame(images, *self.frame_size)
-        else:
-            shape = tf.shape(images)
-            folded = tf.reshape(images, [-1, shape[2], shape[3], self.colours])
-            resized = tf.reshape(
-                values_to_frame(folded, *self.frame_size), [shape[0], shape[1], *self.frame_size, self.colours]
-            )
-        resized = tf.ensure_shape(resized, [None, None, *self.frame_size, self.colours])
-        return resized if self.color else resized[..., 0]
+    def serve(
+        self, clips: tf.Tensor, frames: tf.Tensor, temperature: tf.Tensor, seed: tf.Tensor
+    ) -> dict[str, tf.Tensor]:
+        """For exports: `sample` as a graph, for clips of any size and length."""
+        context = self._resize(clips[:, -self.max_context :], *self.frame_size)
+        context = tf.ensure_shape(context, [None, None, *self.frame_size, *clips.shape[4:]])
+        sample_at = functools.partial(self.continue_clips, context, frames, seed=seed)
+        generated = tf.cond(temperature > 0, lambda: sample_at(temperature), lambda: sample_at(None))
+        return {"frames": generated if self.crop else self._resize(generated, tf.shape(clips)[2], tf.shape(clips)[3])}
+
+    def _resize(self, clips: tf.Tensor, height: int, width: int) -> tf.Tensor:
+        shape = tf.shape(clips)
+        images = tf.reshape(clips, [-1, shape[2], shape[3], self.colours])
+        resized = (values_to_frame if self.value_scale else to_frame)(images, height, width, self.crop)
+        return tf.reshape(resized, [shape[0], shape[1], height, width, *clips.shape[4:]])
 
     @tf.function
     def encode_context(self, clips: tf.Tensor) -> State | CoarseState:
@@ -418,6 +443,23 @@ class VideoPixelNetwork(BaseModel):
             return self.pixel_output.noise(shape, key)
         noise = self.pixel_output.noise(tf.concat([shape, [3]], axis=0), key)
         return tf.concat(tf.unstack(noise, 3, axis=3), axis=-1)
+
+
+def resize_images(images: np.ndarray, height: int, width: int, crop: bool = False) -> np.ndarray:
+    """Scales (count, height, width, channels) bytes, or floats with NaN for no data."""
+    if images.dtype == np.uint8:
+        return resize_frames(images, height, width, crop)
+    return values_to_frame(images, height, width, crop).numpy()
+
+
+def resize_clips(clips: np.ndarray, size: Sequence[int]) -> np.ndarray:
+    """Scales (batch, time, height, width[, 3]) a frame at a time, so that it takes little more memory than they do."""
+    if clips.shape[2:4] == tuple(size):
+        return clips
+    resized = np.empty((*clips.shape[:2], *size, *clips.shape[4:]), clips.dtype)
+    for index in np.ndindex(clips.shape[:2]):
+        resized[index] = resize_images(np.atleast_3d(clips[index])[None], size[0], size[1]).reshape(resized.shape[2:])
+    return resized
 
 
 def _call_layer(layer: keras.Layer, x: tf.Tensor) -> tf.Tensor:

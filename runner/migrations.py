@@ -35,6 +35,7 @@ _ADDED_SETTINGS: dict[str, Content] = {
         "old_reader": True,
         "balance_classes": False,
         "calibrate": False,
+        "crop": True,
     },
     "ocr_ctc": {
         "text_order": "visual",
@@ -67,6 +68,7 @@ _ADDED_SETTINGS: dict[str, Content] = {
         "old_reader": True,
         "coarse_path": False,
         "free_steps": 0,
+        "crop": True,
     },
 }
 _ADDED_TO_EVERY_TASK: Content = {"save_every_seconds": None}
@@ -80,6 +82,8 @@ def _to_version_3(content: Content) -> None:
     if settings.get("mirror") == "all_or_none":
         has_sides = any(re.search("(?i)left|right|clockwise", name) for name in content["model"]["class_names"])
         settings["mirror"] = "none" if has_sides else "by_class"
+    if content["task"] == "cifar_crnn" and settings["mirror"] is None:  # it went by the names of the classes
+        settings["mirror"] = True  # the model's own argument says what came of that
     content["settings"] = {name: value for name, value in settings.items() if name not in _REMOVED_SETTINGS}
 
 

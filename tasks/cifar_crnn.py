@@ -17,7 +17,7 @@ from ..core.errors import UserError, listing
 from ..core.log import log
 from ..core.pictures import save_png
 from ..data.files import named_inputs, natural_key, walk, with_suffix
-from ..data.images.augmentation import augment_image
+from ..data.images.augmentation import augment_image, is_mirrored
 from ..data.images.balancing import balanced_order, class_weights
 from ..data.images.decoding import IMAGE_SUFFIXES, read_in_batches
 from ..data.images.demo import demo_images
@@ -54,7 +54,7 @@ class ImageClassification(Task[CifarConfig, ImageClassifier, LabelledImage]):
     def read(self) -> Images:
         given = self.config.value_range
         value_range = None if given is None else (given[0], given[1])
-        return self._read(SquareFormat(self.config.image_size, resize_squares, value_range))
+        return self._read(SquareFormat(self.config.image_size, resize_squares, value_range, crop=self.config.crop))
 
     def read_for(self, model: ImageClassifier) -> Images:
         return self._read(_format_of(model))
@@ -78,15 +78,12 @@ class ImageClassification(Task[CifarConfig, ImageClassifier, LabelledImage]):
         self._check_class_sizes(splits["train"])
         if self.config.backbone is None and are_photographs([image.name for image in splits["train"]]):
             log.info("These look like photographs. A run with --preset=photos, which is pretrained, should do better.")
-        mirror = self.config.mirror
-        if mirror is None:  # a mirrored 2 or b is something else
-            mirror = not all(len(name) == 1 or name.isdigit() for name in class_names)
         settings = self.settings(
-            "image_size", "architecture", "widths", "blocks", "rnn_size", "dropout", "label_smoothing"
+            "image_size", "architecture", "widths", "blocks", "rnn_size", "dropout", "label_smoothing", "crop"
         )
         if value_range := corpus.facts.get("value_range"):
             settings["value_range"] = list(value_range)
-        return settings | {"class_names": class_names, "mirror": self.config.augment_data and mirror}
+        return settings | {"class_names": class_names, "mirror": self.config.augment_data and self.config.mirror}
 
     def _check_class_sizes(self, images: Sequence[LabelledImage]) -> None:
         counts = collections.Counter(image.class_name for image in images).most_common()
@@ -148,10 +145,11 @@ class ImageClassification(Task[CifarConfig, ImageClassifier, LabelledImage]):
 
         def load(index: int, context: SampleContext | None) -> Example:
             image = items[image_at(index, context.epoch) if image_at and context else index]
-            pixels = image.pixels
+            example = {"image": image.pixels, "label": np.array(labels[image.class_name], np.int32)}
             if context is not None and config.augment_data:
-                pixels = augment_image(pixels, index, context, config.shift, model.mirror, config.erase)
-            example = {"image": pixels, "label": np.array(labels[image.class_name], np.int32)}
+                example["image"] = augment_image(image.pixels, context, config.shift, config.erase)
+                if model.mirror:
+                    example["mirrored"] = np.array(is_mirrored(index, context), np.int32)
             if weights:
                 example["class_weight"] = np.array(weights[image.class_name], np.float32)
             return example
@@ -258,7 +256,7 @@ class ImageClassification(Task[CifarConfig, ImageClassifier, LabelledImage]):
 
 
 def _format_of(model: ImageClassifier) -> SquareFormat:
-    return SquareFormat(model.image_size, resize_squares, model.value_range, is_fixed=True)
+    return SquareFormat(model.image_size, resize_squares, model.value_range, is_fixed=True, crop=model.crop)
 
 
 def _confusion_rows(labels: np.ndarray, predictions: np.ndarray, names: Sequence[str]) -> Iterator[list[Any]]:

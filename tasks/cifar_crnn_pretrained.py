@@ -25,7 +25,7 @@ from .cifar_crnn import SHEET_IMAGES, ImageClassification
 # Without --views, a set gets as many as this allows: nearly all of a run's time is the backbone's, once for each view.
 VIEW_BUDGET = 2400
 MAX_VIEWS = 8
-OWN_NETWORK_SETTINGS = ("architecture", "widths", "blocks", "rnn_size", "shift", "erase")
+OWN_NETWORK_SETTINGS = ("architecture", "widths", "blocks", "rnn_size", "mirror", "shift", "erase")
 
 
 class PretrainedClassification(ImageClassification):
@@ -61,9 +61,7 @@ class PretrainedClassification(ImageClassification):
         config = self.config
         numbers = range(self._views_of_each(items) if training else 1)
         views = [
-            (image, nth_view(number, index, config.seed, model.mirror))
-            for index, image in enumerate(items)
-            for number in numbers
+            (image, nth_view(number, index, config.seed)) for index, image in enumerate(items) for number in numbers
         ]
         if config.dry_run:  # which draws a few, and has no use for features
             views = evenly_spaced(views, SHEET_IMAGES)

@@ -6,7 +6,7 @@ import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -14,7 +14,7 @@ import tensorflow as tf
 from ..callbacks import Summaries
 from ..configs.video_pixel import VideoConfig
 from ..core.atomic import check_outputs
-from ..core.errors import UserError
+from ..core.errors import UserError, listing
 from ..core.log import log
 from ..core.pictures import save_png
 from ..data.splits import SPLITS, Corpus, Splits, split_recordings
@@ -23,9 +23,8 @@ from ..data.video.bouncing import GeneratedClip, bouncing_shapes, fixed_test_set
 from ..data.video.clips import Clip, VideoOptions, read_clips
 from ..data.video.encoding import VALUE_SUFFIXES, check_format, grid_shape, write_clips
 from ..data.video.units import are_pictures, as_pictures, warn_of_markers, warn_of_misfit
-from ..models.layers.scaling import resize_frames
-from ..models.layers.value_scale import fit_value_scale, values_to_frame
-from ..models.video_pixel_network import VideoPixelNetwork
+from ..models.layers.value_scale import fit_value_scale
+from ..models.video_pixel_network import VideoPixelNetwork, resize_clips, resize_images
 from ..reports.video_plots import filmstrip, save_lead_time_plot, with_border
 from ..reports.video_scores import Ensemble, Scorer, mean_frame
 from .task import DataSummary, Export, Task
@@ -43,6 +42,14 @@ OLD_READER_NOTE = (
 Video = Clip | GeneratedClip
 
 
+class Shape(NamedTuple):
+    """Of the frames in a file."""
+
+    height: int
+    width: int
+    pixel_aspect: float
+
+
 class VideoPrediction(Task[VideoConfig, VideoPixelNetwork, Video]):
     model_class = VideoPixelNetwork
     monitor = ("loss", "min")
@@ -55,15 +62,21 @@ class VideoPrediction(Task[VideoConfig, VideoPixelNetwork, Video]):
         return self.config.context_frames + self.config.truncated_steps
 
     def read(self) -> Corpus[Any]:
+        return self._read(self.config.frame_size, self.config.crop)
+
+    def read_for(self, model: VideoPixelNetwork) -> Corpus[Any]:
+        return self._read(model.frame_size, model.crop)
+
+    def _read(self, size: Sequence[int], crop: bool) -> Corpus[Any]:
         config = self.config
         root = Path(config.data_dir) if config.data_dir else None
         if config.dataset == "moving_mnist":
-            return moving_mnist(root, config.frame_size)
+            return moving_mnist(root, (size[0], size[-1]))
         if config.dataset == "demo":
-            return bouncing_shapes(config.frame_size)
+            return bouncing_shapes((size[0], size[-1]))
         if root is None or config.dataset != "auto":
             raise UserError(f"--dataset cannot be {config.dataset!r}. Choose moving_mnist or demo, or give --data_dir.")
-        return self._read_clips(root, config.frame_size, self.length, config.fps)
+        return self._read_clips(root, size, crop, self.length, config.fps)
 
     def split(self, corpus: Corpus[Video]) -> Splits[Video]:
         config = self.config
@@ -87,10 +100,14 @@ class VideoPrediction(Task[VideoConfig, VideoPixelNetwork, Video]):
 
     def model_arguments(self, corpus: Corpus[Video], splits: Splits[Video]) -> dict[str, Any]:
         config = self.config
-        sizes = self.settings("frame_size", "channels", "dilations", "conv_lstm_filters", "decoder_blocks")
+        sizes = self.settings("channels", "dilations", "conv_lstm_filters", "decoder_blocks")
+        sizes["frame_size"] = (config.frame_size[0], config.frame_size[-1])
         arguments = sizes | self.settings("pixel_output", "context_frames", "motion_range", "color")
-        arguments |= self.settings("coarse_path", "free_steps")
-        if config.dataset != "auto" or config.data_dir is None or config.old_reader:
+        arguments |= self.settings("coarse_path", "free_steps", "crop")
+        if config.dataset != "auto" or config.data_dir is None:
+            return arguments
+        arguments["frame_size"] = corpus.facts["frame_size"]
+        if config.old_reader:
             return arguments
         fps = corpus.facts["fps"]
         return arguments | {"fps": fps and fps / config.frame_stride} | self._value_scale_arguments(corpus, splits)
@@ -170,7 +187,7 @@ class VideoPrediction(Task[VideoConfig, VideoPixelNetwork, Video]):
         if config.test_set == "tfds":
             if (config.dataset, config.split) != ("moving_mnist", "test"):
                 raise UserError("--test_set=tfds is the test split of --dataset=moving_mnist. Leave it out.")
-            items = fixed_test_set(config.frame_size, resize_frames, self.read_options)
+            items = fixed_test_set(model.frame_size, resize_images, self.read_options)
             source = "TFDS moving_mnist"
         plot = Path(f"{stem}-lead-times.png")
         check_outputs(plot)
@@ -190,33 +207,51 @@ class VideoPrediction(Task[VideoConfig, VideoPixelNetwork, Video]):
         config = self.config
         output = Path(config.output or samples / "continued.gif").expanduser()
         check_format(output)
-        outputs = [output, output.with_stem(f"{output.stem}-spread")] if config.samples > 1 else [output]
-        check_outputs(*outputs)
+        check_outputs(*self._output_files(output, 1))
         if not config.input:
             raise UserError("--mode=predict needs --input=<a video, a GIF, an array or a folder of frames>.")
         if config.old_reader:
             log.info(OLD_READER_NOTE)
         fps = model.fps * config.frame_stride if model.fps else config.fps
-        corpora = [self._read_clips(Path(name).expanduser(), model.frame_size, 1, fps) for name in config.input]
-        length = max(EVAL_CONTEXT, config.context_frames)
-        ends = [dataclasses.replace(clip, frames=clip.frames[-length:]) for one in corpora for clip in one.items]
-        contexts = [clip.window(length) for clip in self._for_model(model, ends, warn=True)]
-        grid_shape(output, len(contexts), *model.frame_size)  # refuses too many clips before they are sampled
+        roots = (Path(name).expanduser() for name in config.input)
+        by_shape = collections.defaultdict(list)
+        for clip in (
+            one for root in roots for one in self._read_clips(root, model.frame_size, model.crop, 1, fps).items
+        ):
+            height, width = model.frame_size if model.crop else clip.facts.size
+            shape = Shape(height, width, 1.0 if model.crop else clip.facts.pixel_aspect)
+            by_shape[shape].append(dataclasses.replace(clip, frames=clip.frames[-model.max_context :]))
+        contexts = {}
+        for number, (shape, ends) in enumerate(by_shape.items(), 1):  # all is checked before anything is sampled
+            check_outputs(*self._output_files(output, number))
+            grid_shape(output, len(ends), shape.height, shape.width)
+            contexts[shape] = [clip.window(model.max_context) for clip in self._for_model(model, ends, warn=True)]
+        for number, (shape, ends) in enumerate(by_shape.items(), 1):
+            outputs = self._output_files(output, number)
+            if len(by_shape) > 1:
+                names = listing((clip.name for clip in ends), 3)
+                log.info(f"A file holds frames of one shape, so {outputs[0]} gets those of {names}.")
+            self._write_forecasts(model, contexts[shape], shape, outputs)
+
+    def _output_files(self, output: Path, number: int) -> list[Path]:
+        """For the clips of the first, second or later shape."""
+        path = output if number == 1 else output.with_stem(f"{output.stem}-{number}")
+        return [path, path.with_stem(f"{path.stem}-spread")] if self.config.samples > 1 else [path]
+
+    def _write_forecasts(
+        self, model: VideoPixelNetwork, contexts: Sequence[np.ndarray], shape: Shape, outputs: Sequence[Path]
+    ) -> None:
         results = self._continue_clips(model, contexts)
-        if output.suffix.lower() not in VALUE_SUFFIXES:
+        if outputs[0].suffix.lower() not in VALUE_SUFFIXES:
             if model.value_scale:
                 log.info(f"The picture shows {model.value_scale}. A .npy or .tif --output has the values themselves.")
                 results[1:] = [model.value_scale.low + spread for spread in results[1:]]
             results = [_as_bytes(model, frames) for frames in results]
         for path, frames in zip(outputs, results, strict=True):
-            write_clips(path, frames, model.fps)
+            write_clips(path, resize_clips(frames, (shape.height, shape.width)), model.fps, shape.pixel_aspect)
             print(path)
 
     def export(self, model: VideoPixelNetwork) -> Export:
-        def sample(clips: tf.Tensor, frames: tf.Tensor, temperature: tf.Tensor, seed: tf.Tensor) -> dict[str, Any]:
-            sample_at = functools.partial(model.continue_clips, model.resize_frames(clips), frames, seed=seed)
-            return {"frames": tf.cond(temperature > 0, lambda: sample_at(temperature), lambda: sample_at(None))}
-
         shape = [None, None, None, None, 3] if model.color else [None] * 4
         inputs = [
             tf.TensorSpec(shape, tf.float32 if model.value_scale else tf.uint8, "clips"),
@@ -229,7 +264,7 @@ class VideoPrediction(Task[VideoConfig, VideoPixelNetwork, Video]):
             notes["value_scale"] = vars(model.value_scale)
         if model.fps:
             notes["fps"] = model.fps
-        return Export(sample, inputs, notes)
+        return Export(model.serve, inputs, notes)
 
     @property
     def _mirrors(self) -> bool:
@@ -237,11 +272,14 @@ class VideoPrediction(Task[VideoConfig, VideoPixelNetwork, Video]):
         is_old_generated_run = config.old_reader and config.dataset != "auto"  # version 1.0 never mirrored those
         return config.mirror and config.augment_data and not config.overfitting and not is_old_generated_run
 
-    def _read_clips(self, root: Path, size: Sequence[int], min_frames: int, fps: float | None) -> Corpus[Clip]:
+    def _read_clips(
+        self, root: Path, size: Sequence[int], crop: bool, min_frames: int, fps: float | None
+    ) -> Corpus[Clip]:
         video = VideoOptions(
-            fps=fps, **self.settings("color", "missing_value", "frame_number", "frame_stride", "old_reader")
+            fps=fps, crop=crop, **self.settings("color", "missing_value", "frame_number", "frame_stride", "old_reader")
         )
-        return read_clips(root, size, _resize, min_frames, self.config.array_order, self.read_options, video)
+        resize = functools.partial(resize_images, crop=crop)
+        return read_clips(root, size, resize, min_frames, self.config.array_order, self.read_options, video)
 
     def _value_scale_arguments(self, corpus: Corpus[Video], splits: Splits[Video]) -> dict[str, Any]:
         config = self.config
@@ -273,7 +311,7 @@ class VideoPrediction(Task[VideoConfig, VideoPixelNetwork, Video]):
             return videos
         names = {clip.name for clip in _recorded(videos)}
         corpus = self._read_clips(
-            Path(config.data_dir), config.frame_size, self.length, model.fps * config.frame_stride
+            Path(config.data_dir), model.frame_size, model.crop, self.length, model.fps * config.frame_stride
         )
         return [clip for clip in corpus.items if clip.name in names]
 
@@ -311,12 +349,6 @@ class VideoPrediction(Task[VideoConfig, VideoPixelNetwork, Video]):
                     drawn = model.sample_each(batch, config.frames, config.temperature, config.seed)[None]
                 results[:, chosen] = drawn[:, : len(chosen)]
         return list(results)
-
-
-def _resize(images: np.ndarray, height: int, width: int) -> np.ndarray:
-    if images.dtype == np.uint8:
-        return resize_frames(images, height, width)
-    return values_to_frame(images, height, width).numpy()
 
 
 def _as_bytes(model: VideoPixelNetwork, frames: np.ndarray) -> np.ndarray:

@@ -7,10 +7,8 @@ from ..stream import SampleContext
 GREY = 128
 
 
-def augment_image(
-    image: np.ndarray, index: int, context: SampleContext, shift: float, mirror: bool, erase: float
-) -> np.ndarray:
-    """Shifts a square image, mirrors it, and greys out a square. `shift` and `erase` are fractions of its side."""
+def augment_image(image: np.ndarray, context: SampleContext, shift: float, erase: float) -> np.ndarray:
+    """Shifts a square image, and greys out a square. `shift` and `erase` are fractions of its side."""
     side = len(image)
     max_shift = round(shift * side)
     down, right, erased_row, erased_column = context.rng.integers(
@@ -18,13 +16,15 @@ def augment_image(
     )
     rows = _shifted_indexes(side, down)
     columns = _shifted_indexes(side, right)
-    # Mirroring on every other pass, not at random, shows both views in any two (Jordan, arXiv 2404.00498).
-    if mirror and (index + context.epoch) % 2:
-        columns = columns[::-1]
     view = image.take(rows, axis=0).take(columns, axis=1)
     radius = round(erase * side) // 2
     view[_around(erased_row, radius), _around(erased_column, radius)] = GREY
     return view
+
+
+def is_mirrored(index: int, context: SampleContext) -> bool:
+    """Mirroring on every other pass, not at random, shows both views in any two (Jordan, arXiv 2404.00498)."""
+    return (index + context.epoch) % 2 == 1
 
 
 def _shifted_indexes(side: int, offset: int) -> np.ndarray:

@@ -18,6 +18,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from ...core.errors import UserError
 from ...core.heap import release_freed_memory
+from ...core.pictures import flatten, is_deep
 from ..cache import CacheKey, Decoding, Entry, cached_arrays
 from ..files import MAX_PIXELS, ReadOptions, digest_file, unreadable
 from ..problems import report_problems
@@ -29,11 +30,9 @@ IMAGE_SUFFIXES = frozenset(
     for name in "png jpg jpeg jpe jfif jp2 bmp gif tif tiff webp ppm pgm pbm pnm avif tga heic heif".split()  # noqa: SIM905
 )
 HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
-TILE_PIXELS = 2**20  # colours are converted a tile at a time, so that a large image is not copied whole at each step
 MAX_THREADS = 8
 FILES_IN_FLIGHT = 256
 
-Box = tuple[int, int, int, int]  # left, top, right, bottom
 ImageReader = Callable[[Path], np.ndarray]
 
 
@@ -119,58 +118,6 @@ def read_header(path: Path) -> ImageHeader:
         orientation = image.getexif().get(ExifTags.Base.Orientation, 1) if has_exif else 1
         across, down = map(float, image.info.get("dpi", (0, 0)))
         return ImageHeader(orientation, (across, down) if across > 1 and down > 1 else None)
-
-
-def flatten(image: Image.Image, mode: str) -> np.ndarray:
-    """The pixels in mode "L" or "RGB". Pillow's own `convert` would clip 16-bit images and drop transparency."""
-    boxes = _tile_boxes(image)
-    white = _white_level(image, boxes) if is_deep(image) else None
-    background = _background(image, boxes) if white is None and image.has_transparency_data else None
-    pixels = np.empty((image.height, image.width, 3) if mode == "RGB" else (image.height, image.width), np.uint8)
-    for left, top, right, bottom in boxes:
-        tile = image.crop((left, top, right, bottom))
-        if white is not None:
-            values = np.asarray(tile, np.float32)
-            values = np.where(values == image.info.get("transparency", -1), white, values)
-            tile = Image.fromarray((values.clip(0) * (255 / white)).round().astype(np.uint8))
-        if background is not None:
-            tile = Image.alpha_composite(Image.new("RGBA", tile.size, background), tile.convert("RGBA"))
-        pixels[top:bottom, left:right] = np.asarray(tile.convert(mode))
-    return pixels
-
-
-def is_deep(image: Image.Image) -> bool:
-    """Whether it has more than eight bits a pixel, as integers or floats."""
-    return image.mode.startswith(("I", "F"))
-
-
-def _tile_boxes(image: Image.Image) -> list[Box]:
-    width = min(image.width, TILE_PIXELS)
-    height = TILE_PIXELS // width
-    return [
-        (left, top, min(left + width, image.width), min(top + height, image.height))
-        for top in range(0, image.height, height)
-        for left in range(0, image.width, width)
-    ]
-
-
-def _white_level(image: Image.Image, boxes: Sequence[Box]) -> float:
-    """The value that means white: 65535, or for floats 1 or 255 if no value is above that."""
-    maximum = np.max([np.asarray(image.crop(box), np.float32).max() for box in boxes])
-    levels = (1, 255) if image.mode == "F" else ()
-    return next((level for level in levels if maximum <= level), max(65535, maximum))
-
-
-def _background(image: Image.Image, boxes: Sequence[Box]) -> str:
-    """The colour to show through transparent pixels: white, unless all that is opaque is light and would vanish."""
-    has_opaque_pixels = False
-    for box in boxes:
-        tile = image.crop(box).convert("RGBA")
-        opaque = np.asarray(tile.convert("L"))[np.asarray(tile.getchannel("A")) > 127]
-        if opaque.min(initial=255) <= 127:
-            return "white"
-        has_opaque_pixels |= opaque.size > 0
-    return "black" if has_opaque_pixels else "white"
 
 
 def cached_images(key: CacheKey, read: ImageReader, options: ReadOptions) -> list[Entry]:

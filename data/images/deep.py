@@ -13,9 +13,10 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from ...core.errors import UserError
+from ...core.pictures import flatten, is_deep
 from ...core.value_range import to_bytes
 from ..files import check_pixels
-from .decoding import explain_decoding, flatten, is_deep, read_header
+from .decoding import explain_decoding, read_header
 
 PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")

@@ -47,13 +47,12 @@ def read_labelled_images(
         class_options = replace(class_options, labels=root.name)
         return _read_files(root.parent, walk(root.parent), square_format, options, class_options, only_listed=True)
     files = walk(root)
-    size = square_format.size
     if cifar_files := packed.cifar_files(files):
-        key = CacheKey("CIFAR's binary files", root, cifar_files, size)
+        key = CacheKey("CIFAR's binary files", root, cifar_files, square_format.cache_key)
         return _read_packs(key, lambda: packed.read_cifar(cifar_files), square_format, options)
     if idx_files := packed.idx_files(files):
         pairs = [(path, packed.idx_labels_of(path, files)) for path in idx_files]
-        key = CacheKey("IDX files", root, list(itertools.chain(*pairs)), size)
+        key = CacheKey("IDX files", root, list(itertools.chain(*pairs)), square_format.cache_key)
         return _read_packs(key, lambda: _read_idx(pairs), square_format, options)
     return _read_files(root, files, square_format, options, class_options)
 
@@ -80,7 +79,7 @@ def read_tfds_images(name: str, square_format: SquareFormat, options: ReadOption
                 yield Pack(part, square_format.squares(images), labels)
 
     folder = Path(builder.data_dir)
-    key = CacheKey(f"TFDS's {builder.info.full_name}", folder, [folder / "dataset_info.json"], square_format.size)
+    key = CacheKey(f"TFDS's {builder.info.full_name}", folder, [folder / "dataset_info.json"], square_format.cache_key)
     return _read_packs(key, lambda: (packs(), class_names), square_format, options)
 
 

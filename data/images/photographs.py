@@ -1,19 +1,17 @@
 """Tells photographs from other images, and varies them as a second shot of the same thing might."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageEnhance, ImageOps
+from PIL import Image, ImageEnhance
 
 from ...core.errors import UserError
 from ..splits import evenly_spaced
 from .decoding import read_image
 
-MIN_AREA = 0.4  # of a crop; in a smaller one the subject is often missing
-MAX_ASPECT_RATIO = 4 / 3
+MIN_SCALE = 0.75  # of each side. A view is never cropped, as the subject may lie at an edge.
 MAX_COLOUR_CHANGE = 0.25  # of brightness, contrast and saturation. The hue stays, as it often tells the class.
 
 SAMPLED_FILES = 8
@@ -23,45 +21,43 @@ MIN_PHOTOGRAPH_COLOURS = 300  # among about 64 x 64 pixels: more than any grey i
 
 @dataclass(frozen=True)
 class View:
-    """A crop of a square image, scaled to the image's size.
+    """The whole of a square image, shrunk and moved within its frame, with its edges drawn out to fill that.
 
     Attributes:
-        box: Left, top, right and bottom, as fractions of the side.
+        box: Where it lies: left, top, right and bottom, as fractions of the side.
         colour: The factors of brightness, contrast and saturation.
     """
 
     box: tuple[float, float, float, float] = (0, 0, 1, 1)
-    mirrored: bool = False
     colour: tuple[float, float, float] = (1, 1, 1)
 
     @classmethod
-    def at_random(cls, rng: np.random.Generator, mirrored: bool) -> "View":
-        area = rng.uniform(MIN_AREA, 1)
-        aspect_ratio = MAX_ASPECT_RATIO ** rng.uniform(-1, 1)
-        width = min(math.sqrt(area * aspect_ratio), 1)
-        height = min(math.sqrt(area / aspect_ratio), 1)
+    def at_random(cls, rng: np.random.Generator) -> "View":
+        width, height = rng.uniform(MIN_SCALE, 1, 2).tolist()
         left = rng.uniform(0, 1 - width)
         top = rng.uniform(0, 1 - height)
         colour = 1 + rng.uniform(-MAX_COLOUR_CHANGE, MAX_COLOUR_CHANGE, 3)
-        return cls((left, top, min(left + width, 1), min(top + height, 1)), mirrored, tuple(colour.tolist()))
+        return cls((left, top, left + width, top + height), tuple(colour.tolist()))
 
     def of(self, pixels: np.ndarray) -> np.ndarray:
         if self == View():
             return pixels
         side = len(pixels)
-        left, top, right, bottom = (side * edge for edge in self.box)
-        image = Image.fromarray(pixels).resize((side, side), Image.Resampling.BICUBIC, (left, top, right, bottom))
+        left, top, right, bottom = (round(side * edge) for edge in self.box)
+        shrunk = Image.fromarray(pixels).resize((right - left, bottom - top), Image.Resampling.BICUBIC)
+        margins = [(top, side - bottom), (left, side - right), (0, 0)]
+        image = Image.fromarray(np.pad(np.asarray(shrunk), margins, "edge"))
         changes = (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color)
         for change, factor in zip(changes, self.colour, strict=True):
             image = change(image).enhance(factor)
-        return np.asarray(ImageOps.mirror(image) if self.mirrored else image)
+        return np.asarray(image)
 
 
-def nth_view(number: int, index: int, seed: int, mirror: bool) -> View:
-    """A fixed view of the image at `index`. Number 0 is the image as prediction sees it, and odd ones are mirrored."""
+def nth_view(number: int, index: int, seed: int) -> View:
+    """A fixed view of the image at `index`. Number 0 is the image as prediction sees it."""
     if number == 0:
         return View()
-    return View.at_random(np.random.default_rng([seed, 2, index, number]), mirror and number % 2 == 1)
+    return View.at_random(np.random.default_rng([seed, 2, index, number]))
 
 
 def are_photographs(paths: Sequence[str]) -> bool:

@@ -19,8 +19,8 @@ JPEG_OVERSAMPLING = 8  # a JPEG is decoded to at least this many times the size 
 FLAT_LEVELS = 2  # an image that is left with fewer grey levels than this shows nothing
 CLIPPED_SHARE = 0.25  # of the range; an image that reaches further beyond it has lost much
 
-# Scales a uint8 array of (count, height, width, channels) to squares of the given side.
-Resize = Callable[[np.ndarray, int], np.ndarray]
+# Scales a uint8 array of (count, height, width, channels) to squares of the given side, with or without `crop`.
+Resize = Callable[[np.ndarray, int, bool], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -30,17 +30,24 @@ class SquareFormat:
     Attributes:
         value_range: For images of over eight bits. With None, it is chosen from the set.
         is_fixed: The range is a trained model's. If that has none, each image is scaled by its type's range.
+        crop: Only the central square is kept. Otherwise the whole image is stretched to a square.
     """
 
     size: int
     resize: Resize
     value_range: ValueRange | None = None
     is_fixed: bool = False
+    crop: bool = False
+
+    @property
+    def cache_key(self) -> dict[str, Any]:
+        """What decides the pixels of an image of eight bits."""
+        return {"size": self.size, "crop": self.crop}
 
     def squares(self, images: np.ndarray) -> np.ndarray:
         """From (count, height, width, 1 or 3) to (count, size, size, 3)."""
         if images.shape[1:3] != (self.size, self.size):
-            images = self.resize(images, self.size)
+            images = self.resize(images, self.size, self.crop)
         return np.broadcast_to(images, (len(images), self.size, self.size, 3))
 
     def read_ordinary(self, path: Path, heic: bool = True) -> np.ndarray:
@@ -87,7 +94,7 @@ def cached_squares(
             return square_format.read_ordinary(path), {}
         return np.zeros(0, np.uint8), {"levels": asdict(image.levels())}
 
-    key = CacheKey("photos", root, paths, {"size": square_format.size})
+    key = CacheKey("photos", root, paths, square_format.cache_key)
     entries = dict(zip(paths, cached_decodings(key, read_or_measure, options), strict=True))
     levels = {path: Levels(**entry.facts["levels"]) for path, entry in entries.items() if "levels" in entry.facts}
     if levels:
@@ -95,7 +102,7 @@ def cached_squares(
             has_bytes = any(entry.array.size for entry in entries.values())
             square_format = replace(square_format, value_range=choose_range(list(levels.values()), has_bytes))
         SquareReader(square_format, levels).report()
-        key = CacheKey("deep photos", root, list(levels), [square_format.size, square_format.value_range])
+        key = CacheKey("deep photos", root, list(levels), [square_format.cache_key, square_format.value_range])
         entries |= zip(levels, cached_images(key, SquareReader(square_format).read, options), strict=True)
     return list(entries.values()), square_format.value_range
 
@@ -104,7 +111,7 @@ def cached_old_squares(
     root: Path, paths: Sequence[Path], square_format: SquareFormat, options: ReadOptions
 ) -> list[Entry]:
     """Runs of the first release go on without HEIC files, and with each deep image scaled by its type's range."""
-    key = CacheKey("photos", root, paths, square_format.size)
+    key = CacheKey("photos", root, paths, ["old", square_format.cache_key])
     return cached_images(key, lambda path: square_format.read_ordinary(path, heic=False), options)
 
 

@@ -17,13 +17,14 @@ from ..cache import CacheKey, Decoding, Entry, cached_arrays
 from ..files import ReadOptions, digest_file, part_of
 from ..problems import report_problems
 from ..side_by_side import in_threads
-from ..splits import Corpus, fingerprint
+from ..splits import Corpus, evenly_spaced, fingerprint
 from . import old_reader
-from .conversion import ClipFacts, Resize, converted_frames, resized_batches
+from .conversion import ClipFacts, Resize, converted_frames, frame_size_for, resized_batches
 from .decoding import open_clips
 from .sources import Source, find_sources
 from .timing import SAME_RATE, Retimed, Timing, common_rate, retime, retimed_length, timing_of
 
+SHAPE_SOURCES = 15  # this many decide the shape of the frames
 MAX_STRETCH = 100  # a clip may have this many times more frames at the chosen rate than its file holds
 
 
@@ -37,6 +38,7 @@ class VideoOptions:
     fps: float | None = None
     frame_stride: int = 1
     old_reader: bool = False
+    crop: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,11 +102,19 @@ def read_clips(
     options: ReadOptions,
     video: VideoOptions = VideoOptions(),
 ) -> Corpus[Clip]:
-    """Each video, film of frames or clip of an array is one item. The fact "fps" is the rate before the stride."""
+    """Each video, film of frames or clip of an array is one item. The fact "fps" is the rate before the stride.
+
+    A `size` of one side takes the shape of the videos, and the fact "frame_size" has the outcome.
+    """
     sources = old_reader.find_sources(root) if video.old_reader else find_sources(root, video.frame_number)
+    if len(size) == 1:
+        sample = evenly_spaced(sources, SHAPE_SOURCES)
+        size = frame_size_for((open_clips(source.paths, array_order, video.color) for source in sample), size[0])
     films = fingerprint([[path.name for path in source.paths] for source in sources])
     files = sorted(itertools.chain(*(source.paths for source in sources)))
-    key = CacheKey("video", root, files, [size, array_order, video.color, video.missing_value, video.old_reader, films])
+    key = CacheKey(
+        "video", root, files, [size, array_order, video.color, video.missing_value, video.old_reader, video.crop, films]
+    )
     decodings = (_decode(source, size, resize, array_order, video) for source in sources)
     entries = cached_arrays(options.cache_dir, key, len(sources), lambda: in_threads(decodings))
     recordings = [
@@ -133,7 +143,7 @@ def read_clips(
     parts = [recording.part for recording in used]
     kinds = {"folders of frames" if len(one.paths) > 1 else f"{one.paths[0].suffix.lower()} files" for one in sources}
     layout = f"{listing(sorted(kinds))}, at {size[0]}x{size[1]}"
-    return Corpus(layout, fingerprint(keys, parts), clips, parts, keys, facts={"fps": fps})
+    return Corpus(layout, fingerprint(keys, parts), clips, parts, keys, facts={"fps": fps, "frame_size": size})
 
 
 def _decode(source: Source, size: Sequence[int], resize: Resize, array_order: str, video: VideoOptions) -> Decoding:

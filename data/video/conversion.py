@@ -1,8 +1,10 @@
 """Brings frames to the model's size and colours. Bytes stay bytes; all else is float32, with NaN for no data."""
 
+import contextlib
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+import statistics
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +14,8 @@ from ...core.errors import UserError
 from .raw_clip import RawClip, strips
 
 BATCH_PIXELS = 2**20  # frames are resized about this many pixels at a time
+MIN_SIDE = 2
+MAX_SIDE = 512  # of a model's frame
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # Pillow's weights
 Resize = Callable[[np.ndarray, int, int], np.ndarray]  # (count, height, width, channels) to a given height and width
 
@@ -27,11 +31,27 @@ class ClipFacts:
     maximum: float = -math.inf
     pixels: int = 0
     missing: int = 0  # pixels with no data
+    pixel_aspect: float = 1.0
+
+
+def frame_size_for(sources: Iterable[Iterator[RawClip]], side: int) -> tuple[int, int]:
+    """A height and width of about `side` squared pixels, in the median shape that a player gives these sources."""
+    ratios = []
+    for clips in sources:
+        with contextlib.suppress(UserError, OSError, StopIteration):  # decoding the source reports it
+            clip = next(clips)
+            height, width = next(clip.frames).shape[:2]
+            ratios.append(clip.pixel_aspect * width / height)
+    stretch = math.sqrt(statistics.median_high(ratios or [1]))
+    side = min(side, round(MAX_SIDE / max(stretch, 1 / stretch)))
+    height, width = (min(max(round(length), MIN_SIDE), MAX_SIDE) for length in (side / stretch, side * stretch))
+    return height, width
 
 
 def converted_frames(clip: RawClip, color: bool, no_data: float | None, facts: ClipFacts) -> Iterator[np.ndarray]:
     """Each frame as (height, width), or with `color` as (height, width, 3). Fills in `facts` on the way."""
     markers = [value for value in (clip.no_data, no_data) if value is not None]
+    facts.pixel_aspect = clip.pixel_aspect
     for number, frame in enumerate(clip.frames, 1):
         if frame.dtype == bool:
             frame = frame * np.uint8(255)

@@ -16,7 +16,7 @@ from ..images.decoding import FORMATS, read_image
 from .arrays import array_clips, without_alpha
 from .raw_clip import RawClip
 from .tiffs import TIFF_SUFFIXES, is_stack, tiff_clips
-from .video_files import VIDEO_SUFFIXES, animation_frames, video_frames
+from .video_files import VIDEO_SUFFIXES, animation_frames, pixel_aspect, video_frames
 
 ARRAY_SUFFIXES = frozenset({".npy", ".npz"})
 ANIMATION_SUFFIXES = frozenset({".gif", ".png", ".webp", ".avif"})
@@ -39,7 +39,10 @@ def open_clips(paths: Sequence[Path], array_order: str, color: bool = False) -> 
         yield from tiff_clips(path, array_order, color)
     else:
         times: list[float] = []
-        yield RawClip(str(path), (video_frames if suffix in VIDEO_SUFFIXES else animation_frames)(path, times), times)
+        if suffix in VIDEO_SUFFIXES:
+            yield RawClip(str(path), video_frames(path, times), times, pixel_aspect=pixel_aspect(path))
+        else:
+            yield RawClip(str(path), animation_frames(path, times), times)
 
 
 def _clips_of_arrays(arrays: dict[str, np.ndarray], array_order: str, color: bool) -> Iterator[RawClip]:

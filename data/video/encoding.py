@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
+from PIL import Image
 
 from ...core.atomic import atomic_write
 from ...core.errors import UserError, listing
@@ -39,8 +40,11 @@ def grid_shape(path: Path, count: int, height: int, width: int) -> tuple[int, in
     return rows, columns
 
 
-def write_clips(path: Path, clips: np.ndarray, fps: float | None = None) -> None:
-    """Writes (clips, time, height, width[, 3]). The array or stack of a single clip has no axis of clips."""
+def write_clips(path: Path, clips: np.ndarray, fps: float | None = None, pixel_aspect: float = 1.0) -> None:
+    """Writes (clips, time, height, width[, 3]). The array or stack of a single clip has no axis of clips.
+
+    An MP4 file states how much wider than high its pixels are. Viewers ignore that in a GIF, so it is stretched.
+    """
     suffix = path.suffix.lower()
     with atomic_write(path) as draft, draft.open("wb") as file:
         if suffix == ".npy":
@@ -50,9 +54,9 @@ def write_clips(path: Path, clips: np.ndarray, fps: float | None = None) -> None
         else:
             frames = _tile(clips, *grid_shape(path, len(clips), *clips.shape[2:4]))
             if suffix == ".gif":
-                file.write(encode_gif(frames, fps or FPS))
+                file.write(encode_gif(_with_square_pixels(frames, pixel_aspect), fps or FPS))
             else:
-                _write_mp4(file, frames, fps or FPS)
+                _write_mp4(file, frames, fps or FPS, pixel_aspect)
 
 
 def _tile(clips: np.ndarray, rows: int, columns: int) -> np.ndarray:
@@ -61,6 +65,14 @@ def _tile(clips: np.ndarray, rows: int, columns: int) -> np.ndarray:
     for index, clip in enumerate(clips):
         grid[:, index // columns, :, index % columns] = clip
     return grid.reshape(time, rows * height, columns * width, *colours)
+
+
+def _with_square_pixels(frames: np.ndarray, pixel_aspect: float) -> np.ndarray:
+    if pixel_aspect == 1:
+        return frames
+    _, height, width, *_ = frames.shape
+    size = (min(max(round(width * pixel_aspect), 1), MAX_GIF_SIDE), height)
+    return np.stack([np.asarray(Image.fromarray(frame).resize(size, Image.Resampling.BILINEAR)) for frame in frames])
 
 
 def _write_tiff(file: BinaryIO, clips: np.ndarray) -> None:
@@ -74,7 +86,7 @@ def _write_tiff(file: BinaryIO, clips: np.ndarray) -> None:
     tifffile.imwrite(file, clips, photometric=photometric, metadata={"axes": axes})
 
 
-def _write_mp4(file: BinaryIO, frames: np.ndarray, fps: float) -> None:
+def _write_mp4(file: BinaryIO, frames: np.ndarray, fps: float, pixel_aspect: float) -> None:
     import av  # FFmpeg is large, and most runs never write an MP4
 
     _, height, width, *colours = frames.shape
@@ -83,6 +95,7 @@ def _write_mp4(file: BinaryIO, frames: np.ndarray, fps: float) -> None:
         stream = container.add_stream("h264", 1 / Fraction(1 / fps).limit_denominator(30_000), {"crf": "12"})
         stream.height = height + height % 2
         stream.width = width + width % 2
+        stream.codec_context.sample_aspect_ratio = Fraction(pixel_aspect).limit_denominator(10_000)
         for frame in frames:
             pixels = av.VideoFrame.from_ndarray(np.pad(frame, padding, "edge"), format="rgb24" if colours else "gray")
             container.mux(stream.encode(pixels))

@@ -17,6 +17,7 @@ class RawClip:
         times: When each frame begins, in seconds, once `frames` has run out. Empty for a source with no timestamps.
         no_data: The value that the file itself states for pixels that were not measured.
         note: What was guessed about it, for the log.
+        pixel_aspect: How much wider than high a player shows each pixel.
     """
 
     name: str
@@ -24,6 +25,7 @@ class RawClip:
     times: list[float] = field(default_factory=list)
     no_data: float | None = None
     note: str | None = None
+    pixel_aspect: float = 1.0
 
 
 def strips(frame: np.ndarray) -> list[np.ndarray]:

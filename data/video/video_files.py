@@ -10,8 +10,9 @@ import numpy as np
 from PIL import Image, ImageSequence
 
 from ...core.errors import UserError
+from ...core.pictures import flatten
 from ..files import MAX_PIXELS, check_pixels
-from ..images.decoding import FORMATS, flatten
+from ..images.decoding import FORMATS
 from .containers import is_cut_off
 
 VIDEO_SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm"})
@@ -38,6 +39,15 @@ def video_frames(path: Path, times: list[float]) -> Iterator[np.ndarray]:
             times += sorted(stamps)  # AVI stamps frames in the order of decoding
         elif stream.average_rate:
             times += [float(index / stream.average_rate) for index in range(len(stamps))]
+
+
+def pixel_aspect(path: Path) -> float:
+    """How much wider than high a player shows the pixels of the upright frames."""
+    with open_video(path) as container:
+        stream = container.streams.video[0]
+        aspect = float(stream.sample_aspect_ratio or 1)
+        first = next(container.decode(stream), None) if aspect != 1 else None
+        return 1 / aspect if first is not None and round(first.rotation / 90) % 2 else aspect
 
 
 @contextlib.contextmanager

@@ -1,10 +1,11 @@
 """Brings images to a model's size.
 
-Training, prediction and exports all go through `to_square`, `to_frame` and `to_line`, so they see the same pixels.
+Training, prediction and exports all go through `to_frame` and `to_line`, so they see the same pixels.
 The `resize_` functions run those on NumPy arrays, in memory that stays near the size of the input.
 """
 
 import functools
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -12,21 +13,22 @@ import tensorflow as tf
 
 LINE_MARGIN = 4  # pixels added at both ends of a line, so that its first and last characters have frames to spare
 STRIP_VALUES = 2**23  # an input larger than a grey 4K frame is turned into floats a strip at a time
-LONG_SIDE = 2**14  # along a longer side, what the frame will not show is cut off before any arithmetic
+LONG_SIDE = 2**14  # running sums in float32 lose their last digits along a longer side
 
 
-def to_square(images: tf.Tensor, size: float) -> tf.Tensor:
-    """Scales the central square of (..., height, width, channels) images to `size`."""
-    return to_frame(images, size, size)
+def to_frame(images: tf.Tensor, height: float, width: float, crop: bool = False) -> tf.Tensor:
+    """Stretches whole (..., height, width, channels) images to `height` by `width`.
 
-
-def to_frame(images: tf.Tensor, height: float, width: float) -> tf.Tensor:
-    """Scales (..., height, width, channels) images to fill `height` by `width`, cutting what overhangs evenly."""
+    With `crop` they keep their proportions instead, and what overhangs is cut off evenly.
+    """
+    height, width = tf.cast(height, tf.float32), tf.cast(width, tf.float32)
     old_height = _length(images, -3)
     old_width = _length(images, -2)
-    step = tf.minimum(old_height / height, old_width / width)
-    images = _resample_rows(images, -3, (old_height - step * height) / 2, step, height)
-    return _to_bytes(_resample(images, -2, (old_width - step * width) / 2, step, width))
+    down, across = old_height / height, old_width / width
+    if crop:
+        down = across = tf.minimum(down, across)
+    images = _resample_rows(images, -3, (old_height - down * height) / 2, down, height)
+    return _to_bytes(_resample(images, -2, (old_width - across * width) / 2, across, width))
 
 
 def to_line(images: tf.Tensor, height: int) -> tf.Tensor:
@@ -41,45 +43,49 @@ def to_line(images: tf.Tensor, height: int) -> tf.Tensor:
     return _to_bytes(tf.concat([margin, images, margin], axis=-1))
 
 
-def resize_squares(images: np.ndarray, size: int) -> np.ndarray:
-    """`to_square` for a uint8 array of (count, height, width, channels)."""
-    images = _crop_long_side(images, size, size)
-    return (to_square if images.size > STRIP_VALUES else _traced_to_square)(images, float(size)).numpy()
+def resize_squares(images: np.ndarray, size: int, crop: bool = False) -> np.ndarray:
+    return resize_frames(images, size, size, crop)
 
 
-def resize_frames(images: np.ndarray, height: int, width: int) -> np.ndarray:
+def resize_frames(images: np.ndarray, height: int, width: int, crop: bool = False) -> np.ndarray:
     """`to_frame` for a uint8 array of (count, height, width, channels)."""
-    return _run(to_frame, _crop_long_side(images, height, width), height, width)
+    if max(images.shape[1:3]) > LONG_SIDE:
+        images = _crop_long_side(images, height, width) if crop else _shrink_long_side(images)
+    if images.size > STRIP_VALUES:  # a graph is the faster, but only eager execution can go strip by strip
+        return to_frame(images, height, width, crop).numpy()
+    return _traced_to_frame(crop)(images, height, width).numpy()
 
 
 def resize_line(image: np.ndarray, height: int) -> np.ndarray:
     """`to_line` for a uint8 array of (height, width)."""
-    return _run(to_line, image, height)
-
-
-def _run(function: Callable[..., tf.Tensor], images: np.ndarray, *size: int) -> np.ndarray:
-    """A graph is the faster for small inputs, and only eager execution can go strip by strip."""
-    if images.size > STRIP_VALUES:
-        return function(images, *size).numpy()
-    return _traced(function, images.ndim, *size)(images).numpy()
+    return (to_line(image, height) if image.size > STRIP_VALUES else _traced_to_line(height)(image)).numpy()
 
 
 @functools.cache
-def _traced(function: Callable[..., tf.Tensor], rank: int, *size: int) -> Callable[[np.ndarray], tf.Tensor]:
-    signature = [tf.TensorSpec([None] * rank, tf.uint8)]
-    return tf.function(lambda images: function(images, *size), input_signature=signature, autograph=False)
+def _traced_to_frame(crop: bool) -> Callable[[np.ndarray, int, int], tf.Tensor]:
+    signature = [tf.TensorSpec([None] * 4, tf.uint8), tf.TensorSpec([], tf.int32), tf.TensorSpec([], tf.int32)]
+    return tf.function(
+        lambda images, height, width: to_frame(images, height, width, crop), input_signature=signature, autograph=False
+    )
 
 
-_traced_to_square = tf.function(
-    to_square, input_signature=[tf.TensorSpec([None] * 4, tf.uint8), tf.TensorSpec([], tf.float32)], autograph=False
-)
+@functools.cache
+def _traced_to_line(height: int) -> Callable[[np.ndarray], tf.Tensor]:
+    signature = [tf.TensorSpec([None, None], tf.uint8)]
+    return tf.function(lambda image: to_line(image, height), input_signature=signature, autograph=False)
+
+
+def _shrink_long_side(images: np.ndarray) -> np.ndarray:
+    """Averages whole blocks of pixels. What is left over at an edge is less than one of over 8,000 blocks."""
+    count, height, width, channels = images.shape
+    down, across = math.ceil(height / LONG_SIDE), math.ceil(width / LONG_SIDE)
+    rows, columns = height // down, width // across
+    blocks = images[:, : rows * down, : columns * across].reshape(count, rows, down, columns, across, channels)
+    return np.rint(blocks.mean(axis=(2, 4), dtype=np.float32)).astype(np.uint8)
 
 
 def _crop_long_side(images: np.ndarray, height: int, width: int) -> np.ndarray:
-    """Running sums in float32 lose their last digits along a very long side."""
     _, old_height, old_width, _ = images.shape
-    if max(old_height, old_width) <= LONG_SIDE:
-        return images
     step = min(old_height / height, old_width / width)
     top = max(int((old_height - step * height) / 2) - 1, 0)  # one pixel is kept to interpolate with
     left = max(int((old_width - step * width) / 2) - 1, 0)

@@ -78,16 +78,17 @@ def fit_value_scale(blocks: Iterable[np.ndarray], spacing: str, bounds: tuple[fl
     return ValueScale(max(low - margin, 0.0) if low >= 0 else low - margin, high + margin)
 
 
-def values_to_frame(images: tf.Tensor, height: int, width: int) -> tf.Tensor:
-    """Scales float (count, height, width, channels) images to fill `height` by `width`, cutting what overhangs evenly.
+def values_to_frame(images: tf.Tensor, height: int, width: int, crop: bool = False) -> tf.Tensor:
+    """Like `scaling.to_frame`, for float (count, height, width, channels) images.
 
     NaN stands for no data. It enters no average, and a new pixel is NaN where over half of what it covers is.
     """
-    old = tf.shape(images)[1:3]
-    step = tf.reduce_min(tf.cast(old, tf.float32) / [height, width])
-    kept = tf.maximum(tf.cast(tf.round(step * tf.constant([height, width], tf.float32)), tf.int32), 1)
-    start = (old - kept) // 2
-    images = images[:, start[0] : start[0] + kept[0], start[1] : start[1] + kept[1]]
+    if crop:
+        old = tf.shape(images)[1:3]
+        step = tf.reduce_min(tf.cast(old, tf.float32) / [height, width])
+        kept = tf.maximum(tf.cast(tf.round(step * tf.constant([height, width], tf.float32)), tf.int32), 1)
+        start = (old - kept) // 2
+        images = images[:, start[0] : start[0] + kept[0], start[1] : start[1] + kept[1]]
     is_known = tf.math.is_finite(images)
     sums = tf.image.resize(tf.where(is_known, images, 0.0), (height, width), antialias=True)
     shares = tf.image.resize(tf.cast(is_known, tf.float32), (height, width), antialias=True)

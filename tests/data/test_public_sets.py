@@ -13,7 +13,7 @@ from reprise.data import public_sets
 from reprise.data.files import ReadOptions
 from reprise.data.images import labelled
 from reprise.data.images.squares import SquareFormat
-from reprise.models.layers.scaling import resize_squares, to_square
+from reprise.models.layers.scaling import resize_squares, to_frame
 
 
 @pytest.fixture
@@ -78,5 +78,5 @@ def test_a_tfds_set_is_scaled_and_unlabelled_images_are_left_out(shape, monkeypa
     monkeypatch.setattr(labelled, "prepared_builder", lambda name: builder)
     items = labelled.read_tfds_images("digits", SquareFormat(24, resize_squares), ReadOptions()).items
     assert [image.class_name for image in items] == ["odd", "even"]
-    scaled = tf.data.Dataset.from_tensor_slices(images[::2]).map(lambda image: to_square(image, 24))
+    scaled = tf.data.Dataset.from_tensor_slices(images[::2]).map(lambda image: to_frame(image, 24, 24))
     np.testing.assert_array_equal([image.pixels[..., 1:2] for image in items], list(scaled.as_numpy_iterator()))

@@ -51,8 +51,12 @@ def test_a_file_of_format_1_loads_untouched_and_saves_as_the_newest(task):
     assert "format_version" not in stored_config(path)
 
     model.save("new.keras")
-    added = {"noise_rank": None} if task == "motion_rnn" else {}
-    assert stored_config("new.keras") == stored_config(path) | added | {"format_version": 2}
+    added = {
+        "cifar_crnn": {"crop": True, "handed": False},
+        "motion_rnn": {"noise_rank": None},
+        "video_pixel": {"crop": True},
+    }.get(task, {})
+    assert stored_config("new.keras") == stored_config(path) | added | {"format_version": 3}
     assert_same_weights(model, keras.saving.load_model("new.keras"))
     with zipfile.ZipFile("new.keras") as archive, h5py.File(archive.open("model.weights.h5")) as weights:
         assert list(weights) == ["vars"]  # nothing under an attribute's name
@@ -109,9 +113,9 @@ def test_a_file_of_a_newer_format_is_refused(monkeypatch):
         later.setattr(migrations, "MIGRATIONS", [*migrations.MIGRATIONS, migrations.Migration()])
         model.save("newer.keras")
     for load in (keras.saving.load_model, model.load_weights):
-        with pytest.raises(ValueError, match=r"format 3.*Upgrade Reprise"):
+        with pytest.raises(ValueError, match=r"format 4.*Upgrade Reprise"):
             load("newer.keras")
-    with pytest.raises(UserError, match=r"newer.keras: .*format 3"):
+    with pytest.raises(UserError, match=r"newer.keras: .*format 4"):
         load_model(LineReader, Path("newer.keras"))
 
 

@@ -86,7 +86,7 @@ def test_pixels_with_no_data_are_left_out_of_the_loss():
     ],
 )
 def test_the_wavefront_sampler_matches_pixel_by_pixel(output, shape, temperature, coarse_path):
-    model = network(output, color=len(shape) == 5, coarse_path=coarse_path)
+    model = network(output, color=len(shape) == 5, coarse_path=coarse_path, crop=True)  # which scales no frame
     frames = model.sample(clips(*shape), 2, temperature, seed=3)
     np.testing.assert_array_equal(frames, sample_naively(model, clips(*shape), 2, temperature, seed=3))
     assert len(np.unique(frames)) > 4

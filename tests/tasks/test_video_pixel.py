@@ -154,7 +154,7 @@ def test_floats_beside_8_bit_clips_are_taken_as_pictures_or_refused():
 def test_other_data_is_evaluated_at_the_models_rate():
     write_clips(Path("data/a.gif"), np.arange(16, dtype=np.uint8)[None, :, None, None] + RAMP[0] // 2, fps=10)
     task, _, splits = task_and_model()
-    (clip,) = task._at_rate_of(SimpleNamespace(fps=5.0), splits["train"])
+    (clip,) = task._at_rate_of(SimpleNamespace(fps=5.0, frame_size=(6, 6), crop=False), splits["train"])
     assert clip.frames[:, 0, 0].tolist() == list(range(0, 16, 2))
 
 

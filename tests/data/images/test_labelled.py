@@ -12,14 +12,14 @@ import pytest
 from PIL import Image
 from samples import COLOURS, write, write_photos
 
+from reprise.core import pictures
 from reprise.core.errors import UserError
 from reprise.data.files import ReadOptions
-from reprise.data.images import decoding
 from reprise.data.images.decoding import read_image
 from reprise.data.images.labelled import read_labelled_images
 from reprise.data.images.squares import SquareFormat
 from reprise.models.layers import scaling
-from reprise.models.layers.scaling import resize_frames, resize_line, resize_squares, to_square
+from reprise.models.layers.scaling import resize_frames, resize_line, resize_squares
 
 RAMP = np.tile(np.arange(0, 256, 51, dtype=np.uint8), (4, 1))
 PIXELS = np.random.RandomState(0).randint(0, 256, (4, 32, 32, 3), np.uint8)
@@ -63,10 +63,11 @@ def test_one_bit_images_and_exif_rotation():
     np.testing.assert_array_equal(read_image(Path("turned.png"), "L"), RAMP)
 
 
-def test_scaling_averages_the_central_square():
-    np.testing.assert_allclose(
-        to_square(PIXELS[:, 8:24], 4), PIXELS[:, 8:24, 8:24].reshape(4, 4, 4, 4, 4, 3).mean((2, 4)), atol=0.52
-    )
+def test_scaling_averages_the_whole_image_or_its_central_square():
+    wide = PIXELS[:, 8:24]
+    np.testing.assert_allclose(resize_squares(wide, 4), wide.reshape(4, 4, 4, 4, 8, 3).mean((2, 4)), atol=0.52)
+    centre = wide[:, :, 8:24].reshape(4, 4, 4, 4, 4, 3).mean((2, 4))
+    np.testing.assert_allclose(resize_squares(wide, 4, crop=True), centre, atol=0.52)
 
 
 def test_a_huge_image_is_refused_from_its_header():
@@ -138,7 +139,7 @@ def test_an_unpacked_cifar_file_past_the_limit_is_refused_before_it_is_read():
 def test_an_image_converted_in_tiles_has_the_same_pixels(mode, monkeypatch):
     Image.fromarray(np.dstack([PIXELS[0], PIXELS[1, ..., 0]])).convert(mode).save("a.png")
     whole = read_image(Path("a.png"), "RGB")
-    monkeypatch.setattr(decoding, "TILE_PIXELS", 20)
+    monkeypatch.setattr(pictures, "TILE_PIXELS", 20)
     np.testing.assert_array_equal(read_image(Path("a.png"), "RGB"), whole)
     np.testing.assert_array_equal(np.broadcast_to(np.atleast_3d(read_image(Path("a.png"), None)), whole.shape), whole)
 
@@ -155,7 +156,13 @@ def test_images_scaled_in_strips_have_the_same_pixels(monkeypatch):
 def test_a_very_long_image_gives_its_exact_centre():
     image = np.full((1, 4, 1_000_004, 1), 255, np.uint8)
     image[:, :, 500_000:500_004, 0] = PIXELS[0, :4, :4, 0]
-    np.testing.assert_array_equal(resize_squares(image, 4)[0, ..., 0], PIXELS[0, :4, :4, 0])
+    np.testing.assert_array_equal(resize_squares(image, 4, crop=True)[0, ..., 0], PIXELS[0, :4, :4, 0])
+
+
+def test_a_very_long_image_is_seen_from_end_to_end():
+    shades = np.array([250, 3, 101, 7], np.uint8)
+    image = np.repeat(shades, 250_000)[None, None, :, None]
+    np.testing.assert_allclose(resize_squares(image, 4)[0, ..., 0], [shades] * 4, atol=1)
 
 
 def test_litter_links_odd_names_and_moves_change_nothing():

@@ -9,23 +9,29 @@ from reprise.data.images.photographs import View, are_photographs, nth_view
 NOISE = np.random.RandomState(0).randint(0, 256, (120, 120, 3), np.uint8)
 
 
-def test_a_view_crops_mirrors_and_changes_the_colours():
+def test_a_view_shrinks_moves_and_changes_the_colours():
     pixels = np.zeros((40, 40, 3), np.uint8)
-    pixels[:20, :10] = 100  # the left half of the top left quarter
-    view = View((0, 0, 0.5, 0.5), mirrored=True, colour=(1.2, 1, 1)).of(pixels)
+    pixels[:, :20] = 100
+    view = View((0.5, 0, 1, 0.5), colour=(1.2, 1, 1)).of(pixels)
     assert view.shape == pixels.shape
-    assert (view[:36, :16] == 0).all()
-    assert (view[:36, 24:] == 120).all()
+    assert (view[:, :27] == 120).all()
+    assert (view[:, 33:] == 0).all()
 
 
 def test_the_first_view_is_the_image_and_the_others_differ_but_repeat():
-    np.testing.assert_array_equal(nth_view(0, 3, 0, mirror=True).of(NOISE), NOISE)
-    views = [nth_view(number, index, seed, True) for number in (1, 2) for index in range(20) for seed in (0, 1)]
+    np.testing.assert_array_equal(nth_view(0, 3, 0).of(NOISE), NOISE)
+    views = [nth_view(number, index, seed) for number in (1, 2) for index in range(20) for seed in (0, 1)]
     assert len({view.box for view in views}) == len(views)
-    assert all(view.of(NOISE).shape == NOISE.shape for view in views)
-    assert views[0] == nth_view(1, 0, 0, mirror=True)
-    assert [view.mirrored for view in views] == [True] * 40 + [False] * 40
-    assert not nth_view(1, 0, 0, mirror=False).mirrored
+    assert views[0] == nth_view(1, 0, 0)
+
+
+def test_every_view_has_what_lies_in_the_corners_on_its_own_side():
+    pixels = np.zeros((40, 40, 3), np.uint8)
+    pixels[2:6, 2:6, 0] = pixels[-6:-2, -6:-2, 2] = 255
+    for number in range(30):
+        view = nth_view(number, 0, 0).of(pixels)
+        assert view.shape == pixels.shape
+        assert min(view[:20, :20, 0].max(), view[20:, 20:, 2].max()) > 100
 
 
 @pytest.mark.parametrize(
@@ -54,7 +60,7 @@ def test_features_are_computed_once_and_an_interruption_loses_one_chunk(monkeypa
         np.testing.assert_array_equal(cached_features(views, Extractor("means", means), "cache"), expected)
         assert len(seen) == 18 + 15
 
-    views[24] = (views[24][0], View(mirrored=True))
+    views[24] = (views[24][0], View(colour=(1.1, 1, 1)))
     views[0] = views[1]
     cached_features(views, Extractor("means", means), "cache")
     assert len(seen) == 33 + 15
