@@ -16,7 +16,7 @@ CLOSED_PORT = "http://127.0.0.1:9"  # as a proxy, it makes every download fail a
 os.environ |= {
     "XDG_CACHE_HOME": f"{SCRATCH}/cache",
     "TFDS_DATA_DIR": f"{SCRATCH}/tfds",
-    "PYTHONPATH": str(Path(__file__).parent),
+    "PYTHONPATH": os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])),
     "CUDA_VISIBLE_DEVICES": "",
     "http_proxy": CLOSED_PORT,
     "https_proxy": CLOSED_PORT,
