@@ -18,6 +18,7 @@ from .language_model import LanguageModel
 from .layers.batch_norm import BatchNorm
 from .layers.convolution import Conv2D
 from .layers.ctc import ctc_loss, greedy_decode, to_sparse
+from .layers.image_files import decode_grey
 from .layers.lstm import BidirectionalLSTM
 from .layers.scaling import resize_line, to_line
 from .logical_order import LogicalOrder
@@ -251,9 +252,14 @@ class LineReader(BaseModel):
         return text if self.direction is None else LogicalOrder(self.alphabet, self.direction)(text)
 
     def read_greedily(self, lines: tf.Tensor) -> dict[str, tf.Tensor]:
-        """For exports, in operations that ONNX has: (batch, height, width) bytes to classes, padded with -1."""
+        """For exports, in operations that ONNX has: (batch, height, width) bytes to classes, padded with -1.
+
+        With a `direction` they run from right to left, which is the logical order if no character runs the other way.
+        """
         lines = tf.ensure_shape(to_line(lines, self.line_height), [None, self.line_height, None])
         log_probs = tf.nn.log_softmax(self(lines, tf.fill(tf.shape(lines)[:1], tf.shape(lines)[2])))
+        if self.direction is not None:
+            log_probs = tf.reverse(log_probs, [1])
         best = tf.argmax(log_probs, axis=-1, output_type=tf.int32)  # (batch, frames)
         frames = tf.shape(log_probs)[1]
         previous = tf.pad(best + 1, [[0, 0], [1, 0]])[:, :-1] - 1
@@ -286,20 +292,6 @@ class LineReader(BaseModel):
 def _probabilities(logits: tf.Tensor, widths: tf.Tensor) -> list[np.ndarray]:
     lengths = frames_in(np.asarray(widths))
     return [line[:length] for line, length in zip(tf.nn.softmax(logits).numpy(), lengths, strict=True)]
-
-
-def decode_grey(content: tf.Tensor) -> tf.Tensor:
-    """A PNG or JPEG file as (height, width) bytes. Transparency shows white, or black behind light ink."""
-
-    def jpeg_as_rgba() -> tf.Tensor:
-        colours = tf.io.decode_jpeg(content, 3, dct_method="INTEGER_ACCURATE")
-        return tf.pad(colours, [[0, 0], [0, 0], [0, 1]], constant_values=255)
-
-    pixels = tf.cast(tf.cond(tf.io.is_jpeg(content), jpeg_as_rgba, lambda: tf.io.decode_png(content, 4)), tf.float32)
-    grey = tf.round(tf.tensordot(pixels[..., :3], [0.299, 0.587, 0.114], 1))
-    alpha = pixels[..., 3] / 255
-    light_ink = tf.reduce_any(alpha > 0.5) & tf.reduce_all((grey > 127) | (alpha <= 0.5))
-    return tf.cast(tf.round(alpha * grey + (1 - alpha) * tf.where(light_ink, 0.0, 255.0)), tf.uint8)
 
 
 def standardise(lines: tf.Tensor, widths: tf.Tensor) -> tf.Tensor:

@@ -1,42 +1,49 @@
-"""Writes a function of a model as a SavedModel, ONNX or a frozen graph."""
+"""Writes a function of a model as a SavedModel, ONNX or a frozen graph, once that has been seen to answer alike."""
 
 import json
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 from ..core.atomic import write_together
 from ..core.errors import UserError
-from ..tasks.task import Export
+from ..core.log import log
+from ..tasks.task import Export, Serve
 
 ONNX_OPSET = 17
+MIN_AGREEMENT = 0.9  # rounding tips a few answers that were near a tie, and a faulty conversion nearly all
 Files = dict[str, bytes]  # by their paths in the export's folder
+Check = Callable[[Serve], dict[str, float]]  # as `Task.check_export`
 
 
-def write_export(export: Export, model: keras.Model, format: str, folder: Path) -> Path:
+def write_export(export: Export, model: keras.Model, format: str, folder: Path, check: Check | None) -> Path:
     """Returns what a user of the export opens. An earlier export stays whole if this one cannot be written."""
     function = tf.function(export.function, input_signature=export.inputs)
-    if format == "saved_model":
-        main_name = "saved_model"
-        files = _saved_model_files(function, model)
-    elif format == "onnx":
-        main_name = "model.onnx"
-        files = {main_name: _onnx_model(function).SerializeToString()}
-    else:
-        main_name = "minimal_graph.proto"
-        graph = _frozen_graph(function)
-        files = {main_name: graph.SerializeToString(), "minimal_graph.txt": str(graph).encode()}
-    for name, note in export.notes.items():
+    main_name, convert = {
+        "saved_model": ("saved_model", lambda: _saved_model(function, model)),
+        "onnx": ("model.onnx", lambda: _onnx_model(function)),
+        "graph": ("minimal_graph.proto", lambda: _frozen_graph(function)),
+    }[format]
+    files, serve = convert()
+    results = check(serve) if check else {"examples": 0}
+    if results["examples"]:
+        outcome = f"On {results['examples']:,} validation examples, {results['agreement']:.1%} of the export's answers"
+        if results["agreement"] < MIN_AGREEMENT:
+            raise UserError(f"{outcome} are the model's. That is too few, so it is not written. Try another --format.")
+        log.info(f"{outcome} are the model's.")
+    for name, note in (export.notes | {"check": results}).items():
         files[f"{name}.json"] = f"{json.dumps(note, indent=1)}\n".encode()
     write_together({folder / name: content for name, content in files.items()})
     return folder / main_name
 
 
-def _saved_model_files(function: Any, model: keras.Model) -> Files:
+def _saved_model(function: Any, model: keras.Model) -> tuple[Files, Serve]:
     """Through a temporary folder, as TensorFlow writes in place, and reads brackets in a folder's name as a pattern."""
     module = tf.Module()
     module.weights = [variable.value for variable in model.variables]
@@ -50,26 +57,45 @@ def _saved_model_files(function: Any, model: keras.Model) -> Files:
                 "Free some space there, or set TMPDIR to another folder."
             ) from None
         paths = (path for path in Path(scratch).rglob("*") if path.is_file())
-        return {str(path.relative_to(scratch)): path.read_bytes() for path in paths}
+        files = {str(path.relative_to(scratch)): path.read_bytes() for path in paths}
+        loaded = tf.saved_model.load(f"{scratch}/saved_model")
+
+    def serve(**inputs: np.ndarray) -> dict[str, np.ndarray]:
+        outputs = loaded.serve(**{name: tf.constant(value) for name, value in inputs.items()})
+        return {name: value.numpy() for name, value in outputs.items()}
+
+    return files, serve
 
 
-def _onnx_model(function: Any) -> Any:
+def _onnx_model(function: Any) -> tuple[Files, Serve]:
     try:
+        import onnxruntime
         import tf2onnx
     except ImportError:
         raise UserError(
             "--format=onnx needs the `onnx` extra. In Reprise's folder, run: pip install '.[onnx]'"
         ) from None
     converted, _ = tf2onnx.convert.from_function(function, function.input_signature, opset=ONNX_OPSET)
-    return converted
+    content = converted.SerializeToString()
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
+    return {"model.onnx": content}, lambda **inputs: dict(zip(names, session.run(names, inputs), strict=True))
 
 
-def _frozen_graph(function: Any) -> Any:
+def _frozen_graph(function: Any) -> tuple[Files, Serve]:
     """A `GraphDef` with the weights as constants, and a node named after each output."""
     traced = function.get_concrete_function()
     frozen = convert_variables_to_constants_v2(traced, lower_control_flow=False)  # TensorFlow 2 has no public way
     graph = frozen.graph.as_graph_def()
-    for name, tensor in zip(sorted(traced.structured_outputs), frozen.outputs, strict=True):
+    names = sorted(traced.structured_outputs)
+    for name, tensor in zip(names, frozen.outputs, strict=True):
         node = graph.node.add(name=name, op="Identity", input=[tensor.name])
         node.attr["T"].type = tensor.dtype.as_datatype_enum
-    return graph
+    imported = tf.compat.v1.wrap_function(lambda: tf.import_graph_def(graph, name=""), [])
+    feeds = [spec.name for spec in function.input_signature]
+    run = imported.prune([f"{name}:0" for name in feeds], {name: f"{name}:0" for name in names})
+
+    def serve(**inputs: np.ndarray) -> dict[str, np.ndarray]:
+        return {name: value.numpy() for name, value in run(*(tf.constant(inputs[name]) for name in feeds)).items()}
+
+    return {"minimal_graph.proto": graph.SerializeToString(), "minimal_graph.txt": str(graph).encode()}, serve

@@ -1,6 +1,7 @@
 """Everything but training: the dry run, evaluation, prediction and export."""
 
 import dataclasses
+import functools
 import json
 import math
 import os
@@ -68,7 +69,9 @@ def evaluate(task: Task, folder: RunFolder) -> None:
     model = _load(task, folder)
     corpus = task.read_for(model)
     log.info(f"Data: {data_name(config)}, {corpus.layout}")
-    split, items = _items_to_evaluate(task, corpus, folder.record)
+    split, items = _items_to_evaluate(
+        task, corpus, folder.record, "validation" if config.split == "val" else config.split
+    )
     if not items:
         raise UserError(f"{data_name(config)} has no {split} part. Choose another --split, or another --data_dir.")
     is_own_data = corpus.fingerprint == folder.record.data.fingerprint
@@ -83,10 +86,9 @@ def evaluate(task: Task, folder: RunFolder) -> None:
     print_result(json.dumps(_without_nan(report | results)))
 
 
-def _items_to_evaluate(task: Task, corpus: Corpus, record: RunRecord) -> tuple[str, list[Any]]:
+def _items_to_evaluate(task: Task, corpus: Corpus, record: RunRecord, split: str) -> tuple[str, list[Any]]:
     """The run's own data is split as in training. Other data is taken whole, unless it comes in parts."""
     config = task.config
-    split = "validation" if config.split == "val" else config.split
     if corpus.fingerprint == record.data.fingerprint:
         return split, task.split(corpus)[split]
     if all(getattr(config, name) == record.settings[name] for name in DATA_SOURCE):
@@ -106,7 +108,24 @@ def predict(task: Task, folder: RunFolder) -> None:
 def export(task: Task, folder: RunFolder) -> None:
     target = _output_folder(task.config, folder.export)
     model = _load(task, folder)
-    print_result(str(write_export(task.export(model), model, task.config.format, target)))
+    exported = task.export(model)
+    items = _validation_items(task, model, folder)
+    check = functools.partial(task.check_export, model, items=items) if items else None
+    print_result(str(write_export(exported, model, task.config.format, target, check)))
+
+
+def _validation_items(task: Task, model: Any, folder: RunFolder) -> list[Any]:
+    """A run can be exported on a machine that lacks its data."""
+    try:
+        if folder.record is None:
+            raise UserError("there is no run to take them from.")
+        _, items = _items_to_evaluate(task, task.read_for(model), folder.record, "validation")
+        if not items:
+            raise UserError("the data has none.")
+    except (UserError, OSError) as error:
+        log.warning(f"The export is not compared with the model on validation examples: {error}")
+        return []
+    return items
 
 
 def _output_folder(config: Config, default: Path) -> Path:

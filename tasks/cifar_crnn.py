@@ -34,9 +34,11 @@ from ..models.layers.scaling import resize_squares
 from ..reports.class_scores import balanced_accuracy, class_scores, format_scores
 from ..reports.plots import draw_confusion, draw_sheet
 from ..reports.tables import write_csv, write_predictions
-from .task import DataSummary, Export, Task
+from .task import DataSummary, Export, Serve, Task
 
 SHEET_IMAGES = 24
+EXPORT_CHECK_IMAGES = 64
+SAME_PROBABILITY = 0.01  # runtimes round in their own ways
 WHITENING_IMAGES = 500  # about this many give the first layer its statistics
 MAX_MATRIX_CLASSES = 1000  # with more, the confusion matrix is nearly all zeros, and is written as a list
 UNEQUAL_RATIO = 5  # of the largest class to the smallest, from which there is a warning
@@ -253,6 +255,13 @@ class ImageClassification(Task[CifarConfig, ImageClassifier, LabelledImage]):
             inputs=[tf.TensorSpec([None, None, None, 3], tf.uint8, "images")],
             notes=notes,
         )
+
+    def check_export(self, model: ImageClassifier, serve: Serve, items: Sequence[LabelledImage]) -> dict[str, float]:
+        images = [image.pixels for image in evenly_spaced(items, EXPORT_CHECK_IMAGES)]
+        served = np.concatenate([serve(images=np.array([image]))["probabilities"] for image in images])
+        predicted = model.softmax(np.concatenate(list(model.batches_of_logits(images, self.config.batch_size))))
+        differences = np.abs(served - np.asarray(predicted)).max(axis=1)
+        return {"examples": len(images), "agreement": float(np.mean(differences < SAME_PROBABILITY))}
 
 
 def _format_of(model: ImageClassifier) -> SquareFormat:

@@ -38,7 +38,7 @@ from ..reports.plots import draw_channels, draw_sheet
 from ..reports.stick_figures import draw_motion, ground_height
 from ..reports.tables import write_csv
 from .motion_sequence import parse_sequence
-from .task import DataSummary, Export, Task
+from .task import DataSummary, Export, Serve, Task
 
 INPUT_NOISE = 0.15  # in units of each channel's `velocity_std`
 MIN_CLIPS_TO_HOLD_OUT = 3  # a class with fewer is split by time
@@ -52,6 +52,7 @@ PREVIEW_FRAMES = 90
 MAX_PREVIEW_CLASSES = 12
 MAX_GIF_FRAMES = 3000
 SHEET_SEQUENCES = 8
+EXPORT_CHECK_STEPS = 4
 SHEET_POSES = 6  # of each sequence
 
 
@@ -238,6 +239,22 @@ class MotionGeneration(Task[MotionConfig, MotionGenerator, MotionClip]):
         notes["starts"] = model.starts.tolist()
         inputs = [tf.TensorSpec([None, width], name=name) for name, width in widths.items()]
         return Export(model.step, inputs, {"motion": notes})
+
+    def check_export(self, model: MotionGenerator, serve: Serve, items: Sequence[MotionClip]) -> dict[str, float]:
+        """By the values of the next frames, as the model's own step gives them after the start of each sequence."""
+        examples = self.examples(model, items, training=False)
+        chosen = [examples.load(index, None) for index in range(min(examples.count, SHEET_SEQUENCES))]
+        if not chosen:
+            return {"examples": 0}
+        classes = np.eye(len(model.class_names), dtype=np.float32)[[example["label"] for example in chosen]]
+        state = np.zeros((len(chosen), sum(model.state_sizes)), np.float32)
+        is_same = []
+        for frame in np.stack([example["frames"][:EXPORT_CHECK_STEPS] for example in chosen], axis=1):
+            inputs = {"frame": frame, "classes": classes, "noise": np.zeros_like(frame), "state": state}
+            served = serve(**inputs)
+            is_same.append(np.isclose(served["next_frame"], model.step(**inputs)["next_frame"], rtol=1e-3, atol=1e-3))
+            state = served["next_state"]
+        return {"examples": len(chosen), "agreement": float(np.mean(is_same))}
 
     def _key_pose_counts(self, clips: Sequence[MotionClip], names: Sequence[str], width: int) -> list[int]:
         frames: collections.Counter[str] = collections.Counter()

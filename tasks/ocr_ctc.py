@@ -29,14 +29,15 @@ from ..models.language_model_tuning import tune
 from ..models.layers.scaling import resize_line
 from ..models.line_reader import PIXELS_PER_FRAME, WIDTH_MULTIPLE, LineReader, frames_in
 from ..reports.line_errors import Reading, error_rates, error_report
-from ..reports.line_exports import describe_export
+from ..reports.line_exports import compare_readings, export_notes
 from ..reports.line_sheets import draw_labels, draw_readings, list_readings
 from ..reports.page_errors import report_pages
 from ..reports.text_order import check_readings, describe_order
 from ..reports.transcripts import Recognizer, write_transcripts
-from .task import DataSummary, Export, Task
+from .task import DataSummary, Export, Serve, Task
 
 PREVIEW_LINES = 12
+EXPORT_CHECK_LINES = 200
 MAX_LISTED_CHARACTERS = 300
 # Of the validation texts, for choosing a language model: fewer cannot show that it helps, and more only take time.
 MIN_TUNING_CHARACTERS = 200
@@ -212,10 +213,21 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
 
     def export(self, model: LineReader) -> Export:
         is_saved_model = self.config.format == "saved_model"
-        notes = {"alphabet": list(model.alphabet), "decoding": describe_export(model, reorders=is_saved_model)}
+        notes = export_notes(model, gives_text=is_saved_model)
         if is_saved_model:
             return Export(model.read_files, [tf.TensorSpec([None], tf.string, "images")], notes)
         return Export(model.read_greedily, [tf.TensorSpec([None, None, None], tf.uint8, "lines")], notes)
+
+    def check_export(self, model: LineReader, serve: Serve, items: Sequence[TextLine]) -> dict[str, float]:
+        lines = evenly_spaced(items, EXPORT_CHECK_LINES)
+        results = compare_readings(model, serve, lines, gives_text=self.config.format == "saved_model")
+        if model.language_model is not None:
+            log.warning(
+                f"The export decodes greedily, without the language model. On {len(lines):,} validation lines its "
+                f"character error rate is {results['export_cer']:.2%}, and that of --mode=predict is "
+                f"{results['predict_cer']:.2%}."
+            )
+        return {"examples": len(lines), **results}
 
 
 def _unknown_characters(model: LineReader, lines: Sequence[TextLine]) -> list[str]:

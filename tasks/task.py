@@ -21,6 +21,7 @@ from ..models.base import BaseModel
 ConfigT = TypeVar("ConfigT", bound=Config)
 ModelT = TypeVar("ModelT", bound=BaseModel)
 ItemT = TypeVar("ItemT")
+Serve = Callable[..., dict[str, np.ndarray]]  # runs a written export, from named inputs to named outputs
 
 
 @dataclass(frozen=True)
@@ -142,6 +143,13 @@ class Task(abc.ABC, Generic[ConfigT, ModelT, ItemT]):
     @abc.abstractmethod
     def export(self, model: ModelT) -> Export:
         """The function that `--format` is to hold."""
+
+    @abc.abstractmethod
+    def check_export(self, model: ModelT, serve: Serve, items: Sequence[ItemT]) -> dict[str, float]:
+        """Compares the export with the model on some of these validation items.
+
+        Returns how many `examples` that took, the share of answers in `agreement`, and any metrics of both.
+        """
 
 
 def task_of(config: Config, model_class: type | None = None) -> Task[Any, Any, Any]:

@@ -27,7 +27,7 @@ from ..models.layers.value_scale import fit_value_scale
 from ..models.video_pixel_network import VideoPixelNetwork, resize_clips, resize_images
 from ..reports.video_plots import filmstrip, save_lead_time_plot, with_border
 from ..reports.video_scores import Ensemble, Scorer, mean_frame
-from .task import DataSummary, Export, Task
+from .task import DataSummary, Export, Serve, Task
 
 # The paper scores 10 frames after 10 of context.
 EVAL_CONTEXT = 10
@@ -265,6 +265,15 @@ class VideoPrediction(Task[VideoConfig, VideoPixelNetwork, Video]):
         if model.fps:
             notes["fps"] = model.fps
         return Export(model.serve, inputs, notes)
+
+    def check_export(self, model: VideoPixelNetwork, serve: Serve, items: Sequence[Video]) -> dict[str, float]:
+        """By the pixels of the next frame."""
+        length = model.context_frames
+        clips = _spread_over(_cut(self._for_model(model, items), length), PREVIEW_CLIPS)
+        contexts = np.array([clip.window(length) for clip in clips], np.float32 if model.value_scale else np.uint8)
+        served = serve(clips=contexts, frames=np.int32(1), temperature=np.float32(0), seed=np.int64(0))["frames"]
+        is_same = np.isclose(served, model.sample_each(contexts, 1, 0.0, 0), equal_nan=True)
+        return {"examples": len(clips), "agreement": float(is_same.mean())}
 
     @property
     def _mirrors(self) -> bool:

@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -6,9 +7,14 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
+from PIL import Image
 from samples import write
 
+from reprise.data.images.decoding import read_image
 from reprise.data.text.demo import render
+from reprise.models.image_classifier import ImageClassifier
+from reprise.models.layers.image_files import decode_grey
 
 RNG = np.random.RandomState(0)
 
@@ -17,6 +23,7 @@ def export_and_run(cli, cases):
     """`cases` has, for each format, the inputs of each call."""
     for format, calls in cases.items():
         cli("--run_dir=run", "--mode=export", f"--format={format}", f"--output=export/{format}")
+        assert json.loads(Path(f"export/{format}/check.json").read_text())["agreement"] == 1
         for number, inputs in enumerate(calls):
             np.savez(f"export/{format}/{number}.npz", **inputs)
     process = subprocess.run(
@@ -29,7 +36,7 @@ def export_and_run(cli, cases):
 
 @pytest.mark.process
 def test_classifier(stored, cli):
-    stored("cifar_crnn")
+    stored("cifar_crnn", 2)
     images = RNG.randint(0, 255, (3, 20, 17, 3), np.uint8)
     model = keras.saving.load_model("run/best.keras")
     cases = {format: [{"images": images}] for format in ("saved_model", "onnx", "graph")}
@@ -84,6 +91,34 @@ def test_video_sampler(stored, cli):
     ]
     for temperature, result in enumerate(export_and_run(cli, {"saved_model": calls})["saved_model"]):
         np.testing.assert_array_equal(result["frames"], model.sample(clips, 2, temperature, 5))
+
+
+def test_a_saved_model_turns_files_as_predict_does_and_refuses_other_kinds():
+    decode = tf.function(decode_grey, input_signature=[tf.TensorSpec([], tf.string)])
+    image = Image.fromarray(render("x10"))
+    for orientation in range(1, 9):
+        exif = Image.Exif()
+        exif.endian = "<>"[orientation % 2]
+        exif.update({0x010F: "A maker", 0x0112: orientation})
+        image.save("exif.jpg", exif=exif)
+        image.save("exif.png", exif=exif)
+        image.save("xmp.jpg", xmp=f'<x tiff:Orientation="{orientation}"/>'.encode())
+        for path in map(Path, ("exif.jpg", "exif.png", "xmp.jpg")):
+            np.testing.assert_allclose(decode(path.read_bytes()), read_image(path, "L").astype(int), atol=1)
+    for name in ("line.bmp", "line.gif", "line.tif"):
+        image.save(name)
+        with pytest.raises(tf.errors.InvalidArgumentError, match="Expected a PNG or JPEG"):
+            decode(Path(name).read_bytes())
+
+
+def test_an_export_that_answers_otherwise_is_not_written_and_one_without_data_says_so(stored, cli, monkeypatch):
+    stored("cifar_crnn", 2)
+    monkeypatch.setattr(ImageClassifier, "probabilities", lambda _, images: tf.zeros([tf.shape(images)[0], 3]))
+    assert "0.0% of the export's answers" in cli("--run_dir=run", "--mode=export", "--format=graph", status=2).err
+    assert not Path("run/export").exists()
+    shutil.rmtree("data")
+    assert "is not compared" in cli("--run_dir=run", "--mode=export", "--format=graph").err
+    assert json.loads(Path("run/export/check.json").read_text()) == {"examples": 0}
 
 
 def test_a_missing_extra_names_its_install_command(stored, cli, monkeypatch):

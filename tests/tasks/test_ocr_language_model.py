@@ -39,7 +39,10 @@ def test_a_language_model_is_tuned_stored_used_and_taken_out(stored, cli, monkey
     greedy, default = (json.loads(cli(*flags, "--mode=eval", *more).out)["cer"] for more in (["--beam_width=1"], []))
     assert greedy == json.loads(Path("evaluation.json").read_text())["cer"] < default
     assert "other settings" in cli(*flags, "--mode=eval", "--language_model=auto", status=2).err
-    assert "without the language model" in ocr_ctc.describe_export(model, reorders=True)["search"]
+    log = cli(*flags, "--mode=export").err
+    check = json.loads(Path("run/export/check.json").read_text())
+    assert (check["agreement"], check["export_cer"] < check["predict_cer"]) == (1, True)
+    assert f"is {check['export_cer']:.2%}, and that of --mode=predict is {check['predict_cer']:.2%}" in log
     assert "nothing to train" in cli(*flags).err
 
     cli(*flags, "--language_model=none")

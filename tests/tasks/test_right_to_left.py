@@ -11,12 +11,14 @@ import tensorflow as tf
 from samples import write
 
 from reprise.configs import CONFIGS
+from reprise.core.errors import UserError
 from reprise.data.text.demo import render
 from reprise.data.text.lines import TextLine
 from reprise.models.layers.scaling import resize_line
 from reprise.models.line_reader import LineReader
 from reprise.reports import line_sheets
 from reprise.reports.line_errors import Reading
+from reprise.runner.exporting import write_export
 from reprise.tasks.task import task_of
 
 LOGICAL = {"710x": "ב10א", "x77": "אאב"}  # by what is drawn
@@ -48,8 +50,18 @@ def test_read_evaluation_and_the_saved_model_give_logical_order(model):
     assert [text.decode() for text in served["text"].numpy()] == list(LOGICAL.values())
 
 
-def test_an_export_that_cannot_reorder_says_so(model):
-    assert "cannot reorder" in task(format="onnx").export(model).notes["decoding"]["order"]
+def test_onnx_gives_logical_order_or_is_refused(model):
+    with pytest.raises(UserError, match="--format=saved_model"):
+        task(format="onnx").export(model)
+    letters = LineReader.from_config(model.get_config() | {"alphabet": "(גאב"})
+    letters.set_weights(model.get_weights())
+    lines = [line("710x", "")]
+    assert letters.read(render("710x"))[0][0] == "ב)גא"
+    ours = task(format="onnx")
+    write_export(
+        ours.export(letters), letters, "onnx", Path("out"), lambda serve: ours.check_export(letters, serve, lines)
+    )
+    assert json.loads(Path("out/check.json").read_text())["agreement"] == 1
 
 
 def test_evaluation_warns_of_texts_in_the_other_order(model, log):

@@ -8,12 +8,15 @@ import av
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from PIL import Image
 from samples import TINY, write
 
 from reprise.configs.video_pixel import VideoConfig
 from reprise.data.text.demo import render
 from reprise.tasks.video_pixel import VideoPrediction
+
+SERVED = tf.constant(2), tf.constant(0.0), tf.constant(0, tf.int64)  # an export's frames, temperature and seed
 
 
 def tall_image(name, rng):
@@ -102,6 +105,7 @@ def test_video_is_seen_whole_in_its_shape_and_forecast_at_its_size(cli):
     assert (np.load("a.npy").shape, np.load("a-2.npy").shape) == ((2, 12, 48), (2, 12, 24))
     model = keras.saving.load_model("run/best.keras")
     np.testing.assert_array_equal(model.sample(clip[None], 2)[0], np.load("a.npy"))
+    np.testing.assert_array_equal(model.serve(tf.constant(clip[None]), *SERVED)["frames"][0], np.load("a.npy"))
 
     cli(*predict, "--input=wide.mp4", "--output=b.mp4")
     with av.open("b.mp4") as container:
