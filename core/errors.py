@@ -2,9 +2,14 @@
 
 from collections.abc import Iterable
 
+from .credentials import hide_credentials_in_text
+
 
 class UserError(ValueError):
     """A mistake that the user can mend. The message names the place, the cause and the way out."""
+
+    def __str__(self) -> str:
+        return hide_credentials_in_text(super().__str__())
 
 
 class NonFiniteLoss(FloatingPointError):

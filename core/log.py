@@ -6,12 +6,13 @@ import sys
 
 from tqdm import tqdm
 
+from .credentials import hide_credentials_in_text
 from .text import printable
 
 
 def printable_lines(message: str) -> str:
-    """A message may quote a file's name or a label, with terminal codes in it."""
-    return "\n".join(map(printable, message.split("\n")))
+    """A message may quote a file's name or a label, with terminal codes in it, or a URL with its credentials."""
+    return "\n".join(map(printable, hide_credentials_in_text(message).split("\n")))
 
 
 def _make_printable(record: logging.LogRecord) -> bool:

@@ -68,6 +68,14 @@ def check_outputs(*paths: Path) -> None:
             raise UserError(f"Cannot write the file {path}: a folder or a device has that name. Choose another name.")
 
 
+def names_folder(output: str) -> bool:
+    """Whether `--output` is a folder, or reads like one. `page.pdf` does not; `page.pdf/` and `rate-0.5` do."""
+    path = Path(output).expanduser()
+    if path.exists():
+        return path.is_dir()
+    return output.endswith(("/", os.sep)) or not any(map(str.isalpha, path.suffix))
+
+
 def _check_stays_inside(path: Path, run_dir: Path) -> None:
     top = run_dir.absolute()
     for folder in path.absolute().parents:

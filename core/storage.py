@@ -19,13 +19,12 @@ from typing import Any, TypeVar
 import fsspec
 from fsspec.implementations.cached import CachingFileSystem
 
+from .credentials import PASSWORD, credentials_in, hide_credentials
 from .errors import UserError
 
 # `Path("s3://bucket")` has lost a slash, and is still meant as a URL. A single letter is a Windows drive.
 SCHEME = re.compile(r"(?P<chain>(?:\w+::)*)(?P<scheme>[a-zA-Z][a-zA-Z0-9+.-]+)://?")
-PASSWORD = re.compile(r"://[^/:@]*:(?!\d+/)(.+)@")  # it may have slashes, as AWS keys do; a port is none
 QUERY = re.compile(r"\?[\w.-]+=.*")
-QUERY_VALUE = re.compile(r"[?&][\w.-]+=([^&]+)")
 SCRATCH_OWNER = re.compile(r"(?:\.draft-)?(\d+)-")
 SCRATCH_LIFETIME = 24 * 3600  # seconds; time to rescue a checkpoint that could not be uploaded
 SCHEME_ALIASES = {"s3a": "s3", "gcs": "gs", "az": "abfs"}
@@ -63,7 +62,7 @@ class Url:
         return Url(self.address, (*self.parts, *name.split("/")))
 
     def __str__(self) -> str:
-        return QUERY_VALUE.sub(_hide_group, PASSWORD.sub(_hide_group, self.full_address))
+        return hide_credentials(self.full_address)
 
     def __repr__(self) -> str:
         return f"Url({str(self)!r})"
@@ -249,7 +248,7 @@ class Url:
 
     def _explain(self, verb: str, error: Exception) -> StorageError:
         cause = str(error).rstrip(".") or type(error).__name__
-        for secret in PASSWORD.findall(self.address) + QUERY_VALUE.findall(self.address):
+        for secret in credentials_in(self.address):
             for piece in filter(None, secret.split("/")):  # a driver may quote the URL up to a slash
                 cause = cause.replace(piece, "***")
         return StorageError(f"Cannot {verb} {self}: {cause}. Check the URL, the credentials and the connection.")
@@ -281,6 +280,18 @@ def full_name(place: Place) -> str:
 def key_of(place: Place) -> str:
     """The same text for every spelling of one place."""
     return place.key if isinstance(place, Url) else place.resolve().as_posix()
+
+
+def is_writable(folder: Place) -> bool:
+    """Whether this process may put files in the folder, which need not exist yet."""
+    if isinstance(folder, Url):
+        try:
+            (folder / "file").check_writable()
+        except StorageError:
+            return False
+        return True
+    folder = folder.absolute()
+    return os.access(next(path for path in (folder, *folder.parents) if os.path.exists(path)), os.W_OK)
 
 
 def list_folder(folder: Place) -> Listing:
@@ -390,7 +401,3 @@ def _move(fs: fsspec.AbstractFileSystem, source: str, target: str) -> None:
 def _split_query(address: str) -> tuple[str, str]:
     query = QUERY.search(address)
     return (address, "") if query is None else (address[: query.start()], query[0])
-
-
-def _hide_group(match: re.Match[str]) -> str:
-    return f"{match.string[match.start() : match.start(1)]}***{match.string[match.end(1) : match.end()]}"

@@ -23,6 +23,7 @@ from tqdm import tqdm
 from ..core.atomic import atomic_write, write_text
 from ..core.errors import UserError
 from ..core.log import log
+from ..core.storage import is_writable, scratch_folder
 from .files import unreadable
 from .splits import fingerprint
 
@@ -87,6 +88,12 @@ def cached_arrays(
     source = fingerprint(key.kind, os.path.abspath(key.source) if isinstance(key.source, Path) else key.source)
     state = fingerprint(CACHE_VERSION, file_signatures(key.files))
     path = folder / f"{source}-{state}-{fingerprint(key.settings)}.bytes"
+    if not is_writable(folder):
+        if (records := _load(path)) is not None:
+            return _map(path, records)
+        log.info(f"The cache {folder} is read-only, so the data is converted for this command alone.")
+        with scratch_folder() as scratch:
+            return cached_arrays(str(scratch), key, count, decode)
     lock = folder / f"{source}.lock"
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -98,11 +105,15 @@ def cached_arrays(
             if records is None:
                 decodings = tqdm(decode(), "Converting", count, leave=False, disable=None, delay=1, file=sys.stderr)
                 records = _build(path, decodings, key)
-            content = np.asarray(np.memmap(path, np.uint8, "r")) if path.stat().st_size else np.zeros(0, np.uint8)
+            return _map(path, records)
     except OSError as error:
         raise UserError(
             f"Cannot write the cache file {path}: {error.strerror or error}. Make room, or choose another --cache_dir."
         ) from None
+
+
+def _map(path: Path, records: Sequence[_Record]) -> list[Entry]:
+    content = np.asarray(np.memmap(path, np.uint8, "r")) if path.stat().st_size else np.zeros(0, np.uint8)
     log.info(f"Cache: {content.size / 1e6:,.1f} MB in {path}")
     entries = []
     start = 0
@@ -123,7 +134,7 @@ def _drop_outdated(folder: Path, source: str, state: str) -> None:
 
 def _load(path: Path) -> list[_Record] | None:
     """The records of an intact entry, or None."""
-    if not path.with_suffix(".json").exists():
+    if not os.path.exists(path.with_suffix(".json")):
         return None
     try:
         digest, index = json.loads(path.with_suffix(".json").read_bytes())
@@ -131,7 +142,7 @@ def _load(path: Path) -> list[_Record] | None:
             records = [_Record(**record) for record in index["records"]]
             untouched = index["signature"] == fingerprint(file_signatures([path]))
             if _is_intact(path, records, index["checksums"], sample=untouched):
-                if not untouched:
+                if not untouched and is_writable(path.parent):
                     _write_index(path, records, index["checksums"])
                 return records
     except (OSError, ValueError, TypeError, RecursionError):

@@ -12,10 +12,12 @@ from typing import Any
 
 from ..core.atomic import check_outputs, write_text
 from ..core.console import print_result
+from ..core.errors import UserError
 from ..core.log import log
 from ..core.text import printable
 
 Row = Sequence[Any]
+TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl")
 
 
 def write_predictions(header: Row, rows: Iterable[Row], output: str | None) -> None:
@@ -27,6 +29,8 @@ def write_predictions(header: Row, rows: Iterable[Row], output: str | None) -> N
     path = Path(output).expanduser()
     check_outputs(path)  # before `rows` does the work
     suffix = path.suffix.lower()
+    if suffix not in (*TABLE_SUFFIXES, ".txt", ""):
+        raise UserError(f"--output={output} must end in {', '.join(TABLE_SUFFIXES)} or .txt.")
     if suffix == ".csv":
         write_csv(path, [header, *rows])
     elif suffix in (".json", ".jsonl"):

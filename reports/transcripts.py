@@ -14,7 +14,7 @@ import numpy as np
 from ..core.atomic import check_outputs, write_bytes, write_text
 from ..core.errors import UserError, listing
 from ..core.log import log
-from ..core.output_guard import Input, guard_outputs
+from ..core.output_guard import Input, guard_outputs, names_folder
 from ..data.files import ReadOptions, unreadable
 from ..data.images.decoding import read_image, read_in_batches
 from ..data.pages.cutting import Framing
@@ -26,9 +26,8 @@ from ..data.pages.xml_files import filled_xml, read_layout
 from ..data.problems import report_problems
 from ..data.splits import evenly_spaced
 from ..data.text.lines import LineFormat, scale_line
-from .tables import write_predictions
+from .tables import TABLE_SUFFIXES, write_predictions
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl")
 ROWS_OF_A_PAGE = 6  # an image with this many rows of writing is no line, whatever the model makes of it
 LARGE_HEIGHT = 400  # pixels
 TRIAL_LINES = 8  # of a page, on which the framings are compared
@@ -77,7 +76,9 @@ def _write_pages(
     inputs: Inputs, output: str | None, samples: Path, recognizer: Recognizer, options: ReadOptions
 ) -> None:
     target = samples / "pages" if output is None else Path(output).expanduser()
-    suffix = "" if target.is_dir() else target.suffix.lower()
+    suffix = "" if output is None or names_folder(output) else target.suffix.lower()
+    if suffix and suffix not in (suffixes := (*XML_SUFFIXES, ".txt", *TABLE_SUFFIXES)):
+        raise UserError(f"--output={output} must be a folder, or end in one of {listing(suffixes)}.")
     transcripts = _read_pages(inputs, recognizer, options)
     line_rows = _line_rows(inputs, recognizer, options)
     if suffix in XML_SUFFIXES:

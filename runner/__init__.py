@@ -61,6 +61,8 @@ def _act(
         hardware.switches_for_run(config, task.model_class),
         hardware.explain_exhaustion(),
     ):
+        if folder.is_presumed:
+            modes.check_is_run_of_data(task, folder)
         if config.trains:
             return training.train(task, folder, started_at, callbacks)
         actions = {"eval": modes.evaluate, "predict": modes.predict, "export": modes.export}

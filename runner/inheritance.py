@@ -6,6 +6,7 @@ from ..configs.setting import Scope, show
 from ..core.errors import UserError
 from ..core.log import log
 from .run_record import RunRecord
+from .stored_paths import PATH_NAMES, is_same_path
 
 WAY_OUT = "Go back to the run's own, choose another --run_dir, or start over with --fresh."
 LENGTH = {"epochs", "max_steps"}  # giving either replaces both
@@ -73,10 +74,15 @@ def _refuse_changes(config: Config, own: Values) -> None:
     changes = [
         f"--{name} was {show(own[name])} and is now {show(getattr(config, name))}"
         for name, (_, declared) in config.settings().items()
-        if declared.scope is Scope.RUN and config.mode not in declared.free_in and getattr(config, name) != own[name]
+        if declared.scope is Scope.RUN and config.mode not in declared.free_in and _differs(config, own, name)
     ]
     if changes:
         raise UserError(f"The run in {config.run_dir} has other settings: {'; '.join(changes)}.\n{WAY_OUT}")
+
+
+def _differs(config: Config, own: Values, name: str) -> bool:
+    value = getattr(config, name)
+    return not is_same_path(value, own[name]) if name in PATH_NAMES else value != own[name]
 
 
 def _log_inherited(config: Config, given: Values) -> None:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import re
 from pathlib import Path
 
 from ..configs import CONFIGS
@@ -12,11 +11,11 @@ from ..core.errors import UserError, listing
 from ..core.log import log
 from ..core.storage import locate
 from ..data.public_sets import is_available
+from .default_run import RUNS, run_named, run_of_data_dir
 from .inheritance import inherit_settings
 from .run_folder import RunFolder
 from .run_record import RunRecord
 
-RUNS = Path("runs")
 SETS_MADE_FROM_DATA_DIR = ("moving_mnist",)  # which takes its digits from there
 
 
@@ -25,9 +24,10 @@ def locate_run(command: Command) -> tuple[Config, RunFolder]:
     config_class = command.config_class or _config_class_of_run(command)
     given = _with_absolute_paths(command.settings_of(config_class))
     _check_data_source(config_class, given)
-    if not given.get("run_dir"):
+    is_default_run = not given.get("run_dir")
+    if is_default_run:
         given |= _default_run(config_class(**given))
-    if _is_named_in_vain(given.get("dataset", "auto"), given.get("data_dir")):
+    if _is_dataset_unused(given.get("dataset", "auto"), given.get("data_dir")):
         log.warning(f"--dataset={given.pop('dataset')} is not used: the data is what --data_dir holds.")
     run_dir = Path(os.path.expanduser(given["run_dir"]))
     given["run_dir"] = str(run_dir)
@@ -37,7 +37,9 @@ def locate_run(command: Command) -> tuple[Config, RunFolder]:
     record = None if needs_nothing_of_run else RunRecord.read(run_dir)
     config = config_class(**given) if record is None else inherit_settings(command, config_class, given, record)
     if record is not None and not starts_over:
-        return config, RunFolder(run_dir, record)
+        _check_data_is_there(config)
+        has_moved = _is_called_after_folder(config) and not os.path.exists(record.settings["data_dir"] or ".")
+        return config, RunFolder(run_dir, record, is_presumed=is_default_run and has_moved)
 
     if config.mode != "train":
         others = listing(sorted(path.parent for path in RUNS.glob("*/config.json")))
@@ -45,6 +47,7 @@ def locate_run(command: Command) -> tuple[Config, RunFolder]:
         raise UserError(f"There is no run in {run_dir}. {way_out}")
     if _names_no_data(config):
         config = dataclasses.replace(config, dataset=_choose_dataset(config))
+    _check_data_is_there(config)
     folder = RunFolder(run_dir, None)
     folder.check_apart_from_inputs(config)
     return config, folder
@@ -52,9 +55,11 @@ def locate_run(command: Command) -> tuple[Config, RunFolder]:
 
 def data_name(config: Config) -> str:
     """What the log, the reports and the default run folder call the data."""
-    if config.dataset == "auto" or _is_named_in_vain(config.dataset, config.data_dir):
-        return Path(config.data_dir or "").name
-    return config.dataset
+    return Path(config.data_dir or "").name if _is_called_after_folder(config) else config.dataset
+
+
+def _is_called_after_folder(config: Config) -> bool:
+    return config.dataset == "auto" or _is_dataset_unused(config.dataset, config.data_dir)
 
 
 def _config_class_of_run(command: Command) -> type[Config]:
@@ -75,9 +80,19 @@ def _with_absolute_paths(given: Values) -> Values:
     for name in ("data_dir", "summary_dir", "cache_dir"):
         if given.get(name) == "":
             raise UserError(f"--{name} is empty. Give a path, or leave the flag out.")
-        if given.get(name) is not None and isinstance(locate(given[name]), Path):
-            absolute[name] = os.path.abspath(os.path.expanduser(given[name]))
+        if given.get(name) is not None and isinstance(path := locate(given[name]), Path):
+            absolute[name] = os.path.abspath(path)
+    for name in ("backbone", "labels"):  # which may also be a word, or a name on the hub or within the data
+        text = os.path.expanduser(given.get(name) or "")
+        is_in_data = name == "labels" and "data_dir" in absolute and Path(absolute["data_dir"], text).is_file()
+        if os.path.exists(text) and not is_in_data and text not in ("filenames", "folders"):
+            absolute[name] = os.path.abspath(text)
     return given | absolute
+
+
+def _check_data_is_there(config: Config) -> None:
+    if config.mode in ("train", "eval") and config.data_dir is not None and not os.path.exists(config.data_dir):
+        raise UserError(f"The run's data is not at {config.data_dir}. Say where it is with --data_dir.")
 
 
 def _check_data_source(config_class: type[Config], given: Values) -> None:
@@ -93,7 +108,7 @@ def _check_data_source(config_class: type[Config], given: Values) -> None:
         raise UserError(f"--data_dir={data_dir} does not exist. Check the path.")
 
 
-def _is_named_in_vain(dataset: str, data_dir: str | None) -> bool:
+def _is_dataset_unused(dataset: str, data_dir: str | None) -> bool:
     return data_dir is not None and dataset not in ("auto", *SETS_MADE_FROM_DATA_DIR)
 
 
@@ -105,17 +120,10 @@ def _default_run(config: Config) -> Values:
     """`run_dir` for a command that has none, and `dataset` too if it names no data, which names the folder."""
     if _names_no_data(config):
         dataset = _dataset_of_default_run(config) or _choose_dataset(config)
-        return {"dataset": dataset, "run_dir": _default_run_dir(config, dataset)}
-    if _is_named_in_vain(config.dataset, config.data_dir):  # runs of format 1 were called after the set all the same
-        run_dir = _default_run_dir(config, config.dataset)
-        record = RunRecord.read(Path(run_dir))
-        if record is not None and record.settings["data_dir"] is not None:
-            return {"run_dir": run_dir}
-    return {"run_dir": _default_run_dir(config, data_name(config))}
-
-
-def _default_run_dir(config: Config, name: str) -> str:
-    return str(RUNS / re.sub(r"[^\w.+-]+", "_", f"{config.task}-{name}"))
+        return {"dataset": dataset, "run_dir": str(run_named(config, dataset))}
+    if _is_called_after_folder(config):
+        return {"run_dir": str(run_of_data_dir(config))}
+    return {"run_dir": str(run_named(config, config.dataset))}
 
 
 def _dataset_of_default_run(config: Config) -> str | None:
@@ -126,7 +134,7 @@ def _dataset_of_default_run(config: Config) -> str | None:
     elif config.fresh:
         return None
     for dataset in candidates:
-        if Path(_default_run_dir(config, dataset), "config.json").exists():
+        if (run_named(config, dataset) / "config.json").exists():
             return dataset
     return None if config.mode == "train" else candidates[0]
 

@@ -78,6 +78,7 @@ _REMOVED_SETTINGS = ("muon_by_gate",)
 def _to_version_3(content: Content) -> None:
     """Format 3 holds every one of the task's settings, and no other."""
     content.setdefault("precision", None)
+    content["paths_key"] = None
     settings = _ADDED_TO_EVERY_TASK | _ADDED_SETTINGS.get(content["task"], {}) | content["settings"]
     if settings.get("mirror") == "all_or_none":
         has_sides = any(re.search("(?i)left|right|clockwise", name) for name in content["model"]["class_names"])

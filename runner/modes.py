@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import json
 import math
-import os
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -13,12 +12,15 @@ from ..configs.base import Config
 from ..core.console import print_result
 from ..core.errors import UserError
 from ..core.log import log, printable_lines
+from ..core.output_guard import names_folder
 from ..core.pictures import save_png
+from ..core.storage import is_writable
 from ..data.splits import Corpus, Splits
 from ..data.stream import training_batches
 from ..tasks.task import Task
 from . import weights
 from .data_summary import format_summary
+from .default_run import unused_run
 from .exporting import write_export
 from .inheritance import DATA_SOURCE
 from .locate import data_name
@@ -38,6 +40,16 @@ def read_data(task: Task) -> tuple[Corpus, Splits, DataRecord]:
     if not splits["train"]:
         raise UserError(f"{name} has nothing to train on: {sizes}. Point --data_dir at all of the data.")
     return corpus, splits, DataRecord(name, corpus.layout, sizes, corpus.fingerprint)
+
+
+def check_is_run_of_data(task: Task, folder: RunFolder) -> None:
+    """Tells data that has moved from other data in a folder of the same name."""
+    assert folder.record is not None
+    if task.read().fingerprint != folder.record.data.fingerprint:
+        raise UserError(
+            f"{folder.path} was trained on other data than {task.config.data_dir}. For a run of this data, pass "
+            f"--run_dir={unused_run(task.config)}; to use that one all the same, --run_dir={folder.path}"
+        )
 
 
 def dry_run(task: Task, folder: RunFolder) -> None:
@@ -66,6 +78,7 @@ def _sheet_folder(config: Config, folder: RunFolder) -> Path:
 def evaluate(task: Task, folder: RunFolder) -> None:
     config = task.config
     assert folder.record is not None
+    reports = _output_folder(config) or _reports_folder(folder)
     model = _load(task, folder)
     corpus = task.read_for(model)
     log.info(f"Data: {data_name(config)}, {corpus.layout}")
@@ -75,7 +88,7 @@ def evaluate(task: Task, folder: RunFolder) -> None:
     if not items:
         raise UserError(f"{data_name(config)} has no {split} part. Choose another --split, or another --data_dir.")
     is_own_data = corpus.fingerprint == folder.record.data.fingerprint
-    stem = _output_folder(config, folder.samples) / (split if is_own_data else f"other-data-{split}")
+    stem = reports / (split if is_own_data else f"other-data-{split}")
     results = task.evaluate(model, items, stem)
     report = {
         "task": config.task,
@@ -106,7 +119,7 @@ def predict(task: Task, folder: RunFolder) -> None:
 
 
 def export(task: Task, folder: RunFolder) -> None:
-    target = _output_folder(task.config, folder.export)
+    target = _output_folder(task.config) or folder.export
     model = _load(task, folder)
     exported = task.export(model)
     items = _validation_items(task, model, folder)
@@ -128,11 +141,23 @@ def _validation_items(task: Task, model: Any, folder: RunFolder) -> list[Any]:
     return items
 
 
-def _output_folder(config: Config, default: Path) -> Path:
-    folder = Path(os.path.expanduser(config.output or default))
-    if folder.is_file() or (config.mode == "export" and folder.suffix.lower() in (".onnx", ".pb", ".proto")):
-        raise UserError(f"--mode={config.mode} writes several files, so --output={folder} must name a folder.")
-    return folder
+def _output_folder(config: Config) -> Path | None:
+    if not config.output:
+        return None
+    if not names_folder(config.output):
+        raise UserError(
+            f"--mode={config.mode} writes several files, so --output={config.output} must name a folder. "
+            "A new folder with a suffix needs a slash at its end."
+        )
+    return Path(config.output).expanduser()
+
+
+def _reports_folder(folder: RunFolder) -> Path:
+    if is_writable(folder.original(folder.samples)):
+        return folder.samples
+    reports = Path(tempfile.mkdtemp(prefix="reprise-"))
+    log.info(f"{folder.path} is read-only, so the reports go to {reports}. --output names another folder.")
+    return reports
 
 
 def _load(task: Task, folder: RunFolder) -> Any:

@@ -25,6 +25,7 @@ class RunFolder:
     path: Path
     record: RunRecord | None
     copy: WorkingCopy | None = None  # where `--run_dir` is a URL, for which `path` stands in
+    is_presumed: bool = False  # a default run whose data has gone, which `--data_dir` may or may not be
 
     @property
     def config(self) -> Path:

@@ -9,9 +9,9 @@ from ..configs import CONFIGS
 from ..configs.base import Config, Values
 from ..core.atomic import write_text
 from ..core.errors import UserError, listing
-from ..core.storage import Place
 from .json_types import check_entries
 from .migrations import FORMAT_VERSION, migrate
+from .stored_paths import remember_paths, with_absolute_paths, without_absolute_paths
 
 # The names in the file, with their types. Changing one takes a migration.
 ENTRIES = {
@@ -25,6 +25,7 @@ ENTRIES = {
     "started_from": str | None,
     "finished_at": int | None,
     "precision": str | None,
+    "paths_key": str | None,
 }
 DATA_ENTRIES = {"name": str, "layout": str, "sizes": str, "fingerprint": str}
 PRECISIONS = set(Config.settings()["precision"][1].choices) - {"auto"}
@@ -49,7 +50,7 @@ class DataRecord:
 
 @dataclass(frozen=True)
 class RunRecord:
-    """All that a later command needs to know about a run.
+    """All that a later command needs to know about a run. Its paths are absolute, unlike those in the file.
 
     Attributes:
         model_arguments: What makes the model, in format `model_version` of `models/migrations.py`.
@@ -72,13 +73,13 @@ class RunRecord:
     precision: str | None = None
 
     @classmethod
-    def read(cls, run_dir: Place) -> "RunRecord | None":
+    def read(cls, run_dir: Path) -> "RunRecord | None":
         """The folder's record, migrated and checked, or None if it has none."""
         path = run_dir / "config.json"
         if not path.is_file():
             return None
         try:
-            return cls._from_json(json.loads(path.read_bytes()))
+            return cls._from_json(json.loads(path.read_bytes()), run_dir)
         except FromNewerVersion as error:
             raise UserError(f"{path} is from a newer Reprise: {error} Upgrade Reprise.") from None
         except KeyError as error:  # from a migration, which reads entries before they are checked
@@ -87,10 +88,10 @@ class RunRecord:
             raise damaged(path, str(error)) from None
 
     def write(self, run_dir: Path) -> None:
-        write_text(run_dir / "config.json", json.dumps(self._to_json(), indent=2) + "\n")
+        write_text(run_dir / "config.json", json.dumps(self._to_json(run_dir), indent=2) + "\n")
 
     @classmethod
-    def _from_json(cls, content: Any) -> "RunRecord":
+    def _from_json(cls, content: Any, run_dir: Path) -> "RunRecord":
         if not isinstance(content, dict):
             raise UserError("it is no JSON object.")
         migrate(content, _format_version(content))
@@ -99,9 +100,11 @@ class RunRecord:
             raise UserError(f"precision cannot be {content['precision']!r:.60}.")
         data = content["data"]
         check_entries(data, DATA_ENTRIES, "data.")
+        content = with_absolute_paths(content, run_dir, content["paths_key"])
+        settings = with_absolute_paths(content["settings"], run_dir, content["paths_key"])
         return cls(
             task=content["task"],
-            settings=_read_settings(content["task"], content["settings"]),
+            settings=_read_settings(content["task"], settings),
             data=DataRecord(data["name"], data["layout"], data["sizes"], data["fingerprint"]),
             model_arguments=content["model"],
             model_version=content["model_version"],
@@ -112,11 +115,11 @@ class RunRecord:
             precision=content["precision"],
         )
 
-    def _to_json(self) -> dict[str, Any]:
+    def _to_json(self, run_dir: Path) -> dict[str, Any]:
         data = self.data
-        return {
+        content = {
             "task": self.task,
-            "settings": self.settings,
+            "settings": without_absolute_paths(self.settings, run_dir),
             "data": {"name": data.name, "layout": data.layout, "sizes": data.sizes, "fingerprint": data.fingerprint},
             "model": self.model_arguments,
             "model_version": self.model_version,
@@ -125,11 +128,13 @@ class RunRecord:
             "started_from": self.started_from,
             "finished_at": self.finished_at,
             "precision": self.precision,
+            "paths_key": remember_paths(self.settings | {"started_from": self.started_from}),
             "format_version": FORMAT_VERSION,
         }
+        return without_absolute_paths(content, run_dir)
 
 
-def damaged(path: Place, cause: str) -> UserError:
+def damaged(path: Path, cause: str) -> UserError:
     return UserError(
         f"{path} is damaged, or is not Reprise's: {cause.rstrip('.')}. Mend it, or choose another --run_dir."
     )

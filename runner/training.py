@@ -36,6 +36,7 @@ from .precision import dtype_policy, recorded_precision, warn_of_change
 from .recorded_model import blame_record, recorded_model
 from .run_folder import RunFolder
 from .run_record import RunRecord
+from .stored_paths import without_absolute_paths
 from .strategy import choose_strategy, explain_lost_workers
 from .time_limit import seconds_for_training
 from .tuning import asks_for_other_tuning, tune_models
@@ -272,7 +273,7 @@ def _reporters(
 ) -> list[keras.callbacks.Callback]:
     config = task.config
     logs = config.summary_dir or full_name(folder.original(folder.logs))
-    summaries = Summaries(logs, config.summary_every, settings=config.stored())
+    summaries = Summaries(logs, config.summary_every, settings=without_absolute_paths(config.stored(), folder.path))
     callbacks = [UnmeasuredAsNan(), Diagnostics(config.log_every, list_devices=False), summaries]
     if validates:
         metric, mode = task.monitor

@@ -18,6 +18,7 @@ from ..models.base import BaseModel
 from ..tasks.task import Task
 from .recorded_model import recorded_model
 from .run_folder import RunFolder
+from .stored_paths import is_same_path
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
 
@@ -85,7 +86,7 @@ def starting_point(config: Config, folder: RunFolder) -> str | None:
         path = path.resolve()
     elif str(path) != path.full_address:
         raise UserError(f"--checkpoint={path} is stored with the run. Give the credentials in the environment instead.")
-    if folder.record is not None and str(path) != recorded:
+    if folder.record is not None and not is_same_path(str(path), recorded):
         raise UserError(f"{folder.path} holds a run already. Training from --checkpoint={path} takes a new --run_dir.")
     return str(path)
 
@@ -109,6 +110,8 @@ def _transfer_weights(task: Task, path: Place, model: BaseModel) -> None:
     pretrained = load_model(type(model), path)
     try:
         model.take_weights(pretrained)
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
     except ValueError:
         ours = task.shape_of(model)
         flags = [f"--{name}={show(value)}" for name, value in task.shape_of(pretrained).items() if value != ours[name]]

@@ -25,7 +25,7 @@ from ..core.uploads import Upload, uploader
 
 CONFIG = "config.json"
 DOWNLOADED = (CONFIG, "metrics.jsonl", "curves.png", "best.keras", "model.keras")  # all that a command may look at
-LOCAL_ONLY_FLAGS = ("data_dir", "cache_dir", "output")
+LOCAL_ONLY_FLAGS = ("data_dir", "labels", "language_model", "backbone", "input", "output", "cache_dir")
 Signature = tuple[int, int, int]  # a file's inode, size and time of change
 
 
@@ -153,11 +153,12 @@ def working_copy(command: Command) -> Iterator[tuple[Command, WorkingCopy | None
 
 def _check_urls(command: Command) -> None:
     for name in (*LOCAL_ONLY_FLAGS, "summary_dir"):
-        url = locate(command.values.get(name) or ".")
-        if isinstance(url, Url) and name in LOCAL_ONLY_FLAGS:
-            raise UserError(f"--{name}={url} is a URL, and must be a local path.")
-        if isinstance(url, Url) and str(url) != url.full_address:
-            raise UserError(f"--{name}={url} is stored with the run. Give the credentials in the environment instead.")
+        value = command.values.get(name) or ()
+        for url in map(locate, value if isinstance(value, list | tuple) else [value]):
+            if isinstance(url, Url) and name in LOCAL_ONLY_FLAGS:
+                raise UserError(f"--{name}={url} is a URL, and must be a local path.")
+            if isinstance(url, Url) and str(url) != url.full_address:
+                raise UserError(f"--{name}={url} is stored with the run. Put the credentials in the environment.")
 
 
 def _with_run_dir(command: Command, run_dir: Path) -> Command:

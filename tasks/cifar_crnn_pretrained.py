@@ -44,7 +44,10 @@ class PretrainedClassification(ImageClassification):
         arguments = super().model_arguments(corpus, splits)
         arguments = {name: value for name, value in arguments.items() if name not in OWN_NETWORK_SETTINGS}
         self.is_new_run = True
-        return arguments | {"backbone": dataclasses.asdict(Pretrained.find(config.backbone))}
+        source = Pretrained.find(config.backbone)
+        if source.revision is None:  # a model's files are shared, so they do not say where a local file lies
+            source = dataclasses.replace(source, name=Path(source.name).name)
+        return arguments | {"backbone": dataclasses.asdict(source)}
 
     def adapt(self, model: ImageClassifier, items: Sequence[LabelledImage]) -> None:
         """`examples` does this, as it takes the features."""
@@ -84,7 +87,7 @@ class PretrainedClassification(ImageClassification):
         """The features are needed before training restores any checkpoint."""
         config = self.config
         try:
-            model.source.load_into(model.backbone)
+            dataclasses.replace(model.source, name=config.backbone or model.source.name).load_into(model.backbone)
         except UserError:
             checkpoints = Path(config.run_dir or "", "checkpoints")
             if self.is_new_run or not CheckpointStore(checkpoints).paths():

@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import importlib
 import os
@@ -8,6 +9,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+import filelock
 import hypothesis
 import pytest
 
@@ -15,6 +17,7 @@ SCRATCH = tempfile.mkdtemp(prefix="reprise-tests-")
 CLOSED_PORT = "http://127.0.0.1:9"  # as a proxy, it makes every download fail at once without leaving this machine
 os.environ |= {
     "XDG_CACHE_HOME": f"{SCRATCH}/cache",
+    "XDG_STATE_HOME": f"{SCRATCH}/state",
     "TFDS_DATA_DIR": f"{SCRATCH}/tfds",
     "PYTHONPATH": os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])),
     "CUDA_VISIBLE_DEVICES": "",
@@ -102,8 +105,32 @@ def cli(capsys, monkeypatch):
 
 
 @pytest.fixture
+def trained(tmp_path, tmp_path_factory):
+    """Copies a tiny, finished run of a task to ./run and its data to ./data, and returns the flags that name them.
+
+    Each task is trained once, by the first of the tests' processes that needs it.
+    """
+    from samples import train_tiny
+
+    session = tmp_path_factory.getbasetemp()
+    shared = session.parent if "PYTEST_XDIST_WORKER" in os.environ else session
+
+    def copy(task):
+        folder = shared / f"trained-{task}"
+        with filelock.FileLock(f"{folder}.lock"):
+            if not folder.exists():
+                with contextlib.chdir(draft := tmp_path_factory.mktemp("draft")):
+                    train_tiny(task)
+                draft.rename(folder)
+        shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
+        return ["--run_dir=run", "--data_dir=data"]
+
+    return copy
+
+
+@pytest.fixture
 def stored(tmp_path):
-    """Copies a task's stored run to ./run and its data to ./data, and returns the flags that name them."""
+    """For tests of migrations: copies a task's run of an older format to ./run, and its data to ./data."""
 
     def copy(task, version=1):
         shutil.copytree(Path(__file__).parent / f"stored/format_{version}" / task, tmp_path, dirs_exist_ok=True)

@@ -5,10 +5,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from reprise.configs.command_line import parse
 from reprise.data.motion.bvh import write_bvh
 from reprise.data.motion.demo import FPS, GAITS, perform, stick_figure
 from reprise.data.text.demo import render
 from reprise.data.video.bouncing import bouncing_clip, shapes
+from reprise.runner import run
 
 TINY = {
     "cifar_crnn": "--image_size=12 --widths=8 --rnn_size=4 --batch_size=8 --dropout=0.1",
@@ -17,6 +19,7 @@ TINY = {
     "video_pixel": "--frame_size=12 --channels=4 --dilations=2 --conv_lstm_filters=4 --decoder_blocks=1 "
     "--context_frames=2 --truncated_steps=1 --free_steps=2 --motion_range=1",
 }
+STEPS = {"cifar_crnn": 40, "ocr_ctc": 800, "motion_rnn": 150, "video_pixel": 20}
 PREDICTION = {
     "cifar_crnn": ["--input=data/red/0.png"],
     "ocr_ctc": ["--input=data/0.png"],
@@ -37,6 +40,12 @@ def tiny(task, data="data"):
     writers[task](Path(data))
     # Left to itself the precision would depend on the machine's CPU, and with it every tolerance.
     return [f"--task={task}", f"--data_dir={data}", "--precision=float32", *TINY[task].split()]
+
+
+def train_tiny(task):
+    """Makes ./data and ./run."""
+    length = ["--epochs=2", f"--steps_per_epoch={STEPS[task] // 2}", "--max_to_keep=1"]
+    run(parse([*tiny(task), f"--run_dir={Path('run').absolute()}", *length]))
 
 
 def write(path, content):

@@ -35,8 +35,8 @@ def export_and_run(cli, cases):
 
 
 @pytest.mark.process
-def test_classifier(stored, cli):
-    stored("cifar_crnn", 2)
+def test_classifier(trained, cli):
+    trained("cifar_crnn")
     images = RNG.randint(0, 255, (3, 20, 17, 3), np.uint8)
     model = keras.saving.load_model("run/best.keras")
     cases = {format: [{"images": images}] for format in ("saved_model", "onnx", "graph")}
@@ -46,8 +46,8 @@ def test_classifier(stored, cli):
 
 
 @pytest.mark.process
-def test_line_reader(stored, cli):
-    stored("ocr_ctc")
+def test_line_reader(trained, cli):
+    trained("ocr_ctc")
     lines = [render(text) for text in ("0x", "710x7", "x01")]
     files = [
         write("in/0.png", lines[0]),
@@ -69,8 +69,8 @@ def test_line_reader(stored, cli):
 
 
 @pytest.mark.process
-def test_motion_step(stored, cli):
-    stored("motion_rnn", 2)
+def test_motion_step(trained, cli):
+    trained("motion_rnn")
     model = keras.saving.load_model("run/best.keras")
     sizes = {"frame": model.width, "classes": 2, "noise": model.width, "state": sum(model.state_sizes)}
     inputs = {name: RNG.rand(2, size).astype(np.float32) for name, size in sizes.items()}
@@ -81,8 +81,8 @@ def test_motion_step(stored, cli):
 
 
 @pytest.mark.process
-def test_video_sampler(stored, cli):
-    stored("video_pixel", 2)
+def test_video_sampler(trained, cli):
+    trained("video_pixel")
     clips = np.load("data/clips.npy")[:2, :3]
     model = keras.saving.load_model("run/best.keras")
     calls = [
@@ -111,8 +111,8 @@ def test_a_saved_model_turns_files_as_predict_does_and_refuses_other_kinds():
             decode(Path(name).read_bytes())
 
 
-def test_an_export_that_answers_otherwise_is_not_written_and_one_without_data_says_so(stored, cli, monkeypatch):
-    stored("cifar_crnn", 2)
+def test_an_export_that_answers_otherwise_is_not_written_and_one_without_data_says_so(trained, cli, monkeypatch):
+    trained("cifar_crnn")
     monkeypatch.setattr(ImageClassifier, "probabilities", lambda _, images: tf.zeros([tf.shape(images)[0], 3]))
     assert "0.0% of the export's answers" in cli("--run_dir=run", "--mode=export", "--format=graph", status=2).err
     assert not Path("run/export").exists()
@@ -121,7 +121,7 @@ def test_an_export_that_answers_otherwise_is_not_written_and_one_without_data_sa
     assert json.loads(Path("run/export/check.json").read_text()) == {"examples": 0}
 
 
-def test_a_missing_extra_names_its_install_command(stored, cli, monkeypatch):
-    stored("cifar_crnn")
+def test_a_missing_extra_names_its_install_command(trained, cli, monkeypatch):
+    trained("cifar_crnn")
     monkeypatch.setitem(sys.modules, "tf2onnx", None)
     assert "pip install '.[onnx]'" in cli("--run_dir=run", "--mode=export", "--format=onnx", status=2).err

@@ -23,8 +23,8 @@ def lines(folder="run"):
     return [json.loads(line) for line in Path(folder, "metrics.jsonl").read_text().splitlines()]
 
 
-def test_a_finished_run_trains_nothing_and_every_mistake_leaves_it_whole(stored, cli):
-    flags = stored("cifar_crnn")
+def test_a_finished_run_trains_nothing_and_every_mistake_leaves_it_whole(trained, cli):
+    flags = trained("cifar_crnn")
     before = contents()
     assert "nothing to train" in cli(*flags).err
     write_photos("other", seed=1)
@@ -58,12 +58,13 @@ def test_max_steps_ends_mid_epoch_and_the_run_can_be_extended_or_started_over(cl
     assert sorted(contents(*Path().glob("run.2*")).values()) == sorted(old)
 
 
-def test_a_new_run_starts_from_a_checkpoint_or_from_weights(stored, cli):
-    stored("cifar_crnn")
+def test_a_new_run_starts_from_a_checkpoint_or_from_weights(trained, cli):
+    trained("cifar_crnn")
     flags = ["--task=cifar_crnn", "--data_dir=data", *TINY["cifar_crnn"].split()]
     full = [*flags, "--run_dir=full", "--checkpoint=run/checkpoints/step-00000040.ckpt", "--max_steps=41"]
     cli(*full)
     assert lines("full")[-1]["step"] == 41
+    assert str(Path.cwd()) not in Path("full/config.json").read_text()
     assert "nothing to train" in cli(*full).err
     cli(*flags, "--run_dir=new", "--checkpoint=run/best.keras", "--max_steps=1", "--learning_rate=0")
     old, new = (keras.saving.load_model(path) for path in ("run/best.keras", "new/model.keras"))
@@ -72,8 +73,8 @@ def test_a_new_run_starts_from_a_checkpoint_or_from_weights(stored, cli):
     assert "add --rnn_size=4" in cli(*flags, "--rnn_size=5", "--checkpoint=run/best.keras", status=2).err
 
 
-def test_other_data_is_evaluated_whole_and_changed_data_is_refused(stored, cli):
-    stored("cifar_crnn")
+def test_other_data_is_evaluated_whole_and_changed_data_is_refused(trained, cli):
+    trained("cifar_crnn")
     write_photos("other", 5, seed=1)
     report = json.loads(cli("--run_dir=run", "--mode=eval", "--data_dir=other").out)
     assert (report["split"], report["examples"], report["accuracy"], report["top5_accuracy"]) == ("all", 15, 1, 1)
@@ -96,8 +97,8 @@ def test_one_class_or_an_unwritable_folder_is_refused(cli):
     assert "only one class, 'green'" in cli(*flags, status=2).err
 
 
-def test_a_model_file_cannot_bring_its_own_code(stored, cli):
-    stored("cifar_crnn")
+def test_a_model_file_cannot_bring_its_own_code(trained, cli):
+    trained("cifar_crnn")
     keras.Sequential([keras.Input((1,)), keras.layers.Lambda(lambda x: x)]).save("run/best.keras")
     assert "holds a Sequential" in cli("--run_dir=run", "--mode=predict", "--input=data", status=2).err
 

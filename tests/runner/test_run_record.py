@@ -1,6 +1,7 @@
 """`config.json`: its migrations, and what damage to it does."""
 
 import functools
+import inspect
 import json
 import operator
 import shutil
@@ -91,8 +92,8 @@ def test_only_training_rewrites_an_old_run(stored, cli):
 @pytest.mark.parametrize(
     "change_of", [("format_version", 99), ("task", "translation"), ("settings.colour", True)], ids=str
 )
-def test_a_newer_run_is_refused(change_of, stored, cli):
-    stored("cifar_crnn")
+def test_a_newer_run_is_refused(change_of, trained, cli):
+    trained("cifar_crnn")
     change(*change_of)
     assert "from a newer Reprise" in cli("--run_dir=run", "--mode=eval", status=2).err
 
@@ -105,14 +106,15 @@ def test_a_config_that_is_no_record_is_named(text, cli):
 
 
 @pytest.mark.parametrize("task", CONFIGS)
-def test_any_entry_of_another_shape_is_named_as_damage(task, stored):
-    stored(task)
-    RunRecord.read(RUN).write(RUN)
+def test_any_entry_of_another_shape_is_named_as_damage(task, trained):
+    trained(task)
     original = (RUN / "config.json").read_text()
     content = json.loads(original)
     places = [*content, *(f"{group}.{name}" for group in ("settings", "data", "model") for name in content[group])]
+    arguments = inspect.signature(type(model_of_run()).__init__).parameters.values()
+    optional = {f"model.{argument.name}" for argument in arguments if argument.default is not argument.empty}
     for place in places:
-        for value in (DELETE, [[None]], {"a": []}):
+        for value in ([[None]], {"a": []}) if place in optional else (DELETE, [[None]], {"a": []}):
             (RUN / "config.json").write_text(original)
             change(place, value)
             with pytest.raises(UserError, match=r"^run/config\.json"):
@@ -133,7 +135,7 @@ def test_any_entry_of_another_shape_is_named_as_damage(task, stored):
         ("motion_rnn", "model.skeleton.parents", [0]),
     ],
 )
-def test_an_impossible_value_is_named_as_damage(task, place, value, stored, cli):
-    flags = stored(task)
+def test_an_impossible_value_is_named_as_damage(task, place, value, trained, cli):
+    flags = trained(task)
     change(place, value)
     assert "run/config.json is damaged" in cli(*flags, status=2).err

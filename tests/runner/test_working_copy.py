@@ -21,9 +21,9 @@ from reprise.runner.working_copy import working_copy
 
 
 @pytest.fixture
-def run_url(stored, bucket):
+def run_url(trained, bucket):
     """A finished run, which is in ./run too."""
-    stored("cifar_crnn")
+    trained("cifar_crnn")
     bucket.fs.put("run", f"{bucket.url}/run", recursive=True)
     return f"{bucket.url}/run"
 

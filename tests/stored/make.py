@@ -13,23 +13,20 @@ from pathlib import Path
 
 import numpy as np
 
+from reprise.configs import CONFIGS
 from reprise.configs.command_line import parse
 from reprise.runner import run
 from reprise.runner.migrations import FORMAT_VERSION
 from reprise.runner.startup import load_tensorflow
 
-STEPS = {"cifar_crnn": 40, "ocr_ctc": 800, "motion_rnn": 150, "video_pixel": 400}
-
 
 def store(task):
-    from samples import tiny
+    from samples import train_tiny
 
-    run(parse([*tiny(task), "--run_dir=run", "--epochs=2", f"--steps_per_epoch={STEPS[task] // 2}", "--max_to_keep=1"]))
+    train_tiny(task)
     with contextlib.redirect_stdout(io.StringIO()) as report:
         run(parse(["--run_dir=run", "--mode=eval"]))
     Path("evaluation.json").write_text(report.getvalue())
-    record = Path("run/config.json")
-    record.write_text(record.read_text().replace(json.dumps(str(Path("data").absolute())), '"data"'))
     for folder in ("run/logs", "run/samples"):
         shutil.rmtree(folder)
     Path("run/curves.png").unlink()
@@ -62,7 +59,7 @@ if __name__ == "__main__":
     sys.path.append(str(here.parent))
     load_tensorflow(verbosity=0)
     root = here / f"format_{FORMAT_VERSION}"
-    for task in STEPS:
+    for task in CONFIGS:
         if not (folder := root / task).exists():
             folder.mkdir(parents=True)
             with contextlib.chdir(folder):

@@ -67,8 +67,8 @@ def test_line_files_that_are_not_utf_8_are_spelt_out(cli):
 @pytest.mark.parametrize(
     ("task", "model", "expected"), [("cifar_crnn", ImageClassifier, [10, 10, 4]), ("ocr_ctc", LineReader, [10] * 6)]
 )
-def test_predict_goes_batch_by_batch(task, model, expected, cli, stored, monkeypatch):
-    stored(task)
+def test_predict_goes_batch_by_batch(task, model, expected, cli, trained, monkeypatch):
+    trained(task)
     alone = cli("--run_dir=run", "--mode=predict", "--input=data", "--batch_size=1").out
     sizes = []
     infer = vars(model)["infer"]

@@ -25,8 +25,8 @@ def float32_afterwards():
 
 
 @pytest.mark.parametrize("output", ["mine.gif", "mine.bvh"])
-def test_neither_output_replaces_the_input_and_nothing_is_written(output, stored, cli):
-    stored("motion_rnn")
+def test_neither_output_replaces_the_input_and_nothing_is_written(output, trained, cli):
+    trained("motion_rnn")
     content = write("mine.bvh", Path("data/walk/0.bvh").read_bytes()).read_bytes()
     flags = ["--run_dir=run", "--mode=predict", "--motion=walk", "--input=mine.bvh", f"--output={output}"]
     assert "would replace" in cli(*flags, status=2).err
@@ -35,8 +35,8 @@ def test_neither_output_replaces_the_input_and_nothing_is_written(output, stored
 
 
 @pytest.mark.parametrize("precision", ["mixed_float16", "mixed_bfloat16"])
-def test_half_precision_generates_much_as_float32_does(precision, stored):
-    stored("motion_rnn")
+def test_half_precision_generates_much_as_float32_does(precision, trained):
+    trained("motion_rnn")
     expected = keras.saving.load_model("run/best.keras").generate("walk", 5)
     keras.config.set_dtype_policy(precision)
     model = keras.saving.load_model("run/best.keras")
@@ -148,17 +148,18 @@ def test_a_sequence_that_cannot_be_made_says_why(text, message):
         parse_sequence(text, ["walk", "run"], 300, frames_given=False)
 
 
-def test_a_written_sequence_walks_and_then_runs(stored, cli):
-    stored("motion_rnn")
-    cli("--run_dir=run", "--mode=predict", "--motion=walk@15,run@25", "--temperature=0", "--output=take.bvh")
+def test_a_written_sequence_walks_and_then_runs(trained, cli):
+    trained("motion_rnn")
+    flags = ["--run_dir=run", "--mode=predict", "--temperature=0", "--nopin_feet"]
+    cli(*flags, "--motion=walk@15,run@25", "--output=take.bvh")
     take = read_bvh(Path("take.bvh")).rows
-    walk = keras.saving.load_model("run/best.keras").generate("walk", 40, temperature=0)
+    walk = keras.saving.load_model("run/best.keras").generate("walk", 40, temperature=0, pin_feet=False)
     np.testing.assert_allclose(take[:15], walk[:15], atol=1e-3)
     assert np.linalg.norm(take[-1, :3] - take[-2, :3]) > np.linalg.norm(walk[-1, :3] - walk[-2, :3])
 
 
-def test_a_written_take_has_pinned_feet_unless_a_flag_says_not(stored, cli):
-    stored("motion_rnn", 2)
+def test_a_written_take_has_pinned_feet_unless_a_flag_says_not(trained, cli):
+    trained("motion_rnn")
     model = keras.saving.load_model("run/best.keras")
     for flags, pin_feet in (([], True), (["--nopin_feet"], False)):
         cli("--run_dir=run", "--mode=predict", "--motion=walk", "--frames=20", "--output=take.bvh", *flags)

@@ -18,13 +18,13 @@ from reprise.models.language_model_tuning import Trial
 from reprise.tasks import ocr_ctc
 
 
-def test_a_language_model_is_tuned_stored_used_and_taken_out(stored, cli, monkeypatch):
+def test_a_language_model_is_tuned_stored_used_and_taken_out(trained, cli, monkeypatch):
     def favour_length(ngrams, probabilities, labels):
         """A bonus this large makes every doubtful frame a character, which shows where the model is in use."""
         assert len(list(probabilities)) == len(labels)
         return Trial(LanguageModel(ngrams, 0.5, 20.0), np.full(9, 2), np.ones(9), 90)
 
-    flags = stored("ocr_ctc")
+    flags = trained("ocr_ctc")
     monkeypatch.setattr(ocr_ctc, "MIN_TUNING_CHARACTERS", 1)
     monkeypatch.setattr(ocr_ctc, "tune", favour_length)
     write("more.txt", "xxxx7\n" * 9)
@@ -37,7 +37,7 @@ def test_a_language_model_is_tuned_stored_used_and_taken_out(stored, cli, monkey
     assert "reprise_best.json" in zipfile.ZipFile("run/best.keras").namelist()
 
     greedy, default = (json.loads(cli(*flags, "--mode=eval", *more).out)["cer"] for more in (["--beam_width=1"], []))
-    assert greedy == json.loads(Path("evaluation.json").read_text())["cer"] < default
+    assert greedy == 0 < default
     assert "other settings" in cli(*flags, "--mode=eval", "--language_model=auto", status=2).err
     log = cli(*flags, "--mode=export").err
     check = json.loads(Path("run/export/check.json").read_text())
@@ -50,8 +50,8 @@ def test_a_language_model_is_tuned_stored_used_and_taken_out(stored, cli, monkey
     assert model.language_model is None
 
 
-def test_a_missing_file_is_refused_before_training(stored, cli):
-    stored("ocr_ctc")
+def test_a_missing_file_is_refused_before_training(trained, cli):
+    trained("ocr_ctc")
     error = cli("--task=ocr_ctc", "--data_dir=data", "--run_dir=new", "--language_model=lost.txt", status=2).err
     assert "lost.txt is no file" in error
     assert not Path("new").exists()

@@ -15,8 +15,8 @@ from reprise.data.motion.number_tables import read_table
 from reprise.data.text.demo import render
 
 
-def test_ocr_counts_edits_over_characters_and_unknown_characters_as_errors(stored, cli):
-    stored("ocr_ctc")
+def test_ocr_counts_edits_over_characters_and_unknown_characters_as_errors(trained, cli):
+    trained("ocr_ctc")
     for name, (shown, text) in enumerate([("017", "017"), ("71x", "71é0"), ("x0", "x0")]):
         write(f"other/{name}.png", render(shown))
         write(f"other/{name}.gt.txt", text)
@@ -36,8 +36,8 @@ def test_ocr_counts_edits_over_characters_and_unknown_characters_as_errors(store
     assert keras.saving.load_model("run/best.keras").read([render("x17")])[0][0] == "x17"
 
 
-def test_motion_is_written_for_animators_and_continues_a_clip(stored, cli):
-    stored("motion_rnn")
+def test_motion_is_written_for_animators_and_continues_a_clip(trained, cli):
+    trained("motion_rnn")
     predict = ["--run_dir=run", "--mode=predict", "--frames=20"]
     cli(*predict, "--motion=walk", "--input=data/walk/0.bvh", "--output=on.bvh")
     before, after = (bvhio.readAsBvh(path) for path in ("data/walk/0.bvh", "on.bvh"))
@@ -72,11 +72,13 @@ def test_number_tables_train_and_give_a_table(cli):
     assert (table.header, table.rows[:, 2].tolist()) == (["x", "y", "still"], [5] * 9)
 
 
-def test_video_metrics_match_their_definitions(stored, cli):
-    stored("video_pixel")
+def test_video_metrics_match_their_definitions(trained, cli):
+    trained("video_pixel")
     np.save("two.npy", clips := np.load("data/clips.npy")[:2])
-    report = json.loads(cli("--run_dir=run", "--mode=eval", "--data_dir=two.npy").out)
     model = keras.saving.load_model("run/best.keras")
+    model = type(model).from_config(model.get_config() | {"pixel_output": "softmax"})
+    model.save("run/best.keras")
+    report = json.loads(cli("--run_dir=run", "--mode=eval", "--data_dir=two.npy").out)
     true = clips[:, 10:] / 255
     chances = keras.ops.softmax(model(clips)[:, 9:]).numpy().astype(float)
 

@@ -4,8 +4,8 @@ from pathlib import Path
 from sample_pages import write_page
 
 
-def test_a_model_of_lines_is_evaluated_on_pages_and_reads_them(cli, stored):
-    stored("ocr_ctc")
+def test_a_model_of_lines_is_evaluated_on_pages_and_reads_them(cli, trained):
+    trained("ocr_ctc")
     write_page("pages/0.png", "pages/page/0.xml")
     results = json.loads(cli("--run_dir=run", "--mode=eval", "--data_dir=pages").out)
     assert [page["cer"] for page in results["worst_pages"]] == [round(results["cer"], 4)]

@@ -21,8 +21,8 @@ from reprise.tasks.video_pixel import VideoPrediction
 PREDICT = ["--run_dir=run", "--mode=predict", "--frames=1"]
 
 
-def test_predict_works_in_batches_and_gives_what_each_clip_gives_alone(stored, cli, monkeypatch):
-    stored("video_pixel")
+def test_predict_works_in_batches_and_gives_what_each_clip_gives_alone(trained, cli, monkeypatch):
+    trained("video_pixel")
     clips = np.load("data/clips.npy")
     np.save("short.npy", clips[0, :3])
     batches = []
@@ -42,8 +42,8 @@ def test_predict_works_in_batches_and_gives_what_each_clip_gives_alone(stored, c
     assert np.mean(np.load("out.npy") == alone) > 0.99  # rounding may tip a pixel between two likely values
 
 
-def test_predict_refuses_a_bad_later_input_or_output_before_it_samples(stored, cli, monkeypatch):
-    stored("video_pixel")
+def test_predict_refuses_a_bad_later_input_or_output_before_it_samples(trained, cli, monkeypatch):
+    trained("video_pixel")
     monkeypatch.delattr(VideoPixelNetwork, "sample_each")
     write("cut.gif", b"GIF89a")
     assert "cut.gif" in cli(*PREDICT, "--input=data/clips.npy", "--input=cut.gif", status=2).err
@@ -89,8 +89,8 @@ def test_rain_in_colour_goes_through_every_mode_in_its_own_units(cli):
     assert report["no_data_share"] == pytest.approx(1 / 48)
 
 
-def test_errors_by_lead_time_stand_beside_the_baselines_and_the_mean_of_samples(stored, cli):
-    stored("video_pixel")
+def test_errors_by_lead_time_stand_beside_the_baselines_and_the_mean_of_samples(trained, cli):
+    trained("video_pixel")
     report = json.loads(cli("--run_dir=run", "--data_dir=data", "--mode=eval", "--samples=3").out)
     task = VideoPrediction(VideoConfig(data_dir="data", frame_size=12))
     splits = task.split(task.read())
