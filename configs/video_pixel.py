@@ -168,7 +168,8 @@ class VideoConfig(Config):
         declared = self.settings()
         names = ["frame_number", "fps", "frame_stride", "color", "value_range", "value_scale", "missing_value"]
         for name in names:
-            if getattr(self, name) not in (declared[name][1].default, 0):  # --fps=0 takes frames as they come
+            value = getattr(self, name)
+            if value != declared[name][1].default and (name, value) != ("fps", 0):  # 0 takes frames as they come
                 if is_generated:
                     raise UserError(f"--{name} is for your own clips, not --dataset={self.dataset}. Leave it out.")
                 raise UserError(
