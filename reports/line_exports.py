@@ -22,13 +22,14 @@ LEFT_TO_RIGHT_CLASSES = ("L", "EN", "AN")  # Unicode's, of the letters and digit
 def export_notes(model: LineReader, gives_text: bool) -> dict[str, Any]:
     """A format that gives indexes, and not text, can reverse a whole line and no part of one."""
     alphabet = list(model.alphabet)
-    if model.direction is not None and not gives_text:
-        if against := [one for one in alphabet if unicodedata.bidirectional(one) in LEFT_TO_RIGHT_CLASSES]:
-            raise UserError(
-                f"This model reads right-to-left text with {listing(map(repr, against), 5)} in it, which run from left "
-                "to right. This format cannot put such text in order. Use --format=saved_model."
-            )
+    against = [one for one in alphabet if unicodedata.bidirectional(one) in LEFT_TO_RIGHT_CLASSES]
+    if model.direction is not None and not against:
         alphabet = [MIRRORED.get(one, one) for one in alphabet]  # there, what looks like ")" opens a bracket
+    elif model.direction is not None and not gives_text:
+        raise UserError(
+            f"This model reads right-to-left text with {listing(map(repr, against), 5)} in it, which run from left to "
+            "right. This format cannot put such text in order. Use --format=saved_model."
+        )
     search = "It decodes greedily."
     if model.language_model is not None:
         search = "It decodes greedily, without the language model, as --beam_width=1 does."
