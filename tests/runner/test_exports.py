@@ -8,6 +8,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from leaks import files_holding
 from PIL import Image
 from samples import write
 
@@ -26,6 +27,8 @@ def export_and_run(cli, cases):
         assert json.loads(Path(f"export/{format}/check.json").read_text())["agreement"] == 1
         for number, inputs in enumerate(calls):
             np.savez(f"export/{format}/{number}.npz", **inputs)
+    for folder in (Path.cwd(), Path(__file__).parents[2], sys.prefix):
+        assert files_holding(folder, "export") == []
     process = subprocess.run(
         [sys.executable, Path(__file__).with_name("run_exports.py")], capture_output=True, text=True
     )

@@ -1,11 +1,10 @@
 """A run, and a command's messages, can be shared: they tell neither where things lie nor a URL's secret."""
 
-import io
 import shutil
-import zipfile
 from pathlib import Path
 
 import pytest
+from leaks import files_holding
 from samples import PREDICTION, write
 
 from reprise.configs import CONFIGS, OcrConfig
@@ -21,18 +20,6 @@ URLS = [
     "https://localhost:9/labels.csv?expires=1&signature=hunter2",
     "s3://key:a/hunter2@bucket/labels.csv",
 ]
-
-
-def files_holding(text, folder):
-    def unpacked(path):
-        yield path.read_bytes()
-        if zipfile.is_zipfile(path):
-            with zipfile.ZipFile(io.BytesIO(path.read_bytes())) as archive:
-                yield from map(archive.read, archive.namelist())
-
-    files = [path for path in Path(folder).rglob("*") if path.is_file()]
-    assert files
-    return [path for path in files if any(str(text).encode() in content for content in unpacked(path))]
 
 
 def begin_run(run_dir, *flags):

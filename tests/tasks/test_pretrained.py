@@ -8,6 +8,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import tensorflow as tf
+from leaks import files_holding
 from samples import COLOURS, write, write_photos
 from tiny_backbones import COMMIT, TINY, cache_backbone, use_own_hub, write_backbone
 from user_models import assert_same
@@ -47,6 +48,7 @@ def test_a_run_resumes_exactly_without_its_cache_and_its_backbone(cli):
     log = cli(*FLAGS, *SHORT, "--backbone=net", "--run_dir=run", "--save_every=7", "--max_to_keep=9", "--blocks=2").err
     assert "Taking --preset=photos" in log
     assert "Not used with a --backbone: --blocks" in log
+    assert files_holding(Path.cwd(), "run") == []
     whole = keras.saving.load_model("run/model.keras").get_weights()
     for path in ("run/model.keras", "run/checkpoints/step-00000020.ckpt"):
         Path(path).unlink()
