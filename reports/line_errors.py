@@ -1,7 +1,8 @@
 """How well lines of text were read: error rates, confusions and the worst lines."""
 
 import collections
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from rapidfuzz.distance import Levenshtein
@@ -43,5 +44,13 @@ def error_report(readings: Sequence[Reading]) -> str:
     report = ["The commonest confusions (count, true, read)", ""]
     report += [f"{count:6}  {true!r} -> {read!r}" for (true, read), count in confusions.most_common(REPORT_LENGTH)]
     report += ["", f"The worst lines, of {len(wrong)} with errors"]
-    report += [f"\n{one.line.name!r}\n  true: {one.true}\n  read: {one.read}" for one in wrong[:REPORT_LENGTH]]
+    folder = shared_folder(one.line.name for one in readings)
+    for one in wrong[:REPORT_LENGTH]:
+        report.append(f"\n{one.line.name.removeprefix(folder)!r}\n  true: {one.true}\n  read: {one.read}")
     return "\n".join(report) + "\n"
+
+
+def shared_folder(names: Iterable[str]) -> str:
+    """The folder that absolute names start with. Reports leave it out, as a run holds no absolute path."""
+    folders = {os.path.dirname(name) for name in names if os.path.isabs(name)}
+    return os.path.join(os.path.commonpath(folders), "") if folders else ""

@@ -9,7 +9,7 @@ from rapidfuzz.distance import Levenshtein
 
 from ..core.log import log
 from ..data.pages.corpus import PageLine
-from .line_errors import Reading
+from .line_errors import Reading, shared_folder
 from .tables import write_csv
 
 WORST_PAGES = 5  # in the results; the file has all
@@ -25,7 +25,9 @@ def report_pages(readings: Sequence[Reading], stem: Path) -> dict[str, Any]:
         return {}
     rows = sorted((_row(page, of_page) for page, of_page in pages.items()), key=lambda row: -row["cer"])
     path = Path(f"{stem}-pages.csv")
-    write_csv(path, [list(rows[0]), *(list(row.values()) for row in rows)])
+    folder = shared_folder(pages)
+    cells = [list((row | {"page": row["page"].removeprefix(folder)}).values()) for row in rows]
+    write_csv(path, [list(rows[0]), *cells])
     log.info(f"Wrote {path}")
     return {"worst_pages": [{"page": row["page"], "cer": row["cer"]} for row in rows[:WORST_PAGES]]}
 

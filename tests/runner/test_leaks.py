@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from leaks import files_holding
+from sample_pages import write_page
 from samples import PREDICTION, write
 
 from reprise.configs import CONFIGS, OcrConfig
@@ -39,6 +40,16 @@ def test_no_file_of_a_run_holds_an_absolute_path(task, trained, cli, tmp_path):
     cli(run, "--mode=eval")
     cli(run, "--mode=predict", *(flag.replace("=data", f"={tmp_path}/data") for flag in PREDICTION[task]))
     assert files_holding(tmp_path.parent.parent, "run") == []
+
+
+def test_reports_name_misread_lines_and_pages_without_their_folder(trained, cli, tmp_path):
+    trained("ocr_ctc")
+    write_page("pages/0.png", "pages/page/0.xml")
+    cli("--run_dir=run", "--mode=eval", "--data_dir=pages")
+    cli("--run_dir=run", "--mode=predict", f"--input={tmp_path}/pages")
+    for report in ("errors.txt", "pages.csv"):
+        assert "0.xml" in Path(f"run/samples/other-data-all-{report}").read_text()
+    assert files_holding(tmp_path, "run") == []
 
 
 def test_a_run_finds_its_files_from_any_folder_after_any_move(tmp_path, monkeypatch):

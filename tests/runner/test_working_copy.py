@@ -73,6 +73,17 @@ def test_the_other_modes_read_the_bucket_and_leave_their_outputs_there(run_url, 
     assert locate(exported).exists()
 
 
+def test_a_run_in_a_read_only_bucket_can_be_evaluated(run_url, bucket, cli, monkeypatch):
+    def refuse(*_, **__):
+        raise PermissionError("read-only")
+
+    for method in ("pipe_file", "put_file"):
+        monkeypatch.setattr(type(bucket.fs), method, refuse)
+    monkeypatch.setattr("tempfile.tempdir", os.getcwd())
+    assert json.loads(cli(f"--run_dir={run_url}", "--data_dir=data", "--mode=eval").out)["split"] == "test"
+    assert list(Path().glob("reprise-*/test-confusion.csv"))
+
+
 def test_fresh_renames_the_run_in_the_bucket_and_never_its_own_source(run_url, bucket, cli):
     flags = [f"--run_dir={run_url}", "--data_dir=data", "--fresh", "--max_steps=1"]
     old_names = bucket.names("run")
