@@ -31,7 +31,7 @@ def _check_installation() -> None:
     """Runs before Reprise is imported, since that would fail with a traceback."""
     if not (3, 11) <= sys.version_info[:2] <= (3, 13):
         problem = f"Reprise needs Python 3.11, 3.12 or 3.13, and this is {sys.version.split()[0]}."
-    elif not all(map(importlib.util.find_spec, ("reprise", "absl", "tensorflow"))):
+    elif not all(map(importlib.util.find_spec, ("reprise", "absl", "keras"))):
         problem = "Reprise is not installed for this Python. Run: make setup && . .venv/bin/activate"
     else:
         return

@@ -12,7 +12,7 @@ import watched
 
 from reprise.configs.command_line import parse
 from reprise.core.heap import keep_freed_memory
-from reprise.runner.startup import load_tensorflow
+from reprise.runner.startup import load_backend
 
 # Steps of warm-up, and in a turn. OCR's warm-up meets each width that its lines come in.
 STEPS = {"cifar_crnn": (3, 3), "ocr_ctc": (80, 20), "motion_rnn": (5, 15), "video_pixel": (3, 5)}
@@ -64,7 +64,7 @@ class TimedBatches:
 
 
 def model_class_of(flags):
-    load_tensorflow(verbosity=0, owns_process=True)
+    load_backend("tensorflow", owns_process=True)
     from reprise.tasks.task import task_of
 
     return task_of(parse(flags).config()).model_class
@@ -85,29 +85,17 @@ def reprise(connection, task, flags, folder, name="reprise", model_class=None):
 
 
 def stock_keras(connection, task, flags, folder):
-    """Reprise with Keras's own layers and CTC loss in the place of ours."""
+    """Reprise in plain `keras.ops`, with none of the tuned kernels."""
     model_class = model_class_of(flags)
-    import keras
-    import tensorflow as tf
-
     from reprise.models.layers.tuning import stock_layers
-    from reprise.models.line_reader import LineReader, frames_in
-
-    class StockLineReader(LineReader):
-        def train_step(self, batch):
-            with tf.GradientTape() as tape:
-                logits = self(batch["line"], batch["width"], training=True)
-                frames = frames_in(batch["width"])
-                losses = keras.ops.ctc_loss(batch["label"], logits, batch["length"], frames, len(self.alphabet))
-            return self.apply_gradients(tape, losses, batch["weight"], cer=self.error_rates(logits, batch))
 
     with stock_layers():
-        reprise(connection, task, flags, folder, "stock", StockLineReader if task == "ocr_ctc" else model_class)
+        reprise(connection, task, flags, folder, "stock", model_class)
 
 
 def reference(connection, task, flags, folder):
     """Saves weights and batches for the twins, and gives the loss on the first. Also times a large matrix product."""
-    load_tensorflow(verbosity=0, owns_process=True)
+    load_backend("tensorflow", owns_process=True)
     import keras
     import tensorflow as tf
 
@@ -170,7 +158,7 @@ class SameBatches:
 
     def __getitem__(self, step):
         if self.batch_at is None:
-            load_tensorflow(verbosity=0)
+            load_backend("tensorflow")
             from reprise.runner.training import model_and_batches
 
             _, self.batch_at = model_and_batches(parse(self.flags).config())

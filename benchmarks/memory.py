@@ -240,9 +240,9 @@ def run_jobs(connection: Connection, jobs: Sequence[Sequence[Command]], folder: 
     with (folder / "log.txt").open("a") as log:
         os.dup2(log.fileno(), 1)
         os.dup2(log.fileno(), 2)
-    from reprise.runner.startup import load_tensorflow
+    from reprise.runner.startup import load_backend
 
-    load_tensorflow(verbosity=0)
+    load_backend("tensorflow")
     from reprise.configs.command_line import parse
     from reprise.core.errors import UserError
     from reprise.runner import run

@@ -18,9 +18,9 @@ import threading
 import time
 from pathlib import Path
 
-from reprise.runner.startup import load_tensorflow
+from reprise.runner.startup import load_backend
 
-load_tensorflow(verbosity=0)
+load_backend("tensorflow")
 
 import keras
 import numpy as np

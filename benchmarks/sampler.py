@@ -11,15 +11,16 @@ import time
 
 import numpy as np
 
-from reprise.runner.startup import load_tensorflow
+from reprise.runner.startup import load_backend
 
-load_tensorflow(verbosity=0)
+load_backend("tensorflow")
 
 import keras
 import tensorflow as tf
 
 from reprise.configs import VideoConfig
 from reprise.data.video.bouncing import bouncing_clip, shapes
+from reprise.models.layers.wavefront import sample_frame
 from reprise.tasks.video_pixel import VideoPrediction
 
 
@@ -28,14 +29,13 @@ def pixel_by_pixel(model, jit_compile):
 
     @tf.function(jit_compile=jit_compile)
     def sample(context, temperature, noise, count):
-        shape = (*context.shape[:3], 3) if model.color else context.shape[:3]
+        shape = context.forecast.shape
         values = tf.zeros(math.prod(shape), tf.uint8)
         noise = tf.reshape(noise, [len(values), 1, -1])
-        forecast = tf.reshape(model.condition(context)[1], [-1, 1])
+        forecast = tf.reshape(context.forecast, [-1, 1])
         for index in tf.range(count):
-            logits = model.decode(context[:, None], tf.reshape(values, shape)[:, None])
-            logits = tf.reshape(logits, [len(values), 1, -1])
-            chosen = model.choose(logits[index], forecast[index], temperature, noise[index])
+            logits = tf.reshape(model.decoder.logits(context, tf.reshape(values, shape)), [len(values), 1, -1])
+            chosen = model.decoder.choose(logits[index], forecast[index], temperature, noise[index])
             values = tf.tensor_scatter_nd_update(values, [[index]], tf.cast(chosen, tf.uint8))
         return tf.reshape(values, shape)
 
@@ -57,16 +57,22 @@ def compare(pixel_output, noise_scale, color=False):
     model = task.model_class(**task.model_arguments(None, None))
     planes = [bouncing_clip(shapes(24), 10, model.frame_size, np.random.RandomState(seed)) for seed in range(3)]
     clip = np.stack(planes, axis=-1) if color else planes[0]
-    context = model.encode_context(clip[None]).output
+    context = model.state_after(model.to_levels(clip[None])[0]).context
     pixels = clip[0].size
     temperature = tf.constant(noise_scale) if noise_scale else None
-    key = tf.constant([0, 0], tf.int64)
-    noise = model.frame_noise(context, key)
+    key = tf.constant(0, tf.int64)
+    noise = model.frame_noise(context, key, 0)
 
     loops = {jit_compile: pixel_by_pixel(model, jit_compile) for jit_compile in (False, True)}
     trials = {xla: timed(loop, context, temperature, noise, tf.constant(32), times=3)[1] for xla, loop in loops.items()}
     xla = min(trials, key=trials.get)  # the plain sampler gets whichever is faster for it
-    wavefront = tf.function(model.sample_next_frame, autograph=False)
+
+    @tf.function(autograph=False)
+    def wavefront(context, temperature, key):
+        return sample_frame(
+            model.decoder, context, temperature, model.frame_noise(context, key, 0) if noise_scale else None
+        )
+
     timed(wavefront, context, temperature, key, times=5)
     slow_frame, slow = timed(loops[xla], context, temperature, noise, tf.constant(pixels))
     fast_frame, fast = timed(wavefront, context, temperature, key, times=200)

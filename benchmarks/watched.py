@@ -9,7 +9,7 @@ from typing import Any
 
 from reprise.configs.command_line import parse
 from reprise.runner import run
-from reprise.runner.startup import load_tensorflow
+from reprise.runner.startup import load_backend
 
 
 def start(function: Callable[..., None], *arguments: Any, log: Path) -> Connection:
@@ -40,7 +40,7 @@ def _enter(log: Path, function: Callable[..., None], *arguments: Any) -> None:
 
 def train(flags: list[str], model_class: type | None = None, **hooks: Callable[[Any], None]) -> None:
     """`hooks` are named as those of a Keras callback, get the model, and run last but for `Resume`'s saving."""
-    load_tensorflow(verbosity=0, owns_process=True)
+    load_backend("tensorflow", owns_process=True)
     import keras
 
     methods = {name: lambda self, *_, hook=hook, **__: hook(self.model) for name, hook in hooks.items()}

@@ -105,6 +105,12 @@ class Config:
     output: str | None = setting(None, "Where predictions, an evaluation's files or an export go.", COMMAND)
     format: str = setting("saved_model", "What to export.", COMMAND, choices=("saved_model", "onnx", "graph"))
 
+    backend: str = setting(
+        "tensorflow",
+        "The framework. Without the flag, KERAS_BACKEND says which, or else the run.",
+        LAUNCH,
+        choices=("tensorflow", "jax", "torch"),
+    )
     device: str = setting("auto", "auto, cpu, gpu, or some GPUs, as in gpu:0,2.", LAUNCH)
     strategy: str = setting(
         "auto", "How to spread training.", LAUNCH, choices=("auto", "single", "mirrored", "multi_worker")
@@ -113,9 +119,11 @@ class Config:
         "auto", "The arithmetic.", LAUNCH, choices=("auto", "float32", "mixed_float16", "mixed_bfloat16")
     )
     jit_compile: bool | None = setting(None, "Compile the whole step with XLA; by default where that pays.", LAUNCH)
-    deterministic: bool = setting(False, "Repeat bit for bit on a GPU too, at some cost in speed.", LAUNCH)
+    deterministic: bool | None = setting(
+        None, "Repeat bit for bit on a GPU too, as by default; without it, steps are faster.", LAUNCH
+    )
     log_device_placement: bool = setting(False, "Log the device of every operation.", COMMAND)
-    verbosity: int = setting(0, "1 or more shows TensorFlow's own messages.", COMMAND, aliases=("v",))
+    verbosity: int = setting(0, "1 or more shows the framework's own messages.", COMMAND, aliases=("v",))
 
     def __new__(cls, **arguments: Any) -> Self:
         """Notes which settings were given.

@@ -4,12 +4,13 @@ So a run can resume at any step without replaying its input, and several threads
 """
 
 import functools
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import numpy as np
-import tensorflow as tf
 
 from .side_by_side import usable_cores
 
@@ -55,13 +56,42 @@ class Shard:
 UNSHARDED = Shard()
 
 
-def training_stream(
-    examples: Examples, batch_size: int, seed: int, start: int = 0, shard: Shard = UNSHARDED
-) -> tf.data.Dataset:
+@dataclass(frozen=True)
+class Stream:
+    """Batches by their position. `length` is None where they never end."""
+
+    batch_at: Callable[[int], Example]
+    length: int | None
+    ragged: Collection[str]
+
+    def __iter__(self) -> Iterator[Example]:
+        return map(ReadAhead(self, 1), itertools.count() if self.length is None else range(self.length))
+
+
+class ReadAhead:
+    """Gives a stream's batches by their position, while threads build those that come next."""
+
+    def __init__(self, stream: Stream, threads: int) -> None:
+        self._stream = stream
+        self._ahead = threads + 1
+        self._pool = ThreadPoolExecutor(threads, "reprise-load")
+        self._begun: dict[int, Future[Example]] = {}
+
+    def __call__(self, position: int) -> Example:
+        wanted = range(position, position + 1 + self._ahead)
+        self._begun = {
+            at: self._begun.get(at) or self._pool.submit(self._stream.batch_at, at)
+            for at in wanted
+            if self._stream.length is None or at < self._stream.length
+        }
+        return self._begun.pop(position).result()
+
+
+def training_stream(examples: Examples, batch_size: int, seed: int, start: int = 0, shard: Shard = UNSHARDED) -> Stream:
     """The batches of step `start`, `start + 1` and so on without end, in a new order on each pass over the examples."""
     batch_at = training_batches(examples, batch_size, seed, shard)
     first = start * len(shard.replicas)
-    return _dataset(batch_at, tf.data.Dataset.counter(first), first, examples, shard)
+    return Stream(lambda position: batch_at(first + position), None, examples.ragged)
 
 
 def training_batches(
@@ -88,7 +118,7 @@ def training_batches(
     return functools.partial(_build_batch, examples, load, batch_size, math.inf, shard)
 
 
-def evaluation_stream(examples: Examples, batch_size: int, shard: Shard = UNSHARDED) -> tf.data.Dataset:
+def evaluation_stream(examples: Examples, batch_size: int, shard: Shard = UNSHARDED) -> Stream:
     """Every example once, shortest first if they have lengths. The field "index" says which each one is."""
     order = np.arange(examples.count) if examples.lengths is None else np.argsort(examples.lengths, kind="stable")
 
@@ -97,14 +127,13 @@ def evaluation_stream(examples: Examples, batch_size: int, shard: Shard = UNSHAR
         return examples.load(int(index), None) | {"index": np.asarray(index, np.int64)}
 
     batch_at = functools.partial(_build_batch, examples, load, batch_size, examples.count, shard)
-    positions = tf.data.Dataset.range(math.ceil(examples.count / batch_size) * len(shard.replicas))
-    return _dataset(batch_at, positions, 0, examples, shard)
+    return Stream(batch_at, math.ceil(examples.count / batch_size) * len(shard.replicas), examples.ragged)
 
 
-def loader_threads() -> int:
+def loader_threads(has_gpu: bool) -> int:
     """How many batches are built at once. Without a GPU, the model needs most of the cores itself."""
     cores = usable_cores()
-    spare = cores // 2 if tf.config.get_visible_devices("GPU") else cores // 8
+    spare = cores // 2 if has_gpu else cores // 8
     return min(max(spare, 1), MAX_LOADER_THREADS)
 
 
@@ -120,29 +149,6 @@ def _build_batch(
     rows += rows[-1:] * (size - len(rows))
     fields = {name: _stack([row[name] for row in rows], examples.ragged.get(name)) for name in rows[0]}
     return fields | {"weight": is_real.astype(np.float32)}
-
-
-def _dataset(
-    batch_at: Callable[[int], Example], positions: tf.data.Dataset, first: int, examples: Examples, shard: Shard
-) -> tf.data.Dataset:
-    """The batches at `positions`, in order. The one at `first` gives the shapes and types."""
-    template = batch_at(first)
-    shapes = {
-        name: [*value.shape[:-1], None] if name in examples.ragged else value.shape for name, value in template.items()
-    }
-    dtypes = [value.dtype for value in template.values()]
-
-    def arrays_at(position: np.ndarray) -> list[np.ndarray]:
-        return list(batch_at(int(position)).values())
-
-    @tf.autograph.experimental.do_not_convert
-    def tensors_at(position: tf.Tensor) -> dict[str, tf.Tensor]:
-        fields = tf.numpy_function(arrays_at, [position], dtypes, stateful=False)
-        return {name: tf.ensure_shape(value, shapes[name]) for name, value in zip(shapes, fields, strict=True)}
-
-    threads = loader_threads()
-    parallelism = {"num_parallel_calls": threads, "deterministic": True} if threads > 1 else {}
-    return positions.map(tensors_at, **parallelism).prefetch(2 * len(shard.replicas))
 
 
 def _stack(arrays: Sequence[np.ndarray], multiple: int | None) -> np.ndarray:

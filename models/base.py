@@ -1,23 +1,49 @@
-"""What every model's `train_step` and `test_step` share: gradients, loss scaling, replicas and metrics."""
+"""What the models share. A model says how to `score` a batch, and its backend makes the steps of that."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar
+import functools
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ClassVar, NamedTuple
 
 import keras
-import tensorflow as tf
+import numpy as np
+from keras import ops
 
-from .keras_internals import PrebuiltModel, call_options, quick_optimization
+from .backends import Tensor, backend
+from .keras_internals import PrebuiltModel
 from .stored_model import StoredModel, Weights
 
-Batch = dict[str, tf.Tensor]  # "weight" is 1 for an example and 0 for one that only fills the batch
-Logs = dict[str, tf.Tensor]
-Weighted = tuple[tf.Tensor, tf.Tensor]  # values, and how much each counts in their mean
+Batch = dict[str, Tensor]  # "weight" is 1 for an example and 0 for one that only fills the batch
+Logs = dict[str, Tensor]
+Weighted = tuple[Tensor, Tensor]  # values, and how much each counts in their mean
+
+
+class Scores(NamedTuple):
+    """Of one batch. Training lowers the weighted mean of the losses, over all devices."""
+
+    losses: Tensor
+    weights: Tensor
+    metrics: dict[str, Weighted]
+
+    def mean_loss(self) -> Tensor:
+        return ops.sum(self.losses * self.weights) / ops.maximum(ops.sum(self.weights), 1e-9)
+
+
+def inference(*dynamic_axes: int) -> Callable[[Callable], Any]:
+    """Compiles a model's method. It then takes arrays too, and finds no gradients.
+
+    Args:
+        dynamic_axes: The axes of its arguments whose sizes vary. TensorFlow traces it once for all of those.
+    """
+    return lambda method: functools.cached_property(
+        lambda model: backend.compile_for_inference(model, method.__get__(model), dynamic_axes)
+    )
 
 
 class BaseModel(StoredModel, PrebuiltModel):
     """A model that builds itself when it is made, and reports the weighted means named in `metric_names`."""
 
-    compilable: ClassVar[bool] = True  # whether XLA can compile the whole training step
+    compilable: ClassVar[bool] = True  # whether TensorFlow's XLA can compile the whole training step
     compiles_well_on: tuple[str, ...] = ()  # the kinds of device on which that is faster, and so the default
     suits_mixed_precision: ClassVar[bool] = True  # whether it is the default on a GPU with tensor cores
     allows_tf32: ClassVar[bool] = True  # whether a GPU may round the factors of float32 products to 10 bits
@@ -25,9 +51,9 @@ class BaseModel(StoredModel, PrebuiltModel):
     def __init__(self, metric_names: Sequence[str], **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.means = [keras.metrics.Mean(name=name) for name in ("loss", *metric_names)]
-        self.trained_steps = self.add_weight(
-            shape=(), initializer="zeros", dtype="int64", trainable=False, name="trained_steps"
-        )
+        # TensorFlow keeps an int32 variable on the host, and JAX has no int64 unless it is switched on.
+        dtype = "int64" if keras.config.backend() == "tensorflow" else "int32"
+        self.trained_steps = self.add_weight((), "zeros", dtype, trainable=False, name="trained_steps")
 
     @property
     def metrics(self) -> list[keras.Metric]:
@@ -45,54 +71,37 @@ class BaseModel(StoredModel, PrebuiltModel):
         """Starts from another model's weights, wherever it has the same ones."""
         self.set_weights(other.get_weights())
 
-    def apply_gradients(
-        self, tape: tf.GradientTape, losses: tf.Tensor, weights: tf.Tensor, **metrics: Weighted
-    ) -> Logs:
-        """Takes an optimizer step on the weighted mean of `losses` over all replicas, and then calls `report`."""
-        replicas = tf.distribute.get_replica_context()
-        loss_weights = weights / tf.maximum(replicas.all_reduce("sum", tf.reduce_sum(weights)), 1e-9)
-        gradients = tape.gradient(
-            losses, self.trainable_weights, output_gradients=self.optimizer.scale_loss(loss_weights)
-        )
-        self.optimizer.apply(replicas.all_reduce("sum", gradients), self.trainable_weights)
-        self.trained_steps.assign(self.trained_steps + 1)
-        return self.report(losses, weights, **metrics)
+    def score(self, batch: Batch, training: bool) -> Scores:
+        raise NotImplementedError
 
-    def report(self, losses: tf.Tensor, weights: tf.Tensor, **metrics: Weighted) -> Logs:
+    def test_step(self, *arguments: Any) -> Any:
+        return backend.test_step(self, *arguments)
+
+    def report(self, scores: Scores) -> Logs:
         """Adds a batch to the epoch's means, and returns them."""
-        metrics["loss"] = losses, weights
+        weighted = scores.metrics | {"loss": (scores.losses, scores.weights)}
         for mean in self.means:
-            mean.update_state(*metrics[mean.name])
+            mean.update_state(*weighted[mean.name])
         return self.get_metrics_result()
 
+    def mean_loss(self, batches: Iterable[Batch]) -> float:
+        """As `evaluate` would report it, for a model that is not compiled."""
+        total, count = np.sum([ops.convert_to_numpy(self._loss_sums(batch)) for batch in batches], axis=0, dtype=float)
+        return float(total / count) if count else math.nan
+
+    @inference()
+    def _loss_sums(self, batch: Batch) -> Tensor:
+        losses, weights, _ = self.score(batch, training=False)
+        return ops.stack([ops.sum(losses * weights), ops.sum(weights)])
+
     def make_train_function(self, force: bool = False) -> None:
-        if force or self.train_function is None:  # type: ignore[has-type]
-            self.train_function = self._on_every_replica(self.train_step)
+        if keras.config.backend() != "tensorflow":
+            super().make_train_function(force)
+        elif force or self.train_function is None:  # type: ignore[has-type]
+            self.train_function = backend.on_every_replica(self, self.train_step)
 
     def make_test_function(self, force: bool = False) -> None:
-        if force or self.test_function is None:  # type: ignore[has-type]
-            self.test_function = self._on_every_replica(self.test_step)
-
-    def _on_every_replica(self, step: Callable[[Batch], Logs]) -> Callable[[Iterator[Batch]], Logs]:
-        """Stands in for Keras's function around a step, with one trace for each kind of batch.
-
-        Keras's own cannot reduce logs over workers, and picks its trace by the shapes that it has met so far, which
-        differ after a resume.
-        """
-        traces: dict[str, Callable[[Batch], Logs]] = {}
-        options = quick_optimization()
-
-        @tf.function(jit_compile=self.jit_compile, autograph=False)
-        def one_step_on_data(batch: Batch) -> Logs:
-            self.distribute_strategy.run(tf.autograph.experimental.do_not_convert(step), args=(batch,))
-            return self.get_metrics_result()
-
-        def run(batches: Any) -> Logs:
-            spec = batches.element_spec
-            if repr(spec) not in traces:
-                traces[repr(spec)] = one_step_on_data.get_concrete_function(spec)
-            batch = next(batches)
-            with call_options(options):
-                return traces[repr(spec)](batch)
-
-        return run
+        if keras.config.backend() != "tensorflow":
+            super().make_test_function(force)
+        elif force or self.test_function is None:  # type: ignore[has-type]
+            self.test_function = backend.on_every_replica(self, self.test_step)

@@ -6,12 +6,12 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 from keras import layers, ops
 
 from ..core.errors import UserError
 from ..core.pictures import Picture, pixels_of
-from .base import BaseModel, Batch, Logs
+from .backends import Tensor, backend
+from .base import BaseModel, Batch, Scores, inference
 from .layers.batch_norm import BatchNorm
 from .layers.convolution import Conv2D, PooledConv2D
 from .layers.lstm import BidirectionalLSTM
@@ -70,11 +70,11 @@ class ImageClassifier(BaseModel):
             features = wide_resnet(self.whitening(layers.ZeroPadding2D(((0, 1), (0, 1)))(pixels)), widths, blocks)
             self.compiles_well_on = ("GPU",)  # XLA would take the CRNN's LSTM away from cuDNN
         # Classes that look the same in a mirror learn to do without the features that change their sign.
-        mirrored = keras.Input((1,))
-        is_handed = (np.arange(features.shape[-1]) % HANDED_EVERY == 0) & (mirror and handed)
-        features = layers.Dropout(dropout)(features) * (1 - 2 * mirrored * is_handed.astype(np.float32))
+        self.is_handed = (np.arange(features.shape[-1]) % HANDED_EVERY == 0) & (mirror and handed)
+        signs = keras.Input(features.shape[1:])
+        features = layers.Dropout(dropout)(features) * signs
         logits = layers.Dense(len(class_names), dtype="float32", name="classes")(features)
-        self.network = keras.Model([pixels, mirrored], logits, name=architecture)
+        self.network = keras.Model([pixels, signs], logits, name=architecture)
         self.built = True
 
     def stored_weights(self) -> Weights:
@@ -121,53 +121,51 @@ class ImageClassifier(BaseModel):
         kernel = np.hstack([kernel, -kernel])
         self.whitening.set_weights([kernel.reshape(2, 2, 3, 24), -patches.mean(axis=0) @ kernel])
 
-    def call(self, images: tf.Tensor, training: bool = False, mirrored: tf.Tensor | None = None) -> tf.Tensor:
+    def call(self, images: Tensor, training: bool = False, mirrored: Tensor | None = None) -> Tensor:
         """(batch, image_size, image_size, 3) bytes to (batch, classes) logits.
 
         In training, `mirrored` has a 1 for each image that the network is to see in a mirror, and a 0 for the others.
         """
         pixels = ops.cast(images, "float32") / 255
-        zeros = ops.zeros_like(pixels[:, 0, 0, :1])  # (batch, 1)
+        flips = backend.constant(2 * self.is_handed.astype(np.float32))
+        unchanged = ops.ones_like(pixels[:, 0, 0, :1] * flips)  # (batch, features)
         if mirrored is not None:
             pixels = ops.where(mirrored[:, None, None, None] > 0, ops.flip(pixels, 2), pixels)
-            return self.network([pixels, ops.cast(mirrored[:, None], "float32")], training=training)
-        logits = self.network([pixels, zeros], training=training)
+            return self.network([pixels, 1 - ops.cast(mirrored[:, None], "float32") * flips], training=training)
+        logits = self.network([pixels, unchanged], training=training)
         if self.mirror and not training:  # two views of an image err less than one
-            logits = (logits + self.network([ops.flip(pixels, 2), zeros + 1], training=False)) / 2
+            logits = (logits + self.network([ops.flip(pixels, 2), unchanged - flips], training=False)) / 2
         return logits
 
-    def train_step(self, batch: Batch) -> Logs:
-        with tf.GradientTape() as tape:
-            logits = self(batch["image"], training=True, mirrored=batch.get("mirrored"))
-            losses, hits = self.losses_and_hits(logits, batch["label"])
-        return self.apply_gradients(tape, losses, batch["weight"], accuracy=(hits, batch["weight"]))
-
-    def test_step(self, batch: Batch) -> Logs:
-        losses, hits = self.losses_and_hits(self(batch["image"]), batch["label"])
+    def score(self, batch: Batch, training: bool) -> Scores:
+        logits = self(batch["image"], training=training, mirrored=batch.get("mirrored"))  # (batch, classes)
+        losses, hits = self.losses_and_hits(logits, batch["label"])
         weights = batch["weight"] * batch.get("class_weight", 1.0)
-        return self.report(losses, weights, accuracy=(hits, weights))
+        return Scores(losses, weights, {"accuracy": (hits, weights)})
 
-    def losses_and_hits(self, logits: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def train_step(self, *arguments: Any) -> Any:
+        return backend.train_step(self, *arguments)
+
+    def losses_and_hits(self, logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """Each image's smoothed cross-entropy, and 1 where its likeliest class is right."""
         classes = len(self.class_names)
-        targets = tf.one_hot(labels, classes) * (1 - self.label_smoothing) + self.label_smoothing / classes
-        hits = tf.argmax(logits, axis=-1, output_type=labels.dtype) == labels
+        targets = ops.one_hot(labels, classes) * (1 - self.label_smoothing) + self.label_smoothing / classes
+        hits = backend.argmax(logits) == labels
         # TensorFlow's own cross-entropy rounds otherwise under --deterministic, which a later launch may add or drop.
-        return -tf.reduce_sum(targets * tf.nn.log_softmax(logits), axis=-1), tf.cast(hits, tf.float32)
+        return -ops.sum(targets * ops.log_softmax(logits), axis=-1), ops.cast(hits, "float32")
 
-    @tf.function(input_signature=[tf.TensorSpec([None, None, None, 3], tf.uint8)], autograph=False)
-    def infer(self, images: tf.Tensor) -> tf.Tensor:
-        """`call` as a graph."""
-        return self(tf.ensure_shape(images, [None, self.image_size, self.image_size, 3]))
+    @inference(0)
+    def infer(self, images: Tensor) -> Tensor:
+        return self(images)
 
-    def softmax(self, logits: tf.Tensor) -> tf.Tensor:
+    def softmax(self, logits: Tensor) -> Tensor:
         """Calibrated probabilities."""
-        return tf.nn.softmax(logits / self.temperature)
+        return ops.softmax(logits / self.temperature)
 
-    def probabilities(self, images: tf.Tensor) -> tf.Tensor:
+    def probabilities(self, images: Tensor) -> Tensor:
         """For exports: (batch, height, width, 3) bytes of any size to (batch, classes)."""
         scaled = to_frame(images, self.image_size, self.image_size, self.crop)
-        return self.softmax(self(tf.ensure_shape(scaled, [None, self.image_size, self.image_size, 3])))
+        return self.softmax(self(ops.reshape(scaled, [-1, self.image_size, self.image_size, 3])))
 
     def classify(self, images: Picture | Iterable[Picture], batch_size: int = 32) -> list[tuple[str, float]]:
         """Returns a list with the class name and its probability for each image, of any size.
@@ -183,7 +181,7 @@ class ImageClassifier(BaseModel):
         """Like `classify`, with each image's `count` likeliest classes in order."""
         results = []
         for logits in self.batches_of_logits(images, batch_size):
-            probabilities = self.softmax(logits).numpy()
+            probabilities = ops.convert_to_numpy(self.softmax(logits))
             for row, order in zip(probabilities, np.argsort(-logits, axis=1, kind="stable"), strict=True):
                 results.append([(self.class_names[label], float(row[label])) for label in order[:count]])
         return results
@@ -194,7 +192,7 @@ class ImageClassifier(BaseModel):
         pixels = pixels_of(images, "RGB", self.value_range)
         squares = (resize_squares(image[None], self.image_size, self.crop)[0] for image in pixels)
         while batch := list(itertools.islice(squares, batch_size)):
-            yield self.infer(np.stack(batch)).numpy()
+            yield ops.convert_to_numpy(self.infer(np.stack(batch)))
 
 
 def crnn(x: Any, widths: Sequence[int], blocks: int, rnn_size: int) -> Any:

@@ -1,15 +1,10 @@
-"""What the models and the optimizer use of the private parts of Keras and TensorFlow."""
+"""What the models and the optimizer use of the private parts of Keras."""
 
-import contextlib
-from collections.abc import Iterator
 from typing import Any
 
 import h5py
 import keras
 import numpy as np
-import tensorflow as tf
-from tensorflow.python.eager import context
-from tensorflow.python.framework.config import disable_op_determinism, is_op_determinism_enabled
 
 
 class PrebuiltModel(keras.Model):
@@ -17,6 +12,8 @@ class PrebuiltModel(keras.Model):
 
     def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
         pass
+
+    _symbolic_build = _maybe_symbolic_build  # which is what `fit` calls on PyTorch, and in older versions on JAX
 
 
 class SelfSavingModel(keras.Model):
@@ -27,7 +24,8 @@ class SelfSavingModel(keras.Model):
     """
 
     def __dir__(self) -> list[str]:
-        hidden = {"layers"} | {name for name, value in vars(self).items() if _holds_layers(value)}
+        attributes = vars(self) | vars(self).get("_modules", {})  # PyTorch keeps layers there
+        hidden = {"layers"} | {name for name, value in attributes.items() if _holds_layers(value)}
         return [name for name in super().__dir__() if name not in hidden]
 
 
@@ -70,43 +68,3 @@ class SummedGradientsOptimizer(keras.optimizers.Optimizer):
 
     def index_of(self, variable: Any) -> int:
         return self._get_variable_index(variable)
-
-
-def quick_optimization() -> context.FunctionCallOptions:
-    """Options under which Grappler takes about half as long over a step's graph, and the step is no slower.
-
-    Its second round finds next to nothing, and the passes that are left out serve a GPU.
-    """
-    usual = context.context().function_call_options
-    if tf.config.list_logical_devices("GPU"):
-        return usual
-    config = tf.compat.v1.ConfigProto.FromString(usual.config_proto_serialized)
-    passes = config.graph_options.rewrite_options
-    passes.meta_optimizer_iterations = passes.ONE
-    passes.memory_optimization = passes.NO_MEM_OPT
-    passes.layout_optimizer = passes.OFF
-    passes.disable_tfg_optimizer = True
-    return context.FunctionCallOptions(usual.executor_type, config)
-
-
-@contextlib.contextmanager
-def call_options(options: context.FunctionCallOptions) -> Iterator[None]:
-    """They hold for this thread's calls of traced functions. `tf.config.optimizer` would set them for all."""
-    usual = context.context().function_call_options
-    context.context().function_call_options = options
-    try:
-        yield
-    finally:
-        context.context().function_call_options = usual
-
-
-@contextlib.contextmanager
-def op_determinism() -> Iterator[None]:
-    """TensorFlow's public switch cannot be turned off again, and makes any later draw without a seed an error."""
-    was_enabled = is_op_determinism_enabled()
-    tf.config.experimental.enable_op_determinism()
-    try:
-        yield
-    finally:
-        if not was_enabled:
-            disable_op_determinism()

@@ -8,24 +8,26 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
-from keras import layers
+from keras import layers, ops
 
 from ..core.pictures import Picture, pixels_of
-from .base import BaseModel, Batch, Logs, Weighted
+from .backends import Tensor, backend
+from .base import BaseModel, Batch, Logs, Scores, Weighted, inference
 from .beam_search import DEFAULT_BEAM_WIDTH, beam_search, prune
 from .language_model import LanguageModel
 from .layers.batch_norm import BatchNorm
 from .layers.convolution import Conv2D
-from .layers.ctc import ctc_loss, greedy_decode, to_sparse
-from .layers.image_files import decode_grey
+from .layers.ctc import ctc_loss, greedy_edits, greedy_label
 from .layers.lstm import BidirectionalLSTM
-from .layers.scaling import resize_line, to_line
+from .layers.scaling import resize_line
+from .layers.tensors import sequence_mask
 from .logical_order import LogicalOrder
 from .stored_model import Weights, numbered, weights_of
 
 PIXELS_PER_FRAME = 4
-WIDTH_MULTIPLE = 64  # XLA compiles the LSTM's loop once for each width, so batches are padded to few widths
+# XLA compiles once for each shape, so batches are padded to few widths and few lengths of label.
+WIDTH_MULTIPLE = 64
+LABEL_MULTIPLE = 32
 LANGUAGE_MODEL_PREFIX = "language_model."  # of its arrays' names in a file
 POOL_SIZES = ((2, 2), (2, 1))  # after the first two convolutions; with the stem's stride they give PIXELS_PER_FRAME
 
@@ -47,7 +49,7 @@ class LineReader(BaseModel):
     """
 
     stored_name = "LineReader"
-    compilable = False  # XLA has no kernel for the CTC loss
+    compilable = False  # TensorFlow's XLA has no kernel for the CTC loss
 
     def __init__(
         self,
@@ -65,6 +67,7 @@ class LineReader(BaseModel):
             raise ValueError(f'Expected a direction of "ltr", "rtl" or None; received {direction!r}.')
         self.alphabet = alphabet
         self.direction = direction
+        self.logical_order = LogicalOrder(alphabet, direction) if direction else None
         self.language_model: LanguageModel | None = None  # chosen after training
         self.line_height = line_height
         self.stem = Conv2D(widths[0], 4, strides=2, padding="same", use_bias=False)
@@ -128,57 +131,46 @@ class LineReader(BaseModel):
             new[..., new_classes] = old[..., old_classes]
         self.head.set_weights(weights)
 
-    def call(self, lines: tf.Tensor, widths: tf.Tensor, training: bool = False) -> tf.Tensor:
+    def call(self, lines: Tensor, widths: Tensor, training: bool = False) -> Tensor:
         """(batch, line_height, width) bytes to (batch, frames, classes) logits.
 
         Whatever lies past a line's width is zeroed before each convolution, so it reads the same in any batch.
         """
-        lines = tf.pad(tf.cast(lines, tf.float32), [[0, 0], [0, 0], [0, -tf.shape(lines)[2] % PIXELS_PER_FRAME]])
+        lines = ops.pad(ops.cast(lines, "float32"), [[0, 0], [0, 0], [0, -ops.shape(lines)[2] % PIXELS_PER_FRAME]])
         frames = frames_in(widths)
 
-        def mask_padding(x: tf.Tensor, columns_per_frame: int) -> tf.Tensor:
-            return x * tf.sequence_mask(frames * columns_per_frame, tf.shape(x)[2], x.dtype)[:, None, :, None]
+        def mask_padding(x: Tensor, columns_per_frame: int) -> Tensor:
+            return x * sequence_mask(frames * columns_per_frame, ops.shape(x)[2], x.dtype)[:, None, :, None]
 
         x = self.stem(standardise(lines, widths)[..., None])  # (batch, height / 2, 2 * frames, channels)
-        x = mask_padding(tf.nn.relu(self.norms[0](x, training=training)), 2)
+        x = mask_padding(ops.relu(self.norms[0](x, training=training)), 2)
         for depth, (convolution, norm) in enumerate(zip(self.convolutions, self.norms[1:], strict=True)):
             x = convolution(x)
             if depth < len(POOL_SIZES):
-                x = tf.nn.max_pool2d(x, POOL_SIZES[depth], POOL_SIZES[depth], "VALID")
-            x = mask_padding(tf.nn.relu(norm(x, training=training)), 1)  # (batch, rows, frames, channels)
-        x = tf.reshape(tf.transpose(x, [0, 2, 1, 3]), [tf.shape(x)[0], -1, x.shape[1] * x.shape[3]])
+                x = ops.max_pool(x, POOL_SIZES[depth], POOL_SIZES[depth])
+            x = mask_padding(ops.relu(norm(x, training=training)), 1)  # (batch, rows, frames, channels)
+        x = ops.reshape(ops.transpose(x, [0, 2, 1, 3]), [ops.shape(x)[0], -1, x.shape[1] * x.shape[3]])
         for lstm in self.lstms:
             x = self.dropout(lstm(x, lengths=frames, training=training), training=training)
         return self.head(x)
 
-    def train_step(self, batch: Batch) -> Logs:
-        with tf.GradientTape() as tape:
-            logits = self(batch["line"], batch["width"], training=True)
-            losses = ctc_loss(logits, frames_in(batch["width"]), batch["label"], batch["length"])
-        return self.apply_gradients(tape, losses, batch["weight"], cer=self.error_rates(logits, batch))
+    def score(self, batch: Batch, training: bool) -> Scores:
+        """The error rates are weighted so that their mean is all edits over all characters."""
+        logits = self(batch["line"], batch["width"], training=training)
+        edits = greedy_edits(ops.stop_gradient(logits), frames_in(batch["width"]), batch["label"], batch["length"])
+        lengths = ops.cast(batch["length"], "float32")
+        losses, is_finite = finite_losses(logits, batch["width"], batch["label"], batch["length"])
+        error_rates = edits / ops.maximum(lengths, 1), lengths * batch["weight"]
+        return Scores(losses, batch["weight"] * is_finite, {"cer": error_rates})
 
-    def test_step(self, batch: Batch) -> Logs:
-        logits = self(batch["line"], batch["width"])
-        return self.report(*self.finite_losses(logits, batch), cer=self.error_rates(logits, batch))
-
-    def finite_losses(self, logits: tf.Tensor, batch: Batch) -> Weighted:
-        """A line with a character from outside the alphabet (label -1) has no finite loss, and gets weight 0."""
-        known = tf.reduce_all(batch["label"] >= 0, axis=1)
-        losses = ctc_loss(logits, frames_in(batch["width"]), batch["label"], batch["length"] * tf.cast(known, tf.int32))
-        return losses, batch["weight"] * tf.cast(known, tf.float32)
-
-    def error_rates(self, logits: tf.Tensor, batch: Batch) -> Weighted:
-        """Each line's character error rate, weighted so that their mean is all edits over all characters."""
-        decoded = greedy_decode(logits, frames_in(batch["width"]))
-        edits = tf.edit_distance(decoded, to_sparse(batch["label"], batch["length"]), normalize=False)
-        lengths = tf.cast(batch["length"], tf.float32)
-        return tf.reshape(edits, [-1]) / tf.maximum(lengths, 1), lengths * batch["weight"]
+    def train_step(self, *arguments: Any) -> Any:
+        return backend.train_step(self, *arguments)
 
     def get_metrics_result(self) -> Logs:
         """If no line had a finite loss, the loss is NaN. Keras's mean of nothing is 0, which would look perfect."""
         results = super().get_metrics_result()
         loss = next(metric for metric in self.metrics if metric.name == "loss")
-        return results | {"loss": keras.ops.where(keras.ops.greater(loss.count, 0), results["loss"], math.nan)}
+        return results | {"loss": ops.where(ops.greater(loss.count, 0), results["loss"], math.nan)}
 
     def read(
         self, images: Picture | Iterable[Picture], beam_width: int | None = None, batch_size: int = 8
@@ -206,35 +198,33 @@ class LineReader(BaseModel):
         """The (frames, classes) probabilities of each line in one batch, as `read_resized` takes it."""
         return _probabilities(*self._infer_padded(lines))
 
-    def _infer_padded(self, lines: Sequence[np.ndarray]) -> tuple[tf.Tensor, tf.Tensor]:
+    def _infer_padded(self, lines: Sequence[np.ndarray]) -> tuple[Tensor, np.ndarray]:
         """The logits of a batch of lines, and their widths."""
         widths = np.array([line.shape[1] for line in lines], np.int32)
-        padded_width = math.ceil(widths.max() / WIDTH_MULTIPLE) * WIDTH_MULTIPLE
-        batch = np.stack([np.pad(line, [(0, 0), (0, padded_width - line.shape[1])]) for line in lines])
-        return self.infer(batch, widths), tf.constant(widths)
+        return self.infer(_stack(lines, WIDTH_MULTIPLE), widths), widths
 
-    @tf.function(
-        input_signature=[tf.TensorSpec([None, None, None], tf.uint8), tf.TensorSpec([None], tf.int32)], autograph=False
-    )
-    def infer(self, lines: tf.Tensor, widths: tf.Tensor) -> tf.Tensor:
-        """`call` as a graph."""
-        return self(tf.ensure_shape(lines, [None, self.line_height, None]), widths)
+    @inference(0, 2)
+    def infer(self, lines: Tensor, widths: Tensor) -> Tensor:
+        return self(lines, widths)
 
-    def transcribe(
-        self, logits: tf.Tensor, widths: tf.Tensor, beam_width: int | None = None
-    ) -> list[tuple[str, float]]:
+    @inference(0, 1)
+    def label_losses(self, logits: Tensor, widths: Tensor, labels: Tensor, lengths: Tensor) -> Weighted:
+        return finite_losses(logits, widths, labels, lengths)
+
+    def transcribe(self, logits: Tensor, widths: np.ndarray, beam_width: int | None = None) -> list[tuple[str, float]]:
         """Each line's text, and its probability summed over all alignments."""
-        frames = frames_in(widths)
         if beam_width is None:
             beam_width = 1 if self.language_model is None else DEFAULT_BEAM_WIDTH
-        if beam_width > 1:
-            lines = (prune(line, beam_width) for line in _probabilities(logits, widths))
-            found = [beam_search(line, beam_width, self.language_model) for line in lines]
-            labels = tf.ragged.constant(found, tf.int32, ragged_rank=1)
-        else:
-            labels = tf.RaggedTensor.from_sparse(greedy_decode(logits, frames))
-        confidences = tf.exp(-ctc_loss(logits, frames, labels.to_tensor(), labels.row_lengths()))
-        return list(zip(map(self.text_of, labels.to_list()), np.minimum(confidences, 1).tolist(), strict=True))
+        labels = [
+            beam_search(prune(line, beam_width), beam_width, self.language_model)
+            if beam_width > 1
+            else greedy_label(line)
+            for line in _probabilities(logits, widths)
+        ]
+        padded = _stack([np.array(label, np.int32) for label in labels], LABEL_MULTIPLE)
+        losses, _ = self.label_losses(logits, widths, padded, np.array([len(label) for label in labels], np.int32))
+        confidences = np.minimum(np.exp(-ops.convert_to_numpy(losses)), 1)
+        return list(zip(map(self.text_of, labels), confidences.tolist(), strict=True))
 
     def label_of(self, visual_text: str) -> list[int]:
         """The classes of characters that stand from left to right, with -1 for those outside the alphabet."""
@@ -243,61 +233,32 @@ class LineReader(BaseModel):
     def text_of(self, label: Iterable[int]) -> str:
         """The text of classes that stand from left to right, in the order of the training texts."""
         text = "".join(self.alphabet[index] for index in label)
-        if self.direction is not None:
-            text = self.reorder(tf.constant(text)).numpy().decode()
-        return unicodedata.normalize("NFC", text)
-
-    @tf.function(input_signature=[tf.TensorSpec([], tf.string)], autograph=False)
-    def reorder(self, text: tf.Tensor) -> tf.Tensor:
-        return text if self.direction is None else LogicalOrder(self.alphabet, self.direction)(text)
-
-    def read_greedily(self, lines: tf.Tensor) -> dict[str, tf.Tensor]:
-        """For exports, in operations that ONNX has: (batch, height, width) bytes to classes, padded with -1.
-
-        With a `direction` they run from right to left, which is the logical order if no character runs the other way.
-        """
-        lines = tf.ensure_shape(to_line(lines, self.line_height), [None, self.line_height, None])
-        log_probs = tf.nn.log_softmax(self(lines, tf.fill(tf.shape(lines)[:1], tf.shape(lines)[2])))
-        if self.direction is not None:
-            log_probs = tf.reverse(log_probs, [1])
-        best = tf.argmax(log_probs, axis=-1, output_type=tf.int32)  # (batch, frames)
-        frames = tf.shape(log_probs)[1]
-        previous = tf.pad(best + 1, [[0, 0], [1, 0]])[:, :-1] - 1
-        kept = tf.cast((best != len(self.alphabet)) & (best != previous), tf.int32)  # neither blank nor a repeat
-        classes = kept * (best + 1) - 1
-        # `top_k` sorts the kept frames to the front, in their order.
-        order = tf.math.top_k(tf.cast(kept * (frames - tf.range(frames)), tf.float32), frames).indices
-        flat_order = order + frames * tf.range(tf.shape(best)[0])[:, None]
-        longest = tf.reduce_max(tf.reduce_sum(kept, axis=1))
-        return {
-            "decoded_indexes": tf.gather(tf.reshape(classes, [-1]), flat_order)[:, :longest],
-            "decoded_log_prob": tf.reduce_sum(tf.reduce_max(log_probs, axis=-1), axis=-1),
-        }
-
-    def read_files(self, images: tf.Tensor) -> dict[str, tf.Tensor]:
-        """For a SavedModel: from the contents of PNG or JPEG files to texts and their probabilities."""
-
-        def read_one(content: tf.Tensor) -> dict[str, tf.Tensor]:
-            line = to_line(decode_grey(content)[None], self.line_height)
-            logits = self.infer(line, tf.shape(line)[2:])
-            frames = frames_in(tf.shape(line)[2:])
-            label = greedy_decode(logits, frames).values
-            confidence = tf.exp(-ctc_loss(logits, frames, label[None], tf.shape(label))[0])
-            text = self.reorder(tf.strings.reduce_join(tf.gather(list(self.alphabet), label)))
-            return {"text": text, "confidence": confidence}
-
-        return tf.map_fn(read_one, images, fn_output_signature={"text": tf.string, "confidence": tf.float32})
+        return unicodedata.normalize("NFC", self.logical_order(text) if self.logical_order else text)
 
 
-def _probabilities(logits: tf.Tensor, widths: tf.Tensor) -> list[np.ndarray]:
-    lengths = frames_in(np.asarray(widths))
-    return [line[:length] for line, length in zip(tf.nn.softmax(logits).numpy(), lengths, strict=True)]
+def finite_losses(logits: Tensor, widths: Tensor, labels: Tensor, lengths: Tensor) -> Weighted:
+    """A line with a character from outside the alphabet (label -1) has no finite loss, and gets weight 0."""
+    known = ops.all(labels >= 0, axis=1)
+    return ctc_loss(logits, frames_in(widths), labels, lengths * ops.cast(known, "int32")), ops.cast(known, "float32")
 
 
-def standardise(lines: tf.Tensor, widths: tf.Tensor) -> tf.Tensor:
+def _stack(rows: Sequence[np.ndarray], multiple: int) -> np.ndarray:
+    """Zeros pad their last axes to one length, which is a multiple of `multiple`."""
+    length = math.ceil(max(1, *(row.shape[-1] for row in rows)) / multiple) * multiple
+    return np.stack([np.pad(row, [(0, 0)] * (row.ndim - 1) + [(0, length - row.shape[-1])]) for row in rows])
+
+
+def _probabilities(logits: Tensor, widths: np.ndarray) -> list[np.ndarray]:
+    scores = ops.convert_to_numpy(logits)
+    scores = np.exp(scores - scores.max(axis=-1, keepdims=True))
+    scores /= scores.sum(axis=-1, keepdims=True)
+    return [line[:length] for line, length in zip(scores, frames_in(widths), strict=True)]
+
+
+def standardise(lines: Tensor, widths: Tensor) -> Tensor:
     """Gives each line a mean of 0 and a variance near 1, whatever its paper and ink, and zeroes its padding."""
-    mask = tf.sequence_mask(widths, tf.shape(lines)[2], tf.float32)[:, None, :]
-    area = tf.cast(widths * tf.shape(lines)[1], tf.float32)[:, None, None]
-    centred = (lines - tf.reduce_sum(lines * mask, [1, 2], keepdims=True) / area) * mask
-    variance = tf.reduce_sum(tf.square(centred), [1, 2], keepdims=True) / area
-    return centred * tf.math.rsqrt(variance + 16)  # the floor keeps a blank line's noise from being amplified
+    mask = sequence_mask(widths, ops.shape(lines)[2], "float32")[:, None, :]
+    area = ops.cast(widths * ops.shape(lines)[1], "float32")[:, None, None]
+    centred = (lines - ops.sum(lines * mask, (1, 2), keepdims=True) / area) * mask
+    variance = ops.sum(ops.square(centred), (1, 2), keepdims=True) / area
+    return centred * ops.rsqrt(variance + 16)  # the floor keeps a blank line's noise from being amplified

@@ -1,17 +1,15 @@
 """Turns what a line reader sees, from left to right, into the order in which right-to-left text is typed.
 
 This undoes Unicode's bidirectional algorithm (UAX #9, whose names for classes and rules are used here). Running that
-algorithm once more would not, as it takes the context of a number from the wrong side. It is written in TensorFlow's
-string operations, so that a SavedModel reorders with the very code that `read` does.
+algorithm once more would not, as it takes the context of a number from the wrong side. A SavedModel does the same
+with the same patterns, in `backends/tf_lines.py`.
 """
 
+import re
 import unicodedata
 from collections.abc import Iterable
 
-import tensorflow as tf
 from bidi.mirror import MIRRORED
-
-BREAK = "\n"  # no line holds one
 
 
 class LogicalOrder:
@@ -32,33 +30,23 @@ class LogicalOrder:
         self.unit_after_arabic = f"(?:{patterns.left_to_right_run()}|{patterns.number_after_arabic()})+|."
         self.mirrors = {one: MIRRORED[one] for one in alphabet if one in MIRRORED}
 
-    def __call__(self, text: tf.Tensor) -> tf.Tensor:
-        """From one string in visual order to that string in logical order."""
-        is_left_to_right = tf.strings.regex_full_match(text, self.left_to_right_line)
-        runs = tf.where(is_left_to_right, _set_apart(text, self.right_to_left_run), BREAK + text)
-        runs = tf.strings.split(runs, BREAK)
-        is_right_to_left = tf.range(tf.size(runs)) % 2 == 1
-        return tf.strings.reduce_join(tf.where(is_right_to_left, self._reverse(runs), runs))
+    def __call__(self, text: str) -> str:
+        """From visual order to logical order."""
+        if re.fullmatch(self.left_to_right_line, text):
+            return re.sub(self.right_to_left_run, lambda run: self._reverse(run[0]), text)
+        return self._reverse(text)
 
-    def _reverse(self, runs: tf.Tensor) -> tf.Tensor:
-        """Reverses right-to-left runs, but for the numbers and left-to-right words in them."""
-        pieces = tf.strings.split(_set_apart(runs, self.up_to_letter), BREAK)  # (runs, pieces)
-        flat = pieces.values
-        after_arabic = tf.strings.regex_full_match(flat, self.up_to_arabic)  # the letter on the right is typed first
-        flat = tf.where(after_arabic, _set_apart(flat, self.unit_after_arabic), _set_apart(flat, self.unit))
-        units = tf.strings.split(tf.strings.reduce_join(pieces.with_values(flat), axis=1), BREAK).to_tensor()
-        mirrored = units  # (runs, units)
-        for character, mirror in self.mirrors.items():
-            mirrored = tf.where(units == character, mirror, mirrored)
-        return tf.strings.reduce_join(mirrored[:, ::-1], axis=1)
-
-
-def _set_apart(texts: tf.Tensor, pattern: str) -> tf.Tensor:
-    return tf.strings.regex_replace(texts, pattern, rf"{BREAK}\0{BREAK}")
+    def _reverse(self, run: str) -> str:
+        """Reverses a right-to-left run, but for the numbers and left-to-right words in it."""
+        units = []
+        for piece in re.split(f"({self.up_to_letter})", run):
+            after_arabic = re.fullmatch(self.up_to_arabic, piece)  # the letter on the right is typed first
+            units += re.findall(self.unit_after_arabic if after_arabic else self.unit, piece)
+        return "".join(self.mirrors.get(unit, unit) for unit in reversed(units))
 
 
 class _Patterns:
-    """Regular expressions, in RE2's syntax, for parts of a line in visual order."""
+    """Regular expressions, in a syntax that RE2 shares, for parts of a line in visual order."""
 
     def __init__(self, alphabet: str) -> None:
         self.classes = {character: unicodedata.bidirectional(character) for character in alphabet}
@@ -120,4 +108,4 @@ class _Patterns:
 
 def _any_of(characters: Iterable[str]) -> str:
     """A character class cannot be empty, so each has NUL, which no text has."""
-    return "[" + "".join(f"\\x{{{ord(one):x}}}" for one in ["\0", *sorted(characters)]) + "]"
+    return rf"[\x00{re.escape(''.join(sorted(characters)))}]"

@@ -1,53 +1,40 @@
 """The class-conditioned recurrent network of `motion_rnn`."""
 
-import math
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import keras
 import numpy as np
-import tensorflow as tf
-from keras import layers
+from keras import layers, ops
 
-from ..core.errors import UserError, listing
 from ..kinematics import feet as foot_kinematics
 from ..kinematics.locomotion import ROOT_FEATURES, from_frames, to_frames
 from ..kinematics.skeleton import Skeleton
-from . import motion_losses
-from .base import BaseModel, Batch, Logs
+from .backends import Tensor, backend
+from .base import BaseModel, Batch, Scores, inference
 from .layers.joint_inputs import JointInputs
 from .layers.key_poses import KeyPoses
 from .layers.kinematics import orthonormalize
 from .layers.lstm import LSTM
-from .layers.strips import in_strips
+from .layers.steering import Goal, Steering, frames_of_clips
+from .layers.tensors import sequence_mask
+from .motion_losses import add_to_end, changes, negative_log_likelihood, skeleton_losses, table_losses
+from .motion_schedule import Motion, class_schedule
 from .motion_statistics import SEED_FRAMES, motion_statistics
 from .stored_model import Weights, numbered, weights_of
 
 INPUT_LIMIT = 6.0  # in standard deviations: a glitch in a recording is hundreds, and would swamp the LSTM's state
-JOINT_LOSS_WEIGHT = 20
-JOINT_VELOCITY_LOSS_WEIGHT = 40
-ROOT_LOSS_WEIGHT = 0.3
-CONTACT_LOSS_WEIGHT = 0.2
 LIKELIHOOD_WEIGHT = 0.02
 KEY_POSE_SECONDS = 0.14  # from one key pose to the next
 ROOT_KEY_WEIGHTS = np.array([20, 20, 4, 5], np.float32)  # of the root's step, turn and height, beside the joints
-CHANGE_SECONDS = 0.5  # from one motion of a sequence to the next
-Motion = str | Mapping[str, float]  # a class, or each class's share
-States = list[list[tf.Tensor]]  # each LSTM's output and cell
+States = list[list[Tensor]]  # each LSTM's output and cell
 
 
 class Prediction(NamedTuple):
-    frame: tf.Tensor
-    log_scale: tf.Tensor  # of the noise, in units of `velocity_std`, from -3.5 to 0.5
-    contacts: tf.Tensor  # each foot's logit of being planted
-
-
-class Goal(NamedTuple):
-    """The key pose that a take is heading for. Each part has the batch as its first axis."""
-
-    index: tf.Tensor
-    clock: tf.Tensor  # the frames since it was chosen
-    is_set: tf.Tensor  # 1, or 0 where there is none and the model predicts as best it can
+    frame: Tensor
+    log_scale: Tensor  # of the noise, in units of `velocity_std`, from -3.5 to 0.5
+    contacts: Tensor  # each foot's logit of being planted
 
 
 class MotionGenerator(BaseModel):
@@ -56,9 +43,6 @@ class MotionGenerator(BaseModel):
     A frame is a table's row, or for a skeleton what kinematics/locomotion.py describes. The network sees it as a
     deviation from its class's mean, so a blend of classes moves about the blend of their means.
 
-    A best guess at an uncertain future is a still pose. So a take heads for a key pose, and draws the next from its
-    class's Markov chain. In training, some sequences are given the key poses that are nearest to their true future.
-
     Args:
         width: The numbers in a frame.
         columns: A table's header, if it has one.
@@ -66,7 +50,7 @@ class MotionGenerator(BaseModel):
         free_steps: The frames at the end of a training sequence that are predicted from the model's own outputs.
         stochastic: Whether the model learns a scale for its noise. If not, it is trained on the squared error.
         noise_rank: How many random numbers make up a frame's noise. None means `width`.
-        key_poses: How many each class has. With none, only noise keeps a take moving.
+        key_poses: How many each class has, for `Steering`. With none, only noise keeps a take moving.
         joint_inputs: Whether the network sees the joints' positions too, and is trained on their velocities.
         feet: The joints of each foot whose contacts it learns.
     """
@@ -132,19 +116,15 @@ class MotionGenerator(BaseModel):
             lstm.build((None, None, rnn_size))
         self.head.build((None, rnn_size))
         self.joints = JointInputs(self.skeleton, len(class_names), rnn_size) if joint_inputs and self.skeleton else None
-        self.key_poses = None
+        self.steering = None
         if key_poses:
             interval = min(max(round(KEY_POSE_SECONDS * fps), 1), free_steps)
             key_width = ROOT_FEATURES + 2 * self.joints.width if self.joints else 2 * width
-            self.key_poses = KeyPoses(key_poses, interval, key_width, width)
             # The share of the way to the key pose that each channel goes of itself.
             self.pull = self.add_weight(
                 shape=(width,), initializer=keras.initializers.Constant(0.3), autocast=False, name="pull"
             )
-            self.steering = layers.Dense(rnn_size, "relu")
-            self.steering.build((None, rnn_size + 2 * width + interval))
-            self.steering_head = layers.Dense(width + len(feet), kernel_initializer="zeros", dtype="float32")
-            self.steering_head.build((None, rnn_size))
+            self.steering = Steering(KeyPoses(key_poses, interval, key_width, width), width, rnn_size, len(feet))
         self.built = True
 
     def stored_weights(self) -> Weights:
@@ -160,13 +140,13 @@ class MotionGenerator(BaseModel):
         named = {"embedding": self.embedding, "head": self.head} | numbered("lstm", self.lstms)
         if self.joints:
             named["joints"] = self.joints
-        if self.key_poses:
+        if self.steering:
             own["pull"] = self.pull
-            named |= {"key_poses": self.key_poses, "steering": self.steering, "steering_head": self.steering_head}
+            named |= self.steering.named_layers()
         return super().stored_weights() | own | weights_of(named)
 
     def outer_layers(self) -> list[keras.Layer]:
-        return [self.head, self.steering_head] if self.key_poses else [self.head]
+        return [self.head, self.steering.head] if self.steering else [self.head]
 
     def take_weights(self, other: BaseModel) -> None:
         """Copies the trainable weights only. Classes that `other` lacks keep their random embedding."""
@@ -192,23 +172,14 @@ class MotionGenerator(BaseModel):
         self.velocity_std.assign(statistics.velocity_std)
         self.limits.assign(statistics.limits)
         self.noise_mixing.assign(statistics.noise_mixing)
-        frames = np.concatenate(clips)
-        velocities = np.concatenate([np.diff(clip, axis=0, prepend=clip[:1]) for clip in clips])
-        frame_labels = np.repeat(labels, [len(clip) for clip in clips])
         if self.joints:
-            self.joints.adapt(frames, velocities, frame_labels)
-        if self.key_poses:
-            keys = in_strips(self.keys, frames, velocities, frame_labels)
-            targets = np.hstack([frames - self.class_means.numpy()[frame_labels], velocities])
-            del frames, velocities
-            # A clip's first frame has no velocity.
-            ends = np.cumsum([len(clip) for clip in clips])
-            spans = [slice(end - max(len(clip) - 1, 1), end) for clip, end in zip(clips, ends, strict=True)]
-            self.key_poses.adapt([keys[span] for span in spans], [targets[span] for span in spans], labels)
+            self.joints.adapt(*frames_of_clips(clips, labels))
+        if self.steering:
+            self.steering.adapt(clips, labels, self.class_means.numpy(), self.keys)
 
-    def call(self, frames: tf.Tensor, classes: tf.Tensor, training: bool = False) -> tuple[tf.Tensor, States]:
+    def call(self, frames: Tensor, classes: Tensor, training: bool = False) -> tuple[Tensor, States]:
         """From (batch, time, width) frames: the network's features after each, and the last states."""
-        x = self.embed(frames, changes(frames), tf.repeat(classes[:, None], frames.shape[1], axis=1), training)
+        x = self.embed(frames, changes(frames), ops.repeat(classes[:, None], frames.shape[1], axis=1), training)
         states: States = []
         for lstm in self.lstms:
             output, *state = lstm(x, training=training)
@@ -217,196 +188,157 @@ class MotionGenerator(BaseModel):
         return x, states
 
     def call_on_frame(
-        self, frame: tf.Tensor, velocity: tf.Tensor, classes: tf.Tensor, states: States, training: bool = False
-    ) -> tuple[tf.Tensor, States]:
+        self, frame: Tensor, velocity: Tensor, classes: Tensor, states: States, training: bool = False
+    ) -> tuple[Tensor, States]:
         """As `call`, for one (batch, width) frame and the change that led to it."""
         x = self.embed(frame, velocity, classes, training)
         new_states: States = []
         for lstm, state in zip(self.lstms, states, strict=True):
-            output, new_state = lstm.cell(x, [tf.cast(part, x.dtype) for part in state])
+            output, new_state = lstm.cell(x, [ops.cast(part, x.dtype) for part in state])
             x = x + output
             new_states.append(new_state)
         return x, new_states
 
-    def embed(self, frames: tf.Tensor, velocities: tf.Tensor, classes: tf.Tensor, training: bool) -> tf.Tensor:
-        deviations = (frames - tf.tensordot(classes, self.class_means.value, 1)) / self.std
-        embedded = self.embedding(_limit(tf.concat([deviations, self.normalize_velocity(velocities), 4 * classes], -1)))
+    def embed(self, frames: Tensor, velocities: Tensor, classes: Tensor, training: bool) -> Tensor:
+        deviations = (frames - ops.tensordot(classes, self.class_means.value, 1)) / self.std.value
+        embedded = self.embedding(
+            _limit(ops.concatenate([deviations, self.normalize_velocity(velocities), 4 * classes], -1))
+        )
         if self.joints:
-            embedded += self.joints.embedding(_limit(self.joints(frames, velocities, classes, training=training)))
-        return self.dropout(tf.tanh(embedded / 2), training=training)
+            embedded = embedded + self.joints.embedding(
+                _limit(self.joints(frames, velocities, classes, training=training))
+            )
+        return self.dropout(ops.tanh(embedded / 2), training=training)
 
     def predict_frame(
-        self, features: tf.Tensor, frame: tf.Tensor, velocity: tf.Tensor, classes: tf.Tensor, goal: Goal | None = None
+        self, features: Tensor, frame: Tensor, velocity: Tensor, classes: Tensor, goal: Goal | None = None
     ) -> Prediction:
-        correction, log_scale, contacts = tf.split(self.head(features), [self.width, self.width, len(self.feet)], -1)
-        change = self.inertia * _limit(self.normalize_velocity(velocity)) + correction
-        if self.key_poses and goal:
-            pose, pose_velocity = tf.split(tf.gather(self.key_poses.targets.value, goal.index), 2, axis=-1)
-            frames_left = tf.cast(self.key_poses.interval - goal.clock, tf.float32)[:, None]
+        correction, log_scale, contacts = backend.split(self.head(features), [self.width, self.width, len(self.feet)])
+        change = self.inertia.value * _limit(self.normalize_velocity(velocity)) + correction
+        if self.steering and goal:
+            pose, pose_velocity, frames_left = self.steering.target(goal)
             way = _limit(self.normalize_velocity(pose + classes @ self.class_means.value - frame) / (frames_left + 1))
-            clock = tf.one_hot(goal.clock, self.key_poses.interval)
-            inputs = [
-                tf.cast(features, tf.float32),
-                way,
-                _limit(self.normalize_velocity(pose_velocity - velocity)),
-                clock,
-            ]
-            steered = goal.is_set * self.steering_head(self.steering(tf.concat(inputs, axis=-1)))
-            correction, own_contacts = tf.split(steered, [self.width, len(self.feet)], axis=-1)
-            change += goal.is_set * self.pull * way + correction
-            contacts += own_contacts
-        return Prediction(frame + self.velocity_std * change, 2 * tf.tanh(log_scale / 2) - 1.5, contacts)
+            velocity_gap = _limit(self.normalize_velocity(pose_velocity - velocity))
+            correction, own_contacts = self.steering.corrections(features, way, velocity_gap, goal)
+            change = change + (goal.is_set * self.pull.value * way + correction)
+            contacts = contacts + own_contacts
+        return Prediction(frame + self.velocity_std.value * change, 2 * ops.tanh(log_scale / 2) - 1.5, contacts)
 
-    def keys(self, frames: tf.Tensor, velocities: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+    def keys(self, frames: Tensor, velocities: Tensor, labels: Tensor) -> Tensor:
         """What (batch, width) frames are matched to key poses by: their deviations, and their movement."""
-        assert self.key_poses is not None
-        deviations = frames - tf.gather(self.class_means.value, labels)
+        assert self.steering is not None
+        deviations = frames - ops.take(self.class_means.value, labels, axis=0)
         if self.joints is None:
-            return tf.concat([deviations, self.key_poses.interval * velocities], axis=-1) / tf.tile(self.std, [2])
+            return ops.concatenate([deviations, self.steering.interval * velocities], -1) / ops.tile(
+                self.std.value, [2]
+            )
         positions, steps = self.joints.positions_and_steps(frames, velocities)
-        positions -= tf.gather(self.joints.class_means.value, labels)
-        root = deviations[:, :ROOT_FEATURES] * ROOT_KEY_WEIGHTS
-        return tf.concat([root, positions, self.key_poses.interval * steps], axis=-1)
+        positions = positions - ops.take(self.joints.class_means.value, labels, axis=0)
+        root = deviations[:, :ROOT_FEATURES] * backend.constant(ROOT_KEY_WEIGHTS)
+        return ops.concatenate([root, positions, self.steering.interval * steps], axis=-1)
 
-    def normalize_velocity(self, velocities: tf.Tensor) -> tf.Tensor:
-        return velocities * tf.where(self.velocity_std.value > 0, 1 / (self.velocity_std.value + 1e-30), 0.0)
+    def normalize_velocity(self, velocities: Tensor) -> Tensor:
+        return velocities * ops.where(self.velocity_std.value > 0, 1 / (self.velocity_std.value + 1e-30), 0.0)
 
-    def train_step(self, batch: Batch) -> Logs:
-        with tf.GradientTape() as tape:
-            losses, weights, errors = self.score(batch, training=True)
-        return self.apply_gradients(tape, losses, weights, error=(errors, weights * (1 - batch["steered"][:, None])))
-
-    def test_step(self, batch: Batch) -> Logs:
-        losses, weights, errors = self.score(batch, training=False)
-        return self.report(losses, weights, error=(errors, weights * (1 - batch["steered"][:, None])))
-
-    def score(self, batch: Batch, training: bool) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """Each predicted frame's loss, weight and error, all (batch, time)."""
+    def score(self, batch: Batch, training: bool) -> Scores:
+        """Each predicted frame's loss and error, (batch, time)."""
         truth = batch["frames"][:, 1:]
         free = self.free_steps
         predicted, log_scale, contacts = self.predict_sequence(batch, training)
-        weights = tf.sequence_mask(batch["length"] - 1, truth.shape[1], tf.float32) * batch["weight"][:, None]
-        residuals = predicted - truth
-        normalized = residuals / self.std
-        errors = losses = tf.reduce_mean(tf.abs(normalized), -1)  # glitches sway L1 less than a square
         if self.skeleton:
-            found, true = motion_losses.found_and_true_joints(
-                predicted, truth, batch["offsets"], self.skeleton.parents, self.up_axis, free
-            )
-            errors = motion_losses.mean_distance(found - true)
-        if not self.stochastic:
-            return tf.reduce_mean(tf.square(normalized), -1), weights, errors
-        # The likelihood trains only the noise's scale, which is to be that of what key poses leave open.
-        nats = motion_losses.negative_log_likelihood(self.normalize_velocity(residuals[:, -free:]), log_scale)
-        free_losses = LIKELIHOOD_WEIGHT * nats * (batch["steered"][:, None] if self.key_poses else 1)
-        if self.skeleton:
-            root_l1 = tf.reduce_mean(tf.abs(normalized[..., :ROOT_FEATURES]), -1)
-            losses += JOINT_LOSS_WEIGHT * errors + ROOT_LOSS_WEIGHT * root_l1
-        if self.joints:
-            free_losses += JOINT_VELOCITY_LOSS_WEIGHT * motion_losses.mean_distance(changes(found - true)[:, -free:])
-        if self.feet:
-            planted = motion_losses.true_contacts(truth, true, self.feet, self.up_axis, self.fps)[:, -free:]
-            free_losses += CONTACT_LOSS_WEIGHT * keras.losses.binary_crossentropy(planted, contacts, from_logits=True)
-        return losses + tf.pad(free_losses, [[0, 0], [truth.shape[1] - free, 0]]), weights, errors
+            losses, errors = skeleton_losses(self, predicted, contacts, truth, batch["offsets"])
+        else:
+            losses = errors = table_losses(predicted, truth, self.std.value)
+        if self.stochastic:
+            # The likelihood trains only the noise's scale, which is to be that of what key poses leave open.
+            nats = negative_log_likelihood(self.normalize_velocity((predicted - truth)[:, -free:]), log_scale)
+            losses = add_to_end(losses, LIKELIHOOD_WEIGHT * nats * (batch["steered"][:, None] if self.steering else 1))
+        else:
+            losses = ops.mean(ops.square((predicted - truth) / self.std.value), -1)
+        weights = sequence_mask(batch["length"] - 1, truth.shape[1]) * batch["weight"][:, None]
+        return Scores(losses, weights, {"error": (errors, weights * (1 - batch["steered"][:, None]))})
+
+    def train_step(self, *arguments: Any) -> Any:
+        return backend.train_step(self, *arguments)
 
     def predict_sequence(self, batch: Batch, training: bool) -> Prediction:
         """Predicts from the true frames of the context, then runs freely. Scale and contacts are of the free run."""
         context = batch["context"]
-        classes = tf.one_hot(batch["label"], len(self.class_names))
+        classes = ops.one_hot(batch["label"], len(self.class_names))
         features, states = self(context, classes, training=training)
         velocities = changes(context)
         teacher_forced = self.predict_frame(features[:, :-1], context[:, :-1], velocities[:, :-1], classes).frame
         features, frame, velocity = features[:, -1], context[:, -1], velocities[:, -1]
         free: list[Prediction] = []
-        for goal in self.true_goals(batch):
+        goals = self.steering.true_goals(batch, self.free_steps, self.keys) if self.steering else None
+        for goal in goals or itertools.repeat(None, self.free_steps):
             if free:
                 velocity = free[-1].frame - frame
                 frame = free[-1].frame
                 features, states = self.call_on_frame(frame, velocity, classes, states, training)
             free.append(self.predict_frame(features, frame, velocity, classes, goal))
-        frames, _, contacts = (tf.stack(values, axis=1) for values in zip(*free, strict=True))
-        return Prediction(tf.concat([teacher_forced, frames], axis=1), free[0].log_scale[:, None], contacts)
-
-    def true_goals(self, batch: Batch) -> list[Goal | None]:
-        """For each freely run frame. The last key pose is reached on the sequence's last frame."""
-        if self.key_poses is None:
-            return [None] * self.free_steps
-        interval = self.key_poses.interval
-        ends = [-1 - back for back in range(0, self.free_steps, interval)]
-        frames, before = (tf.concat([batch["frames"][:, end - lag] for end in ends], axis=0) for lag in (0, 1))
-        labels = tf.tile(batch["label"], [len(ends)])
-        indexes = tf.split(self.key_poses.nearest(self.keys(frames, frames - before, labels), labels), len(ends))
-        clocks = [tf.fill(tf.shape(batch["label"]), interval - 1 - back) for back in range(interval)]
-        return [
-            Goal(indexes[back // interval], clocks[back % interval], batch["steered"][:, None])
-            for back in reversed(range(self.free_steps))
-        ]
+        frames, _, contacts = (ops.stack(list(values), axis=1) for values in zip(*free, strict=True))
+        return Prediction(ops.concatenate([teacher_forced, frames], axis=1), free[0].log_scale[:, None], contacts)
 
     @property
     def state_sizes(self) -> list[int]:
         """The parts of `step`'s state: 1 once it has begun, the last frame, each LSTM's output and cell, the `Goal`."""
         lstms = [lstm.units for lstm in self.lstms for _ in range(2)]
-        return [1, self.width, *lstms, *([3] if self.key_poses else [])]
+        return [1, self.width, *lstms, *([3] if self.steering else [])]
 
-    def step(self, frame: tf.Tensor, classes: tf.Tensor, noise: tf.Tensor, state: tf.Tensor) -> dict[str, tf.Tensor]:
+    def step(self, frame: Tensor, classes: Tensor, noise: Tensor, state: Tensor) -> dict[str, Tensor]:
         """One frame of generation. `state` starts as zeros, and `noise` is standard normal times the temperature."""
-        begun, last_frame, *parts = tf.split(state, self.state_sizes, axis=1)
+        begun, last_frame, *parts = backend.split(state, self.state_sizes)
         velocity = begun * (frame - last_frame)
-        goal = self.next_goal(parts.pop(), frame, velocity, classes, noise) if self.key_poses else None
+        goal = None
+        if self.steering:
+            keys = self.keys(frame, velocity, backend.argmax(classes))
+            goal = self.steering.next_goal(parts.pop(), keys, classes, noise)
         states = [parts[start : start + 2] for start in range(0, len(parts), 2)]
         features, states = self.call_on_frame(frame, velocity, classes, states)
         next_frame, log_scale, contacts = self.predict_frame(features, frame, velocity, classes, goal)
         if self.stochastic:
             correlated = noise[:, : self.noise_rank or self.width] @ self.noise_mixing.value
-            next_frame += self.velocity_std * tf.exp(log_scale) * correlated
+            next_frame = next_frame + self.velocity_std.value * ops.exp(log_scale) * correlated
         # Frames stay near the range of the data, unless the caller's frame lies beyond it.
-        minimum = tf.minimum(self.limits[0], frame)
-        maximum = tf.maximum(self.limits[1], frame)
-        next_frame = tf.minimum(tf.maximum(next_frame, minimum), maximum)
+        minimum = ops.minimum(self.limits.value[0], frame)
+        maximum = ops.maximum(self.limits.value[1], frame)
+        next_frame = ops.minimum(ops.maximum(next_frame, minimum), maximum)
         if self.skeleton:
             rotations = orthonormalize(next_frame[:, ROOT_FEATURES:])
-            next_frame = tf.concat([next_frame[:, :ROOT_FEATURES], rotations], axis=1)
-        parts = [*tf.nest.flatten(states), *([goal.index[:, None], goal.clock[:, None], goal.is_set] if goal else [])]
-        next_state = tf.concat([begun * 0 + 1, frame, *(tf.cast(part, tf.float32) for part in parts)], axis=1)
+            next_frame = ops.concatenate([next_frame[:, :ROOT_FEATURES], rotations], axis=1)
+        parts = [*itertools.chain(*states), *([goal.index[:, None], goal.clock[:, None], goal.is_set] if goal else [])]
+        next_state = ops.concatenate([begun * 0 + 1, frame, *(ops.cast(part, "float32") for part in parts)], axis=1)
         outputs = {"next_frame": next_frame, "next_state": next_state}
-        return outputs | {"contacts": tf.sigmoid(contacts)} if self.feet else outputs
+        return outputs | {"contacts": ops.sigmoid(contacts)} if self.feet else outputs
 
-    def next_goal(
-        self, last: tf.Tensor, frame: tf.Tensor, velocity: tf.Tensor, classes: tf.Tensor, noise: tf.Tensor
-    ) -> Goal:
-        """A key pose follows the last one, or the frame itself where there was none. Without noise there is none."""
-        assert self.key_poses is not None
-        index, clock, was_set = tf.unstack(tf.cast(last, tf.int32), axis=1)
-        keys = self.keys(frame, velocity, tf.argmax(classes, 1, tf.int32))
-        keys = tf.where(was_set[:, None] > 0, tf.gather(self.key_poses.keys.value, index), keys)
-        is_due = (was_set == 0) | (clock + 1 >= self.key_poses.interval)
-        index = tf.where(is_due, self.key_poses.draw_next(keys, classes, noise), index)
-        is_set = tf.cast(tf.reduce_max(tf.abs(noise), axis=1, keepdims=True) > 0, tf.float32)
-        return Goal(index, tf.where(is_due, 0, clock + 1), is_set)
+    def rollout(self, context: np.ndarray, classes: np.ndarray, noise: np.ndarray) -> list[np.ndarray]:
+        """The frames that follow a (batch, time, width) context, as many as there is noise for, and their contacts.
 
-    def rollout(self, context: np.ndarray, classes: np.ndarray, noise: np.ndarray) -> tf.Tensor:
-        """The frames that follow a (batch, time, width) context, as many as there is noise for.
-
-        `classes` is (batch, classes), or (batch, time, classes) for the first frames, and then the last holds.
+        `classes` is (batch, time, classes) for the first frames, and then the last holds.
         """
-        return self._rollout(context, classes if len(classes.shape) == 3 else classes[:, None], noise)[0]
+        rows = ops.convert_to_numpy(
+            self._rollout(*(np.asarray(part, np.float32) for part in (context, classes, noise)))
+        )
+        return np.split(rows.swapaxes(0, 1)[:, context.shape[1] - 1 :], [self.width], axis=-1)
 
-    @tf.function(input_signature=[tf.TensorSpec([None] * 3)] * 3)
-    def _rollout(self, context: tf.Tensor, classes: tf.Tensor, noise: tf.Tensor) -> list[tf.Tensor]:
-        """The frames, and their contacts."""
-        context = tf.ensure_shape(context, [None, None, self.width])
-        noise = tf.ensure_shape(noise, [None, None, self.width])
-        classes = tf.ensure_shape(classes, [None, None, len(self.class_names)])
-        rows = tf.TensorArray(tf.float32, tf.shape(noise)[1])
-        frame = context[:, 0]
-        state = tf.zeros([tf.shape(context)[0], sum(self.state_sizes)])
-        for time in tf.range(1 - tf.shape(context)[1], tf.shape(noise)[1]):  # negative times read the context
-            shares = classes[:, tf.clip_by_value(time, 0, tf.shape(classes)[1] - 1)]
-            outputs = self.step(frame, shares, noise[:, tf.maximum(time, 0)] * tf.cast(time >= 0, tf.float32), state)
-            frame = context[:, time] if time < 0 else outputs["next_frame"]
-            state = outputs["next_state"]
-            rows = rows.write(tf.maximum(time, 0), tf.concat([frame, outputs["contacts"]], 1) if self.feet else frame)
-        return tf.split(tf.transpose(rows.stack(), [1, 0, 2]), [self.width, len(self.feet)], axis=-1)
+    @inference(0, 1)
+    def _rollout(self, context: Tensor, classes: Tensor, noise: Tensor) -> Tensor:
+        batch, given, _ = ops.shape(context)
+
+        def advance(carry: tuple[Tensor, Tensor], index: Tensor) -> tuple[tuple[Tensor, Tensor], Tensor]:
+            frame, state = carry
+            time = ops.cast(index + 1 - given, "int32")  # negative while the context is read
+            shares = ops.take(classes, ops.clip(time, 0, ops.shape(classes)[1] - 1), axis=1)
+            own_noise = ops.take(noise, ops.maximum(time, 0), axis=1) * ops.cast(time >= 0, "float32")
+            outputs = self.step(frame, shares, own_noise, state)
+            frame = ops.where(time < 0, ops.take(context, ops.minimum(time, 0), axis=1), outputs["next_frame"])
+            return (frame, outputs["next_state"]), ops.concatenate(
+                [frame, outputs["contacts"]], 1
+            ) if self.feet else frame
+
+        start = context[:, 0], ops.zeros([batch, sum(self.state_sizes)])
+        return backend.scan(advance, start, given - 1 + ops.shape(noise)[1])[1]
 
     def generate(
         self,
@@ -428,7 +360,8 @@ class MotionGenerator(BaseModel):
             context: Two or more such rows to continue. Without them, the take starts from its class's seed frames.
             pin_feet: Whether a foot is held in its place for as long as the model takes it to be planted.
         """
-        schedule = self.class_schedule([(motion, frames)] if isinstance(motion, str | Mapping) else motion, frames)
+        stages = [(motion, frames)] if isinstance(motion, str | Mapping) else motion
+        schedule = class_schedule(self.class_names, stages, frames, self.fps)
         classes = schedule[0]
         channels = self.skeleton.num_channels if self.skeleton else self.width
         last_pose = None
@@ -441,8 +374,7 @@ class MotionGenerator(BaseModel):
             context = to_frames(poses, self.up_axis, self.skeleton.size)
             last_pose = poses[-1]
         noise = temperature * np.random.RandomState(seed).standard_normal((frames, self.width))
-        batch_of_one = [np.asarray(array, np.float32)[None] for array in (context, schedule, noise)]
-        take, contacts = (values.numpy()[0] for values in self._rollout(*batch_of_one))
+        (take,), (contacts,) = self.rollout(np.asarray(context)[None], schedule[None], noise[None])
         if self.skeleton is None:
             return take
         poses = from_frames(take, self.up_axis, self.skeleton.size, last_pose)
@@ -455,35 +387,6 @@ class MotionGenerator(BaseModel):
         """(classes, time, width): a few real frames of each class."""
         return self.seed_frames.numpy() + self.class_means.numpy()[:, None]
 
-    def class_schedule(self, stages: Sequence[tuple[Motion, int]], frames: int) -> np.ndarray:
-        """(time, classes) shares, up to the end of the last change. A change begins when a stage's frames are over."""
-        lengths = [length for _, length in stages]
-        if not stages or min(lengths[:-1], default=1) < 1 or (len(stages) > 1 and sum(lengths[:-1]) >= frames):
-            raise ValueError(f"Expected stages of 1 frame or more that all begin within {frames}; received {lengths}.")
-        vectors = [self.class_vector(motion) for motion, _ in stages]
-        if len(vectors) == 1:
-            return np.array(vectors)
-        change = max(round(CHANGE_SECONDS * self.fps), 1)
-        schedule = np.repeat(vectors, [*lengths[:-1], change + 1], axis=0)
-        # A Hann window over the frames just past eases into each change, and out of it.
-        window = np.hanning(change + 3)[1:-1]
-        padded = np.pad(schedule, [(change, 0), (0, 0)], "edge")
-        return np.lib.stride_tricks.sliding_window_view(padded, change + 1, axis=0) @ (window / window.sum())
 
-    def class_vector(self, motion: Motion) -> np.ndarray:
-        """A blend of classes as the network takes it: each class's share, summing to 1."""
-        shares = {motion: 1.0} if isinstance(motion, str) else motion
-        if unknown := [name for name in shares if name not in self.class_names]:
-            raise UserError(f"There is no class {unknown[0]!r}. The model knows: {listing(self.class_names, 100)}.")
-        if not all(0 <= share < math.inf for share in shares.values()) or not sum(shares.values()):
-            raise UserError(f"The shares of a blend must be 0 or more, and not all 0; they are {dict(shares)}.")
-        return np.array([shares.get(name, 0) for name in self.class_names]) / sum(shares.values())
-
-
-def changes(frames: tf.Tensor) -> tf.Tensor:
-    """Of (batch, time, ...) frames, each since the one before; zeros for the first."""
-    return frames - tf.concat([frames[:, :1], frames[:, :-1]], axis=1)
-
-
-def _limit(inputs: tf.Tensor) -> tf.Tensor:
-    return tf.clip_by_value(inputs, -INPUT_LIMIT, INPUT_LIMIT)
+def _limit(inputs: Tensor) -> Tensor:
+    return ops.clip(inputs, -INPUT_LIMIT, INPUT_LIMIT)

@@ -6,11 +6,12 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 from ..core.errors import UserError
 from .backbones.pretrained import Pretrained
-from .base import BaseModel
+from .backends import Tensor, backend
+from .base import BaseModel, inference
 from .image_classifier import ImageClassifier
 from .stored_model import Weights, weights_of
 
@@ -88,15 +89,16 @@ class PretrainedClassifier(ImageClassifier):
             digest.update(weight.numpy().data)
         return digest.hexdigest()
 
-    def call(self, images: tf.Tensor, training: bool = False, mirrored: None = None) -> tf.Tensor:
+    def call(self, images: Tensor, training: bool = False, mirrored: None = None) -> Tensor:
         """(batch, image_size, image_size, 3) bytes, or their (batch, width) features, to (batch, classes) logits."""
-        features = images if images.shape.rank == 2 else self._features(images)
-        return self.head(self.dropout((features - self.feature_mean) / self.feature_std, training=training))
+        features = images if images.ndim == 2 else self._features(images)
+        return self.head(self.dropout((features - self.feature_mean.value) / self.feature_std.value, training=training))
 
-    @tf.function(input_signature=[tf.TensorSpec([None, None, None, 3], tf.uint8)], autograph=False)
-    def features(self, images: tf.Tensor) -> tf.Tensor:
+    @inference(0)
+    def features(self, images: Tensor) -> Tensor:
         """(batch, image_size, image_size, 3) bytes to (batch, width)."""
-        return self._features(tf.ensure_shape(images, [None, self.image_size, self.image_size, 3]))
+        return self._features(images)
 
-    def _features(self, images: tf.Tensor) -> tf.Tensor:
-        return self.backbone((tf.cast(images, tf.float32) / 255 - self.source.mean) / self.source.std)
+    def _features(self, images: Tensor) -> Tensor:
+        mean, std = (backend.constant(np.array(values, np.float32)) for values in (self.source.mean, self.source.std))
+        return self.backbone((ops.cast(images, "float32") / 255 - mean) / std)

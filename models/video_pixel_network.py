@@ -1,46 +1,29 @@
 """The Video Pixel Network of `video_pixel` (Kalchbrenner et al., arXiv 1610.00527)."""
 
-import contextlib
 import functools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
-from .base import BaseModel, Batch, Logs, Weighted
-from .layers.convolution import Conv2D
-from .layers.extrapolation import extrapolate
-from .layers.forecaster import WARPS, Forecast, Forecaster, Memory, forecast_errors
-from .layers.gates import conv_lstm_step
-from .layers.multiplicative import CausalConv, MultiplicativeBlock
-from .layers.pixel_outputs import PIXEL_OUTPUTS, cross_entropy_floor, scale_pixels
+from .backends import Tensor, backend
+from .base import BaseModel, Batch, Scores, inference
+from .layers.forecaster import forecast_errors
+from .layers.pixel_decoder import Context, PixelDecoder
+from .layers.pixel_outputs import PIXEL_OUTPUTS, cross_entropy_floor
 from .layers.scaling import resize_frames, to_frame
+from .layers.tensors import fold_time, sequence_mask, unfold_time
 from .layers.value_scale import ValueScale, values_to_frame
+from .layers.video_encoders import CoarseEncoder, FullSizeEncoder
 from .layers.wavefront import sample_frame
-from .stored_model import Weights, numbered, weights_of
+from .stored_model import Weights, weights_of
 
 FORECAST_WEIGHT = 1.0  # of a frame's squared errors, beside its nats; they train separate weights
-FORECAST_SHARE = 0.5  # of a pixel at temperature 0
 MAX_CONTEXT = 10  # frames before a forecast, as in the paper, unless the model was trained on more
 SEEDS_APART = 2**32  # between a forecast's samples, so that two seeds share none
-
-
-class State(NamedTuple):
-    """What the encoder carries from one frame to the next."""
-
-    output: tf.Tensor  # of the LSTM: (batch, height, width, filters)
-    cell: tf.Tensor
-    last_frame: tf.Tensor
-
-
-class CoarseState(NamedTuple):
-    """The same, for a model with a coarse path."""
-
-    output: tf.Tensor  # the encoder's features, and after them the forecast's levels
-    memory: Memory
 
 
 class VideoPixelNetwork(BaseModel):
@@ -53,9 +36,8 @@ class VideoPixelNetwork(BaseModel):
     It works at `frame_size`. Whole frames are scaled to that, and its forecasts back to their size. With `crop` it has
     learnt from the middle of frames only, and `sample` takes clips at their own size and length.
 
-    In the paper, the LSTM runs on the encoder's features at the frame's full size. With `coarse_path` it runs in a
-    `Forecaster`, at an eighth of that size. The encoder then sees its forecast, and the decoder predicts how far each
-    pixel lies from it.
+    An encoder sums up the earlier frames as a context: the paper's `FullSizeEncoder`, or with `coarse_path` the
+    `CoarseEncoder`. The `PixelDecoder` predicts a frame from that.
     """
 
     stored_name = "VideoPixelNetwork"
@@ -85,208 +67,75 @@ class VideoPixelNetwork(BaseModel):
         self.crop = crop
         self.context_frames = context_frames
         self.max_context = max(context_frames, MAX_CONTEXT)
-        self.motion_range = motion_range
-        self.coarse_path = coarse_path
         self.free_steps = free_steps
         self.color = color
         self.colours = 3 if color else 1
         self.value_scale = ValueScale(value_range[0], value_range[1], log_scale) if value_range else None
         self.fps = fps
         self.pixel_output = PIXEL_OUTPUTS[pixel_output]
-        self.encoder_stem = Conv2D(2 * channels, 7, padding="same")
-        self.encoder = [MultiplicativeBlock(channels, dilation) for dilation in dilations]
-        if coarse_path:
-            self.forecaster = Forecaster(conv_lstm_filters, self.colours, motion_range)
-        else:
-            self.conv_lstm = Conv2D(4 * conv_lstm_filters, 3, padding="same")
-        self.conditioning = Conv2D(2 * channels, 1)
-        self.decoder_stem = CausalConv(2 * channels, include_centre=False)
-        self.decoder = [MultiplicativeBlock(channels, causal=True) for _ in range(decoder_blocks)]
-        self.head = Conv2D(self.pixel_output.units, 1, dtype="float32")
-
-        # Building each layer from its shape is much quicker than calling the model once.
-        frames_seen = 2 + WARPS if coarse_path else 2 + bool(motion_range)
-        channels_into: dict[keras.Layer, int] = {
-            self.encoder_stem: frames_seen * self.colours,
-            **dict.fromkeys(self.encoder, 2 * channels),
-            **({} if coarse_path else {self.conv_lstm: 2 * channels + conv_lstm_filters}),
-            self.decoder_stem: self.colours,
-            self.conditioning: 2 * channels if coarse_path else conv_lstm_filters,
-            **dict.fromkeys([*self.decoder, self.head], 2 * channels),
-        }
-        if color:  # for green and for blue
-            self.colour_mixers = [Conv2D(2 * channels, 1, dtype="float32") for _ in range(2)]
-            self.colour_heads = [Conv2D(self.pixel_output.units, 1, dtype="float32") for _ in range(2)]
-            channels_into |= {mixer: 2 * channels + earlier for earlier, mixer in enumerate(self.colour_mixers, 1)}
-            channels_into |= dict.fromkeys(self.colour_heads, 2 * channels)
-        for layer, count in channels_into.items():
-            layer.build((1, *self.frame_size, count))
+        encoder_class = CoarseEncoder if coarse_path else FullSizeEncoder
+        self.encoder: Any = encoder_class(self.colours, channels, dilations, conv_lstm_filters, motion_range)
+        self.decoder = PixelDecoder(channels, decoder_blocks, self.colours, self.encoder.width, self.pixel_output)
         self.built = True
 
     def stored_weights(self) -> Weights:
-        named = {
-            "encoder_stem": self.encoder_stem,
-            **numbered("encoder", self.encoder),
-            **({"forecaster": self.forecaster} if self.coarse_path else {"conv_lstm": self.conv_lstm}),
-            "conditioning": self.conditioning,
-            "decoder_stem": self.decoder_stem,
-            **numbered("decoder", self.decoder),
-            "head": self.head,
-        }
-        if self.color:
-            named |= numbered("colour_mixer", self.colour_mixers) | numbered("colour_head", self.colour_heads)
-        return super().stored_weights() | weights_of(named)
+        return super().stored_weights() | weights_of(self.encoder.named_layers() | self.decoder.named_layers())
 
     def outer_layers(self) -> list[keras.Layer]:
-        heads = [self.head, *(self.colour_heads if self.color else ())]
-        return [self.encoder_stem, self.decoder_stem, *heads, *([self.forecaster.head] if self.coarse_path else ())]
+        return [*self.encoder.outer_layers(), self.decoder.stem, self.decoder.head, *self.decoder.colour_heads]
 
-    def call(self, clips: tf.Tensor) -> tf.Tensor:
+    def call(self, clips: Tensor) -> Tensor:
         """Clips of levels to the logits of every frame but the first, given all that precedes."""
-        contexts, _ = self.encode(clips[:, :-1])
-        return self.decode(contexts, clips[:, 1:])
+        levels = clips if self.color else clips[..., None]
+        contexts, _ = self.encoder.run(levels[:, :-1])
+        logits = unfold_time(self.decoder.logits(contexts, fold_time(levels[:, 1:])), levels[:, 1:])
+        return logits if self.color else logits[..., 0, :]
 
-    def encode(self, frames: tf.Tensor, state: Any = None, training: bool = False) -> tuple[tf.Tensor, Any]:
-        """Returns the decoder's context after each frame, (batch, time, height, width, channels), and the state."""
-        if not self.coarse_path:
-            return self.encode_at_full_size(frames, state, training)
-        pixels = self.as_pixels(frames)
-        forecasts, memory = self.forecaster.run(pixels, state and state.memory, training=training)
-        contexts = self.encode_forecasts(pixels, forecasts, training)
-        return contexts, CoarseState(contexts[:, -1], memory)
-
-    def encode_forecasts(self, pixels: tf.Tensor, forecasts: Forecast, training: bool) -> tf.Tensor:
-        """A forecast is blurred by what is uncertain. Sharp warps show the decoder the shapes to copy."""
-        frames, forecast, shifts = (tf.stop_gradient(fold_time(values)) for values in (pixels, *forecasts))
-        forecast = tf.clip_by_value(forecast, 0, 1)
-        x = tf.concat([frames, forecast, self.forecaster.sharp_warps(frames, shifts)], axis=-1)
-        x = self.encoder_stem(scale_pixels(255 * x))
-        for block in self.encoder:
-            x = block(x, training=training)
-        return unfold_time(tf.concat([tf.cast(x, tf.float32), 255 * forecast], axis=-1), pixels)
-
-    def encode_at_full_size(self, frames: tf.Tensor, state: State | None, training: bool) -> tuple[tf.Tensor, State]:
-        """The paper's encoder, which here also sees the frame before, and a guess at the next from their motion."""
-        last_frame = frames[:, 0] if state is None else state.last_frame
-        previous = tf.concat([last_frame[:, None], frames[:, :-1]], axis=1)
-        inputs = [fold_time(frames), fold_time(previous)]
-        if self.motion_range:
-            inputs.append(extrapolate(inputs[0], inputs[1], self.motion_range))
-        join = tf.concat if self.color else tf.stack
-        x = self.encoder_stem(join([scale_pixels(frame) for frame in inputs], axis=-1))
-        for block in self.encoder:
-            x = block(x, training=training)
-        x = unfold_time(x, frames)
-        zeros = tf.zeros_like(x[:, 0, ..., :1]) + tf.zeros(self.conv_lstm.filters // 4, x.dtype)
-        output = zeros if state is None else state.output
-        cell = zeros if state is None else state.cell
-        outputs = []
-        for features in tf.unstack(x, axis=1):
-            gate_inputs = self.conv_lstm(tf.concat([features, output], axis=-1), training=training)
-            output, cell = conv_lstm_step(gate_inputs, cell)
-            outputs.append(output)
-        return tf.stack(outputs, axis=1), State(output, cell, frames[:, -1])
-
-    def decode(self, contexts: tf.Tensor, frames: tf.Tensor, training: bool = False) -> tf.Tensor:
-        """The logits of each value of `frames`, along a new last axis, from its frame's context and earlier values."""
-        pixels = fold_time(frames) if self.color else fold_time(frames)[..., None]
-        conditioning, forecast = self.condition(fold_time(contexts), training)
-        inputs = self.decoder_inputs(pixels, forecast)
-        x = self.decoder_stem(inputs) + conditioning
-        for block in self.decoder:
-            x = block(x, training=training)
-        colours = tf.split(inputs, self.colours, axis=-1)
-        logits = [self.colour_logits(x, colours[:count], forecast, _call_layer) for count in range(self.colours)]
-        return unfold_time(tf.stack(logits, axis=-2) if self.color else logits[0], frames)
-
-    def condition(self, context: tf.Tensor, training: bool = False) -> tuple[tf.Tensor, tf.Tensor | None]:
-        """What a context adds to the decoder's first layer, and its forecast if it has one."""
-        if not self.coarse_path:
-            return self.conditioning(context, training=training), None
-        features, forecast = tf.split(context, [-1, self.colours], axis=-1)
-        return self.conditioning(features, training=training), tf.stop_gradient(forecast)
-
-    def decoder_inputs(self, pixels: tf.Tensor, forecast: tf.Tensor | None) -> tf.Tensor:
-        if forecast is None:
-            return self.pixel_output.as_input(pixels)
-        return 2 * scale_pixels(tf.cast(pixels, tf.float32) - forecast)
-
-    def colour_logits(
-        self, x: tf.Tensor, earlier: Sequence[tf.Tensor], forecast: tf.Tensor | None, convolve: Callable
-    ) -> tf.Tensor:
-        """The logits of a pixel's next colour, from the decoder's output and its inputs for the colours so far.
-
-        The paper masks channels throughout the decoder, which then runs three times a pixel. Here only this does.
-        """
-        colour = len(earlier)
-        if earlier:
-            x = tf.cast(x, tf.float32)
-            x += tf.tanh(convolve(self.colour_mixers[colour - 1], tf.concat([x, *earlier], axis=-1)))
-        logits = convolve(self.colour_heads[colour - 1] if earlier else self.head, x)
-        return logits if forecast is None else self.pixel_output.around(logits, forecast[..., colour, None])
-
-    def choose(
-        self, logits: tf.Tensor, forecast: tf.Tensor | None, temperature: tf.Tensor | None, noise: tf.Tensor | None
-    ) -> tf.Tensor:
-        """Levels from (pixels, units) logits. Below a temperature of 1 they are drawn towards the (pixels,) forecast.
-
-        The decoder commits to one sharp future, and over ten frames its small errors grow into other shapes. The
-        forecast is nearer to the truth, but blurs.
-        """
-        levels = self.pixel_output.choose(logits, temperature, noise)
-        if forecast is None:
-            return levels
-        share = FORECAST_SHARE * (1 if temperature is None else tf.maximum(1 - temperature, 0))
-        return tf.round(levels + share * (forecast - levels))
-
-    def as_pixels(self, frames: tf.Tensor) -> tf.Tensor:
-        """Levels as the forecaster takes them: from 0 to 1, with an axis of colours."""
-        return tf.cast(frames if self.color else frames[..., None], tf.float32) / 255
-
-    def to_levels(self, clips: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor | None]:
-        """The levels, and for a model with a value scale 1 where there is data and 0 where there is none."""
+    def to_levels(self, clips: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The levels, with an axis of colours. For a model with a value scale, also 1 where there is data."""
+        clips = clips if self.color else clips[..., None]
         if self.value_scale is None:
             return clips, None
-        return self.value_scale.to_levels(clips), tf.cast(tf.math.is_finite(clips), tf.float32)
+        return self.value_scale.to_levels(clips), ops.cast(ops.isfinite(clips), "float32")
 
-    def train_step(self, batch: Batch) -> Logs:
-        with tf.GradientTape() as tape:
-            losses, metrics = self.score(batch, tape)
-        return self.apply_gradients(tape, losses, batch["weight"], **metrics)
-
-    def test_step(self, batch: Batch) -> Logs:
-        losses, metrics = self.score(batch)
-        return self.report(losses, batch["weight"], **metrics)
-
-    def score(self, batch: Batch, tape: tf.GradientTape | None = None) -> tuple[tf.Tensor, dict[str, Weighted]]:
-        """Each clip's loss, and the metrics. A clip is context, frames for the decoder, and `free_steps` more."""
+    def score(self, batch: Batch, training: bool) -> Scores:
+        """A clip is context, frames for the decoder, and `free_steps` more."""
         clips, known = self.to_levels(batch["clip"])
-        training = tape is not None
-        first = self.context_frames
-        end = clips.shape[1] - self.free_steps
-        if self.coarse_path:
-            pixels = self.as_pixels(clips)
-            forecasts, _ = self.forecaster.run(pixels[:, :end], None, self.free_steps - 1, training)
-            trained_on = Forecast(*(values[:, first - 1 : end - 1] for values in forecasts))
-            contexts = self.encode_forecasts(pixels[:, first - 1 : end - 1], trained_on, training)
-        else:
-            with tape.stop_recording() if tape else contextlib.nullcontext():  # truncated backpropagation
-                state = self.encode(clips[:, : first - 1])[1] if first > 1 else None
-            contexts, _ = self.encode(clips[:, first - 1 : -1], state, training)
-        frames = clips[:, first:end]
-        losses, nats = self.pixel_output.losses(self.decode(contexts, frames, training), frames)
+        first, end = self.context_frames, clips.shape[1] - self.free_steps
+        contexts, forecasts = self.encoder.run_for_training(clips, first, end, training)
         scored = None if known is None else known[:, first:end]
-        losses = sum_per_frame(losses, scored)
-        metrics = {"nats_over_floor": (sum_per_frame(nats - cross_entropy_floor(frames), scored), batch["weight"])}
-        if self.coarse_path:
-            errors = forecast_errors(forecasts.frame[:, : clips.shape[1] - 1], pixels[:, 1:])
-            errors = tf.reshape(errors, [-1, *clips[:, 1:].shape[1:]])
-            errors = tf.reduce_mean(errors if known is None else errors * known[:, 1:], range(2, len(clips.shape)))
-            recorded = tf.sequence_mask(batch["length"] - 1, errors.shape[1], tf.float32)
-            mse = tf.reduce_sum(errors * recorded, axis=1) / tf.reduce_sum(recorded, axis=1)
-            losses += FORECAST_WEIGHT * math.prod(clips.shape[2:]) * mse
+        losses, nats, floor = self.nats_per_frame(contexts, clips[:, first:end], scored, training)
+        metrics = {"nats_over_floor": (nats - floor, batch["weight"])}
+        if forecasts is not None:
+            errors = forecast_errors(forecasts, ops.cast(clips[:, 1:], "float32") / 255)
+            errors = ops.mean(errors if known is None else errors * known[:, 1:], (2, 3, 4))  # (batch, time)
+            recorded = sequence_mask(batch["length"] - 1, errors.shape[1])
+            mse = ops.sum(errors * recorded, axis=1) / ops.sum(recorded, axis=1)
+            losses = losses + FORECAST_WEIGHT * math.prod(clips.shape[2:]) * mse
             metrics["forecast_mse"] = mse, batch["weight"]
-        return losses, metrics
+        return Scores(losses, batch["weight"], metrics)
+
+    def nats_per_frame(self, contexts: Context, frames: Tensor, known: Tensor | None, training: bool) -> list[Tensor]:
+        """Each clip's loss, the paper's cross-entropy, and the least that this could be, over the `known` pixels."""
+        levels = fold_time(frames)
+        losses, nats = self.pixel_output.losses(self.decoder.logits(contexts, levels, training), levels)
+        by_pixel = (unfold_time(values, frames) for values in (losses, nats, cross_entropy_floor(levels)))
+        return [ops.mean(ops.sum(values if known is None else values * known, (2, 3, 4)), 1) for values in by_pixel]
+
+    def train_step(self, *arguments: Any) -> Any:
+        return backend.train_step(self, *arguments)
+
+    @inference()
+    def likelihoods(self, past: Tensor, future: Tensor) -> Tensor:
+        """`nats_per_frame` of the future, as (3, batch). It goes frame by frame, as logits can be large."""
+        levels, known = self.to_levels(future)
+
+        def step(state: Any, time: Tensor) -> tuple[Any, Tensor]:
+            frame = levels[:, time, None]
+            nats = self.nats_per_frame(state.context, frame, None if known is None else known[:, time, None], False)
+            return self.encoder.run(frame, state)[1], ops.stack(nats)
+
+        return ops.mean(backend.scan(step, self.state_after(self.to_levels(past)[0]), levels.shape[1])[1], axis=0)
 
     def sample(self, clips: np.ndarray, frames: int = 10, temperature: float = 0.0, seed: int = 0) -> np.ndarray:
         """Continues clips, one pixel after another, each frame fed back as the next input.
@@ -349,107 +198,75 @@ class VideoPixelNetwork(BaseModel):
     def _sample(self, clips: np.ndarray, frames: int, temperature: float, seed: int, shared_noise: bool) -> np.ndarray:
         if frames < 1 or temperature < 0:
             raise ValueError(f"Expected frames >= 1 and temperature >= 0; received {frames} and {temperature}.")
-        context = tf.constant(clips)
-        scale = tf.constant(temperature, tf.float32) if temperature else None
-        return self.continue_clips(
-            context, tf.constant(frames), scale, tf.constant(seed, tf.int64), shared_noise
-        ).numpy()
+        scale = np.float32(temperature) if temperature else None
+        return ops.convert_to_numpy(
+            self.continue_clips(clips, int(frames), scale, backend.random_key(int(seed)), shared_noise)
+        )
 
     def continue_clips(
-        self,
-        clips: tf.Tensor,
-        count: tf.Tensor,
-        temperature: tf.Tensor | None,
-        seed: tf.Tensor,
-        shared_noise: bool = False,
-    ) -> tf.Tensor:
+        self, clips: Tensor, count: Tensor, temperature: Tensor | None, key: Tensor, shared_noise: bool = False
+    ) -> Tensor:
         """`sample` on tensors. With a temperature of None, each pixel takes its likeliest value."""
-        levels, known = self.to_levels(clips)
-        state = self.encode_context(levels)
-        if self.value_scale is None or known is None:
-            return self.sample_frames(state, count, temperature, seed, shared_noise)
-        known = known[:, -1]
-        generated = self.sample_frames(state, count, temperature, seed, shared_noise, known)
-        return tf.where(known[:, None] > 0, self.value_scale.to_values(generated), np.nan)
+        levels, known = self.to_levels(ops.convert_to_tensor(clips))
+        known = None if known is None else known[:, -1]
+        frames = self.sample_frames(self.state_after(levels), count, temperature, key, shared_noise, known)
+        if self.value_scale and known is not None:
+            frames = ops.where(known[:, None] > 0, self.value_scale.to_values(frames), math.nan)
+        return frames if self.color else frames[..., 0]
 
-    def serve(
-        self, clips: tf.Tensor, frames: tf.Tensor, temperature: tf.Tensor, seed: tf.Tensor
-    ) -> dict[str, tf.Tensor]:
-        """For exports: `sample` as a graph, for clips of any size and length."""
-        context = self._resize(clips[:, -self.max_context :], *self.frame_size)
-        context = tf.ensure_shape(context, [None, None, *self.frame_size, *clips.shape[4:]])
-        sample_at = functools.partial(self.continue_clips, context, frames, seed=seed)
-        generated = tf.cond(temperature > 0, lambda: sample_at(temperature), lambda: sample_at(None))
-        return {"frames": generated if self.crop else self._resize(generated, tf.shape(clips)[2], tf.shape(clips)[3])}
+    @inference()
+    def state_after(self, levels: Tensor) -> Any:
+        """The encoder's, after clips of any length."""
+        _, first = self.encoder.run(levels[:, 0, None])
+        return ops.fori_loop(
+            1, ops.shape(levels)[1], lambda time, state: self.encoder.run(levels[:, time, None], state)[1], first
+        )
 
-    def _resize(self, clips: tf.Tensor, height: int, width: int) -> tf.Tensor:
-        shape = tf.shape(clips)
-        images = tf.reshape(clips, [-1, shape[2], shape[3], self.colours])
-        resized = (values_to_frame if self.value_scale else to_frame)(images, height, width, self.crop)
-        return tf.reshape(resized, [shape[0], shape[1], height, width, *clips.shape[4:]])
-
-    @tf.function
-    def encode_context(self, clips: tf.Tensor) -> State | CoarseState:
-        """The state after clips of any length, a frame at a time."""
-        _, state = self.encode(clips[:, 0, None])
-        for time in tf.range(1, tf.shape(clips)[1]):
-            _, state = self.encode(clips[:, time, None], state)
-        return state
-
-    @tf.function
+    @inference()
     def sample_frames(
         self,
-        state: State | CoarseState,
-        count: tf.Tensor,
-        temperature: tf.Tensor | None,
-        seed: tf.Tensor,
-        shared_noise: bool = False,
-        known: tf.Tensor | None = None,
-    ) -> tf.Tensor:
+        state: Any,
+        count: Tensor,
+        temperature: Tensor | None,
+        key: Tensor,
+        shared_noise: bool,
+        known: Tensor | None,
+    ) -> Tensor:
         """The levels of the next `count` frames. `known` has one frame's shape."""
-        generated = tf.TensorArray(tf.uint8, count)
-        for time in tf.range(count):
-            key = tf.stack([seed, tf.cast(time, tf.int64)])
-            frame = self.sample_next_frame(state.output, temperature, key, shared_noise, known)
-            generated = generated.write(time, frame)
-            _, state = self.encode(frame[:, None], state)
-        return tf.transpose(generated.stack(), [1, 0, 2, 3, 4] if self.color else [1, 0, 2, 3])
 
-    def sample_next_frame(
-        self,
-        context: tf.Tensor,
-        temperature: tf.Tensor | None,
-        key: tf.Tensor,
-        shared_noise: bool = False,
-        known: tf.Tensor | None = None,
-    ) -> tf.Tensor:
-        """One frame's levels, from its context."""
-        if temperature is None:
-            noise = None
-        elif shared_noise:
-            noise = tf.repeat(self.frame_noise(context[:1], key), tf.shape(context)[0], axis=0)
-        else:
-            noise = self.frame_noise(context, key)
-        if known is not None:
-            known = known[..., :1] if self.color else known[..., None]
-        conditioning, forecast = self.condition(context)
-        frame = sample_frame(self, tf.cast(conditioning, tf.float32), forecast, temperature, noise, known)
-        return frame if self.color else frame[..., 0]
+        def step(state: Any, time: Tensor) -> tuple[Any, Tensor]:
+            noise = None if temperature is None else self.frame_noise(state.context, key, time, shared_noise)
+            frame = sample_frame(self.decoder, state.context, temperature, noise, known)
+            return self.encoder.run(frame[:, None], state)[1], ops.cast(frame, "float32")
 
-    def frame_noise(self, context: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
+        return ops.cast(ops.transpose(backend.scan(step, state, count)[1], [1, 0, 2, 3, 4]), "uint8")
+
+    def frame_noise(self, context: Context, key: Tensor, time: Tensor, shared: bool = False) -> Tensor:
         """(batch, height, width, numbers), with each colour's numbers side by side."""
-        shape = tf.shape(context)[:3]
-        if not self.color:
-            return self.pixel_output.noise(shape, key)
-        noise = self.pixel_output.noise(tf.concat([shape, [3]], axis=0), key)
-        return tf.concat(tf.unstack(noise, 3, axis=3), axis=-1)
+        batch, height, width, _ = ops.shape(context.features)
+        noise = self.pixel_output.noise([1 if shared else batch, height, width, self.colours], key, time)
+        noise = ops.reshape(noise, [-1, height, width, self.colours * noise.shape[-1]])
+        return ops.repeat(noise, batch, axis=0) if shared else noise
+
+    def serve(self, clips: Tensor, frames: Tensor, temperature: Tensor, seed: Tensor) -> dict[str, Tensor]:
+        """For exports: `sample` as a graph, for clips of any size and length."""
+        context = self._resize(clips[:, -self.max_context :], *self.frame_size)
+        sample_at = functools.partial(self.continue_clips, context, frames, key=seed)
+        generated = ops.cond(temperature > 0, lambda: sample_at(temperature), lambda: sample_at(None))
+        return {"frames": generated if self.crop else self._resize(generated, *ops.shape(clips)[2:4])}
+
+    def _resize(self, clips: Tensor, height: int, width: int) -> Tensor:
+        batch, time, *size = ops.shape(clips)[:4]
+        images = ops.reshape(clips, [-1, *size, self.colours])
+        resized = (values_to_frame if self.value_scale else to_frame)(images, height, width, self.crop)
+        return ops.reshape(resized, [batch, time, height, width, *clips.shape[4:]])
 
 
 def resize_images(images: np.ndarray, height: int, width: int, crop: bool = False) -> np.ndarray:
     """Scales (count, height, width, channels) bytes, or floats with NaN for no data."""
     if images.dtype == np.uint8:
         return resize_frames(images, height, width, crop)
-    return values_to_frame(images, height, width, crop).numpy()
+    return values_to_frame(images, height, width, crop)
 
 
 def resize_clips(clips: np.ndarray, size: Sequence[int]) -> np.ndarray:
@@ -460,22 +277,3 @@ def resize_clips(clips: np.ndarray, size: Sequence[int]) -> np.ndarray:
     for index in np.ndindex(clips.shape[:2]):
         resized[index] = resize_images(np.atleast_3d(clips[index])[None], size[0], size[1]).reshape(resized.shape[2:])
     return resized
-
-
-def _call_layer(layer: keras.Layer, x: tf.Tensor) -> tf.Tensor:
-    return layer(x)
-
-
-def fold_time(x: tf.Tensor) -> tf.Tensor:
-    """(batch, time, ...) to (batch * time, ...)."""
-    return tf.reshape(x, [-1, *x.shape[2:]])
-
-
-def unfold_time(x: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
-    return tf.reshape(x, [-1, like.shape[1], *x.shape[1:]])
-
-
-def sum_per_frame(pixels: tf.Tensor, known: tf.Tensor | None = None) -> tf.Tensor:
-    """(batch, time, ...) to each clip's mean over time of a frame's sum, over the pixels that are `known`."""
-    pixels = pixels if known is None else pixels * known
-    return tf.reduce_mean(tf.reduce_sum(pixels, list(range(2, len(pixels.shape)))), 1)

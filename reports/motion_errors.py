@@ -12,6 +12,7 @@ from ..data.motion.windows import frames_of
 from ..kinematics.locomotion import from_frames
 from ..kinematics.skeleton import interpolate
 from ..models.motion_generator import MotionGenerator
+from ..models.motion_schedule import class_vector
 
 PREDICTORS = ("error", "zero_velocity")
 MAX_WINDOWS = 256  # in a batch
@@ -94,9 +95,9 @@ def _window_errors(
 
 def _predict(model: MotionGenerator, clip: MotionClip, past: np.ndarray, horizons: np.ndarray) -> np.ndarray:
     """The likeliest rows at each horizon, which may fall between two frames."""
-    classes = np.tile(model.class_vector({clip.class_name: 1}), (len(past), 1)).astype(np.float32)
+    classes = np.tile(class_vector(model.class_names, clip.class_name), (len(past), 1, 1))
     no_noise = np.zeros((len(past), math.ceil(horizons[-1]), model.width), np.float32)
-    future = model.rollout(frames_of(clip, past, model.up_axis), classes, no_noise).numpy()
+    future, _ = model.rollout(frames_of(clip, past, model.up_axis), classes, no_noise)
     if clip.skeleton:
         future = from_frames(future, model.up_axis, clip.skeleton.size, past[:, -1])
     time_first = np.concatenate([past[:, -1:], future], axis=1).swapaxes(0, 1)

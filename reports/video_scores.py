@@ -2,17 +2,19 @@
 
 import collections
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
-from ..models.layers.pixel_outputs import Sigmoid, cross_entropy_floor
-from ..models.video_pixel_network import VideoPixelNetwork, sum_per_frame
+from ..models.backends import backend
+from ..models.layers.pixel_outputs import Sigmoid
+from ..models.video_pixel_network import VideoPixelNetwork
 
 SSIM_WINDOW = 11
+SSIM_SIGMA = 1.5
 Pair = tuple[Any, Any]  # sums and how many values they are over, both (clips, lead times)
 
 
@@ -60,12 +62,11 @@ class Scorer:
 
     def score(self, clips: Sequence[Any], context: int, predicted: int, batch_size: int) -> None:
         """Adds the `predicted` frames after each clip's first `context`."""
-        run_model = tf.function(lambda frames: self._run_model(frames, context))
         for start in range(0, len(clips), batch_size):
             windows = [clip.window(context + predicted) for clip in clips[start : start + batch_size]]
             padded = np.stack(windows + windows[-1:] * (batch_size - len(windows)))  # a new size is compiled anew
             frames = padded.astype(np.float32) if self.model.value_scale else padded
-            for name, (sums, counts) in self._score_batch(frames, context, run_model).items():
+            for name, (sums, counts) in self._score_batch(frames, context).items():
                 self.totals.add(name, sums[: len(windows)], counts[: len(windows)])
 
     def report(self) -> dict[str, Any]:
@@ -82,15 +83,17 @@ class Scorer:
         curves = [name for name in totals.rows if name.endswith(("mse", "ssim", "variance"))]
         return report | {"by_lead_time": {name: totals.by_lead_time(name) for name in curves}}
 
-    def _score_batch(self, frames: np.ndarray, context: int, run_model: Callable) -> dict[str, Pair]:
-        likelihoods, generated = run_model(frames)
-        scores = {name: (sums.numpy()[:, None], np.ones((len(frames), 1))) for name, sums in likelihoods.items()}
-        future = frames[:, context:]
+    def _score_batch(self, frames: np.ndarray, context: int) -> dict[str, Pair]:
+        past, future = frames[:, :context], frames[:, context:]
+        likelihoods = ops.convert_to_numpy(self.model.likelihoods(past, future))[..., None]
+        names = ("loss", "nats_per_frame", "nats_floor")
+        scores = {name: (sums, np.ones(sums.shape)) for name, sums in zip(names, likelihoods, strict=True)}
+        generated = self.model.continue_clips(past, future.shape[1], None, backend.random_key(0))
         last_frame = frames[:, context - 1, None]
         scores["no_data"] = _sum_where(np.isnan(future), np.ones(future.shape, bool))
         scores["nats_per_value"] = scores["loss"][0], _frame_sums(~np.isnan(future)).mean(axis=1, keepdims=True)
         scored = ~np.isnan(future) & ~np.isnan(last_frame)
-        forecasts = {"": generated.numpy(), "last_frame_": last_frame}
+        forecasts = {"": ops.convert_to_numpy(generated), "last_frame_": last_frame}
         if self.mean_frame is not None:
             forecasts["mean_frame_"] = self.mean_frame
         if self.ensemble:
@@ -104,24 +107,16 @@ class Scorer:
             scores[f"{prefix}ssim"] = self._ssim(forecast, future, scored)
         return scores
 
-    def _run_model(self, frames: tf.Tensor, context: int) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
-        model = self.model
-        levels, known = model.to_levels(frames)
-        future = levels[:, context:]
-        known = tf.ones(future.shape) if known is None else known[:, context:]
-        generated = model.continue_clips(
-            frames[:, :context], tf.constant(future.shape[1]), None, tf.constant(0, tf.int64)
-        )
-        return _likelihood(model, model.encode_context(levels[:, :context]), future, known), generated
-
     def _ssim(self, forecast: np.ndarray, future: np.ndarray, scored: np.ndarray) -> Pair:
         """Of the levels, over the windows in which every pixel is scored."""
         scale = self.model.value_scale
-        one, other = (scale.to_levels(values) if scale else values for values in (forecast, future))
+        one, other = (
+            ops.convert_to_numpy(scale.to_levels(values)) if scale else values for values in (forecast, future)
+        )
         shape = (-1, *future.shape[2:4], self.model.colours)
         similarity, is_whole = _ssim_map(*(np.reshape(np.float32(values), shape) for values in (one, other, scored)))
         by_clip = (*future.shape[:2], -1)
-        return _sum_where(similarity.numpy().reshape(by_clip), is_whole.numpy().reshape(by_clip))
+        return _sum_where(similarity.reshape(by_clip), is_whole.reshape(by_clip))
 
 
 def mean_frame(blocks: Iterable[np.ndarray]) -> np.ndarray:
@@ -134,23 +129,26 @@ def mean_frame(blocks: Iterable[np.ndarray]) -> np.ndarray:
     return np.where(counts > 0, sums / np.maximum(counts, 1), sums.sum() / max(counts.sum(), 1))
 
 
-def _likelihood(model: VideoPixelNetwork, state: Any, future: tf.Tensor, known: tf.Tensor) -> dict[str, tf.Tensor]:
-    batch, count = future.shape[:2]
-    means = tf.zeros([2, batch])
-    for time in tf.range(count):  # a frame at a time: the softmax's logits are large
-        frame = future[:, time, None]
-        losses, nats = model.pixel_output.losses(model.decode(state.output[:, None], frame), frame)
-        means += tf.stack([sum_per_frame(values, known[:, time, None]) for values in (losses, nats)]) / count
-        _, state = model.encode(frame, state)
-    floor = sum_per_frame(cross_entropy_floor(future), known)
-    return {"loss": means[0], "nats_per_frame": means[1], "nats_floor": floor}
-
-
-@tf.function(autograph=False)
-def _ssim_map(one: tf.Tensor, other: tf.Tensor, scored: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def _ssim_map(one: np.ndarray, other: np.ndarray, scored: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Wang et al. (2004), for (frames, height, width, colours) levels. Also says which windows have no gap."""
     side = min(SSIM_WINDOW, *one.shape[1:3])
-    has_gap = tf.nn.max_pool2d(1 - scored[..., :1], side, 1, "VALID")[..., 0] > 0
-    return tf.image.ssim(one / 255, other / 255, 1.0, filter_size=side, return_index_map=True), ~has_gap
+    bell = np.exp(-np.square((np.arange(side) - (side - 1) / 2) / SSIM_SIGMA) / 2)
+    down, across = (
+        sum(weight * np.eye(size - side + 1, size, offset) for offset, weight in enumerate(bell / bell.sum()))
+        for size in one.shape[1:3]
+    )
+
+    def local_means(values: np.ndarray) -> np.ndarray:
+        return down @ values.transpose(0, 3, 1, 2) @ np.transpose(across)
+
+    one, other = one.astype(float) / 255, other.astype(float) / 255
+    means = local_means(one), local_means(other)
+    product, squares = 2 * means[0] * means[1], np.square(means[0]) + np.square(means[1])
+    luminance = (product + 0.01**2) / (squares + 0.01**2)
+    structure = (2 * local_means(one * other) - product + 0.03**2) / (
+        local_means(one**2 + other**2) - squares + 0.03**2
+    )
+    return np.mean(luminance * structure, axis=1), local_means(1 - scored[..., :1])[:, 0] == 0
 
 
 def _sum_where(values: np.ndarray, counted: np.ndarray) -> Pair:

@@ -1,4 +1,4 @@
-"""The path that every task takes. TensorFlow loads only once the command is known to make sense."""
+"""The path that every task takes. The framework loads only once the command is known to make sense."""
 
 import dataclasses
 import time
@@ -12,7 +12,7 @@ from ..core.log import log
 from .inputs import protect_inputs
 from .locate import locate_run
 from .run_folder import RunFolder
-from .startup import load_tensorflow
+from .startup import choose_backend, load_backend
 from .working_copy import working_copy
 
 
@@ -35,7 +35,12 @@ def run(
     started_at = started_at or time.monotonic()
     with working_copy(command) as (local_command, copy):
         config, folder = locate_run(local_command)
-        load_tensorflow(config.verbosity, owns_process)
+        own = folder.record.settings["backend"] if folder.record else None
+        backend = choose_backend(
+            config.backend if "backend" in command.values else None, own, exports=config.mode == "export"
+        )
+        load_backend(backend, config.verbosity, owns_process)
+        config = dataclasses.replace(config, backend=backend)
         return _act(command, config, dataclasses.replace(folder, copy=copy), started_at, callbacks, model_class)
 
 

@@ -24,7 +24,8 @@ Check = Callable[[Serve], dict[str, float]]  # as `Task.check_export`
 
 def write_export(export: Export, model: keras.Model, format: str, folder: Path, check: Check | None) -> Path:
     """Returns what a user of the export opens. An earlier export stays whole if this one cannot be written."""
-    function = tf.function(export.function, input_signature=export.inputs)
+    signature = [tf.TensorSpec(spec.shape, spec.dtype, spec.name) for spec in export.inputs]
+    function = tf.function(export.function, input_signature=signature, autograph=False)
     main_name, convert = {
         "saved_model": ("saved_model", lambda: _saved_model(function, model)),
         "onnx": ("model.onnx", lambda: _onnx_model(function)),

@@ -71,7 +71,7 @@ _ADDED_SETTINGS: dict[str, Content] = {
         "crop": True,
     },
 }
-_ADDED_TO_EVERY_TASK: Content = {"save_every_seconds": None}
+_ADDED_TO_EVERY_TASK: Content = {"backend": "tensorflow", "save_every_seconds": None}
 _REMOVED_SETTINGS = ("muon_by_gate",)
 
 

@@ -21,7 +21,6 @@ from ..tasks.task import Task
 from . import weights
 from .data_summary import format_summary
 from .default_run import unused_run
-from .exporting import write_export
 from .inheritance import DATA_SOURCE
 from .locate import data_name
 from .run_folder import RunFolder, is_inside
@@ -119,6 +118,8 @@ def predict(task: Task, folder: RunFolder) -> None:
 
 
 def export(task: Task, folder: RunFolder) -> None:
+    from .exporting import write_export  # which imports TensorFlow
+
     target = _output_folder(task.config) or folder.export
     model = _load(task, folder)
     exported = task.export(model)

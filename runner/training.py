@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 import platform
 from collections.abc import Callable, Sequence
@@ -10,25 +11,25 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from .. import __version__
 from ..callbacks import BestCheckpoint, Diagnostics, Resume, Summaries
 from ..callbacks.best_checkpoint import save_model
-from ..checkpoint.backends import replicas
 from ..checkpoint.store import Checkpoint, CheckpointStore
 from ..configs.base import Config
 from ..core.errors import UserError
 from ..core.log import log
 from ..core.storage import full_name
 from ..data.splits import Splits
-from ..data.stream import Example, Shard, evaluation_stream, training_batches, training_stream
+from ..data.stream import Example, evaluation_stream, training_batches, training_stream
 from ..models import migrations as model_migrations
 from ..models.base import BaseModel
 from ..models.layers.lstm import lstm_kernels
 from ..models.optimizers.muon import Muon, WarmUpAndDecay
 from ..tasks.task import Task, task_of
 from . import hardware, weights
+from .backends import framework
+from .backends.base import Replicas
 from .epoch_reports import MetricsFile, Previews, UnmeasuredAsNan, read_epochs, read_history
 from .inheritance import WAY_OUT
 from .modes import read_data
@@ -37,7 +38,6 @@ from .recorded_model import blame_record, recorded_model
 from .run_folder import RunFolder
 from .run_record import RunRecord
 from .stored_paths import without_absolute_paths
-from .strategy import choose_strategy, explain_lost_workers
 from .time_limit import seconds_for_training
 from .tuning import asks_for_other_tuning, tune_models
 from .upload_changes import UploadChanges
@@ -60,25 +60,26 @@ class Length:
 def train(task: Task, folder: RunFolder, started_at: float, watchers: Sequence[keras.callbacks.Callback]) -> Trained:
     """Begins the run, or goes on with it. The folder is not touched until all that could be wrong has been checked."""
     config = task.config
-    strategy = choose_strategy(config)
-    is_chief = replicas.is_chief(strategy)
-    with explain_lost_workers(strategy), contextlib.ExitStack() as claim:
+    replicas = framework.choose_replicas(config)
+    is_chief = replicas.is_chief
+    with replicas.training(), contextlib.ExitStack() as claim:
         record, splits = _describe_run(task, folder)
         trained_in = recorded_precision(folder)
-        model = _build_model(task, folder, record, splits, strategy, trained_in)
+        model = _build_model(task, folder, record, splits, replicas, trained_in)
         precision = model.dtype_policy.name
         examples = task.examples(model, splits["train"], training=True)
         if _has_lost_checkpoints(folder):
             return _result_without_checkpoints(task, folder, record, plan_length(config, examples.count, None))
+        _refuse_other_backend(config, folder)
         start = weights.load_starting_point(task, model, record.started_from, folder)
-        jit_compile = hardware.choose_compilation(config, model)
+        jit_compile = hardware.choose_compilation(config, model, replicas.count)
         if is_chief:
             claim.enter_context(folder.claim(record, config.fresh))
             if start is not None:
                 store = CheckpointStore(folder.checkpoints)
                 store.save(start.state)
                 store.release()
-        replicas.of_each_replica(strategy, 0)  # the other workers wait here until the folder is ready
+        replicas.wait()  # the other workers wait here until the folder is ready
 
         length = plan_length(config, examples.count, CheckpointStore(folder.checkpoints).newest())
         if _is_finished(folder, record, length) and not asks_for_other_tuning(task, folder.record):
@@ -91,9 +92,12 @@ def train(task: Task, folder: RunFolder, started_at: float, watchers: Sequence[k
         if is_chief:
             record.write(folder.path)
 
-        compile_model(model, config, length.total_steps, jit_compile)
-        batches = _distribute(strategy, training_stream, examples, config.batch_size, config.seed, length.steps_done)
-        validation = _validation_batches(task, model, splits)
+        with replicas.scope():
+            compile_model(model, config, length.total_steps, jit_compile)
+        batches = replicas.feed(
+            functools.partial(training_stream, examples, config.batch_size, config.seed, length.steps_done)
+        )
+        validation = _validation_batches(task, model, splits, replicas)
         reporters = _reporters(task, folder, splits, validation is not None, is_chief)
         history = model.fit(
             batches,
@@ -107,7 +111,7 @@ def train(task: Task, folder: RunFolder, started_at: float, watchers: Sequence[k
         if task.can_tune(splits):
             if is_chief:
                 tune_models(task, folder, model, splits)
-            replicas.of_each_replica(strategy, 0)  # the other workers wait here
+            replicas.wait()  # the other workers wait here
         save_model(model, folder.final)
         if is_chief:
             dataclasses.replace(record, finished_at=max(length.steps_done, length.total_steps)).write(folder.path)
@@ -122,10 +126,10 @@ def model_and_batches(
     task = task_of(config, model_class)
     folder = RunFolder(Path(), None)
     record, splits = _describe_run(task, folder)
-    model = _build_model(task, folder, record, splits, tf.distribute.get_strategy(), None)
+    model = _build_model(task, folder, record, splits, Replicas(has_gpu=False), None)
     examples = task.examples(model, splits["train"], training=True)
     length = plan_length(config, examples.count, None)
-    compile_model(model, config, length.total_steps, hardware.choose_compilation(config, model))
+    compile_model(model, config, length.total_steps, hardware.choose_compilation(config, model, 1))
     return model, training_batches(examples, config.batch_size, config.seed)
 
 
@@ -140,9 +144,19 @@ def _describe_run(task: Task, folder: RunFolder) -> tuple[RunRecord, Splits]:
     elif data.fingerprint != record.data.fingerprint:
         raise UserError(f"The run in {folder.path} has other data: it was {record.data} and is now {data}.\n{WAY_OUT}")
     versions = {"reprise": __version__, "python": platform.python_version()}
-    versions |= {module.__name__: module.__version__ for module in (keras, np, tf)}
+    versions |= {"keras": keras.__version__, "numpy": np.__version__, keras.config.backend(): framework.VERSION}
     start = weights.starting_point(config, folder)
     return dataclasses.replace(record, settings=config.stored(), versions=versions, started_from=start), splits
+
+
+def _refuse_other_backend(config: Config, folder: RunFolder) -> None:
+    """A checkpoint holds the state of its own framework's random generators."""
+    own = folder.record.settings["backend"] if folder.record else config.backend
+    if own != config.backend and CheckpointStore(folder.checkpoints).paths():
+        raise UserError(
+            f"The run in {folder.path} trains on {own}, and this is {config.backend}. Go on with --backend={own}, or "
+            "start a new --run_dir from its weights, with one of its .keras files as --checkpoint."
+        )
 
 
 def _has_lost_checkpoints(folder: RunFolder) -> bool:
@@ -213,16 +227,15 @@ def _log_length(length: Length, record: RunRecord, folder: RunFolder) -> None:
 
 
 def compile_model(model: BaseModel, config: Config, total_steps: int, jit_compile: bool) -> None:
-    with _scope(model.distribute_strategy):
-        optimizer = Muon(
-            WarmUpAndDecay(config.learning_rate, total_steps, config.warmup),
-            adam_for=[weight for layer in model.outer_layers() for weight in layer.weights],
-            decay_rate=config.weight_decay,
-            gated=lstm_kernels(model) if config.muon_by_gate else (),
-            global_clipnorm=config.grad_clip or None,
-        )
-        model.compile(optimizer, jit_compile=jit_compile)
-        model.optimizer.build(model.trainable_weights)
+    optimizer = Muon(
+        WarmUpAndDecay(config.learning_rate, total_steps, config.warmup),
+        adam_for=[weight for layer in model.outer_layers() for weight in layer.weights],
+        decay_rate=config.weight_decay,
+        gated=lstm_kernels(model) if config.muon_by_gate else (),
+        global_clipnorm=config.grad_clip or None,
+    )
+    model.compile(optimizer, jit_compile=jit_compile)
+    model.optimizer.build(model.trainable_weights)
 
 
 def _build_model(
@@ -230,13 +243,13 @@ def _build_model(
     folder: RunFolder,
     record: RunRecord,
     splits: Splits,
-    strategy: tf.distribute.Strategy,
+    replicas: Replicas,
     trained_in: str | None,
 ) -> BaseModel:
     keras.utils.set_random_seed(task.config.seed)
     precision = hardware.choose_precision(task.config, task.model_class, trained_in)
     is_new = folder.record is None
-    with dtype_policy(precision), _scope(strategy):
+    with dtype_policy(precision), replicas.scope():
         model = task.model_class(**record.model_arguments) if is_new else recorded_model(task.model_class, folder)
     with contextlib.nullcontext() if is_new else blame_record(folder):
         task.adapt(model, splits["train"])
@@ -246,26 +259,14 @@ def _build_model(
     return model
 
 
-def _scope(strategy: tf.distribute.Strategy) -> contextlib.AbstractContextManager[Any]:
-    return strategy.scope() if strategy.num_replicas_in_sync > 1 else contextlib.nullcontext()
-
-
-def _validation_batches(task: Task, model: BaseModel, splits: Splits) -> Any:
+def _validation_batches(task: Task, model: BaseModel, splits: Splits, replicas: Replicas) -> Any:
     if not splits["validation"]:
         return None
     examples = task.examples(model, splits["validation"], training=False)
     if not examples.count:
         log.warning("The validation part is too short for one example: epochs are not scored, and none is the best.")
         return None
-    return _distribute(model.distribute_strategy, evaluation_stream, examples, task.config.batch_size)
-
-
-def _distribute(strategy: tf.distribute.Strategy, stream: Callable[..., tf.data.Dataset], *arguments: Any) -> Any:
-    """Each worker reads only its own replicas' shard of each batch."""
-    if strategy.num_replicas_in_sync == 1:
-        return stream(*arguments)
-    shard = Shard(replicas.local_replicas(strategy), strategy.num_replicas_in_sync)
-    return strategy.distribute_datasets_from_function(lambda _: stream(*arguments, shard=shard))
+    return replicas.feed(functools.partial(evaluation_stream, examples, task.config.batch_size))
 
 
 def _reporters(

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
+from keras import KerasTensor, ops
 
 from ..callbacks import Summaries
 from ..configs.cifar_crnn import CifarConfig
@@ -194,13 +194,12 @@ class ImageClassification(Task[CifarConfig, ImageClassifier, LabelledImage]):
         scores_file, table, plot, sheet = (Path(f"{stem}-{ending}") for ending in endings)
         check_outputs(scores_file, table, plot, sheet)
 
-        @tf.function(autograph=False)
-        def evaluate_batch(batch: dict[str, tf.Tensor]) -> list[tf.Tensor]:
-            logits = model(batch["image"])
-            labels = batch["label"]
-            losses, _ = model.losses_and_hits(logits, labels)
-            ranks = tf.math.count_nonzero(logits > tf.gather(logits, labels, batch_dims=1)[:, None], axis=1)
-            return [labels, losses, ranks, tf.argmax(logits, axis=1), tf.reduce_max(model.softmax(logits), axis=1)]
+        def evaluate_batch(batch: Example) -> list[np.ndarray]:
+            logits = model.infer(batch["image"])
+            losses, _ = model.losses_and_hits(logits, ops.convert_to_tensor(batch["label"]))
+            scores, losses, probabilities = map(ops.convert_to_numpy, (logits, losses, model.softmax(logits)))
+            ranks = np.sum(scores > np.take_along_axis(scores, batch["label"][:, None], axis=1), axis=1)
+            return [batch["label"], losses, ranks, scores.argmax(axis=1), probabilities.max(axis=1)]
 
         batches = evaluation_stream(self.examples(model, items, training=False), self.config.batch_size)
         columns = zip(*map(evaluate_batch, batches), strict=True)
@@ -252,7 +251,7 @@ class ImageClassification(Task[CifarConfig, ImageClassifier, LabelledImage]):
             notes["value_range"] = model.value_range
         return Export(
             lambda images: {"probabilities": model.probabilities(images)},
-            inputs=[tf.TensorSpec([None, None, None, 3], tf.uint8, "images")],
+            inputs=[KerasTensor([None, None, None, 3], "uint8", name="images")],
             notes=notes,
         )
 

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 from ..checkpoint.store import CheckpointStore
 from ..checkpoint.weights import load_weights
@@ -18,6 +19,7 @@ from ..data.images.photographs import View, nth_view
 from ..data.splits import Splits, evenly_spaced
 from ..data.stream import Examples
 from ..models.backbones.pretrained import Pretrained
+from ..models.backends import backend
 from ..models.image_classifier import ImageClassifier
 from ..models.pretrained_classifier import PretrainedClassifier
 from .cifar_crnn import SHEET_IMAGES, ImageClassification
@@ -104,7 +106,7 @@ class PretrainedClassification(ImageClassification):
                 )
 
     def _features(self, model: PretrainedClassifier, views: Sequence[tuple[LabelledImage, View]]) -> np.ndarray:
-        device = "GPU" if tf.config.get_visible_devices("GPU") else "CPU"
-        identity = f"{model.backbone_digest()} in {model.compute_dtype} on a {device}"
-        extractor = Extractor(identity, lambda images: model.features(images).numpy())
+        device = f"{keras.config.backend()}, {'GPU' if backend.has_gpu() else 'CPU'}"
+        identity = f"{model.backbone_digest()} in {model.compute_dtype} on {device}"
+        extractor = Extractor(identity, lambda images: ops.convert_to_numpy(model.features(images)))
         return cached_features([(image.pixels, view) for image, view in views], extractor, self.config.cache_dir)

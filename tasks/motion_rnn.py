@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
+from keras import KerasTensor
 
 from ..callbacks import Summaries
 from ..configs.motion_rnn import MotionConfig
@@ -167,7 +167,7 @@ class MotionGeneration(Task[MotionConfig, MotionGenerator, MotionClip]):
             augmentation = Augmentation(INPUT_NOISE * model.velocity_std.numpy(), self._mirrors(model))
         labels = _labels(model, items)
         context = length - model.free_steps
-        steered_share = STEERED_SHARE if model.key_poses else 0
+        steered_share = STEERED_SHARE if model.steering else 0
         return motion_examples(items, labels, model.up_axis, length, context, training, augmentation, steered_share)
 
     def draw_batch(self, model: MotionGenerator, batch: dict[str, np.ndarray]) -> np.ndarray:
@@ -196,10 +196,8 @@ class MotionGeneration(Task[MotionConfig, MotionGenerator, MotionClip]):
 
     def evaluate(self, model: MotionGenerator, items: Sequence[MotionClip], stem: Path) -> dict[str, Any]:
         clips = self._match_model(items, model)
-        test_step = tf.function(model.test_step, autograph=False)
-        for batch in evaluation_stream(self.examples(model, clips, training=False), self.config.batch_size):
-            logs = test_step(batch)
-        report = {"loss": float(logs["loss"]), "clips": len(clips)} | horizon_errors(model, clips)
+        loss = model.mean_loss(evaluation_stream(self.examples(model, clips, training=False), self.config.batch_size))
+        report = {"loss": loss, "clips": len(clips)} | horizon_errors(model, clips)
         if model.skeleton:
             report["takes"] = compare_takes(model, clips, self.config.temperature, self.config.pin_feet)
         return report
@@ -237,7 +235,7 @@ class MotionGeneration(Task[MotionConfig, MotionGenerator, MotionClip]):
         notes["size"] = model.skeleton and model.skeleton.size
         notes["widths"] = widths
         notes["starts"] = model.starts.tolist()
-        inputs = [tf.TensorSpec([None, width], name=name) for name, width in widths.items()]
+        inputs = [KerasTensor([None, width], name=name) for name, width in widths.items()]
         return Export(model.step, inputs, {"motion": notes})
 
     def check_export(self, model: MotionGenerator, serve: Serve, items: Sequence[MotionClip]) -> dict[str, float]:

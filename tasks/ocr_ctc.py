@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
+from keras import KerasTensor, ops
 
 from ..callbacks import Summaries
 from ..configs.ocr_ctc import OcrConfig
@@ -27,7 +27,7 @@ from ..data.text.lines import LineFormat, TextLine, frames_needed, read_text_lin
 from ..models.language_model import LanguageModel, NGrams
 from ..models.language_model_tuning import tune
 from ..models.layers.scaling import resize_line
-from ..models.line_reader import PIXELS_PER_FRAME, WIDTH_MULTIPLE, LineReader, frames_in
+from ..models.line_reader import LABEL_MULTIPLE, PIXELS_PER_FRAME, WIDTH_MULTIPLE, LineReader, frames_in
 from ..reports.line_errors import Reading, error_rates, error_report
 from ..reports.line_exports import compare_readings, export_notes
 from ..reports.line_sheets import draw_labels, draw_readings, list_readings
@@ -139,7 +139,7 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
             }
 
         widths = np.array([line.images[0].shape[1] for line in items])
-        return Examples(len(items), load, lengths=widths, ragged={"line": WIDTH_MULTIPLE, "label": 1})
+        return Examples(len(items), load, lengths=widths, ragged={"line": WIDTH_MULTIPLE, "label": LABEL_MULTIPLE})
 
     def draw_batch(self, model: LineReader, batch: dict[str, np.ndarray]) -> np.ndarray:
         lines = [line[:, :width] for line, width in zip(batch["line"], batch["width"], strict=True)]
@@ -184,10 +184,11 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
         for batch in evaluation_stream(self.examples(model, items, training=False), self.config.batch_size):
             logits = model.infer(batch["line"], batch["width"])
             results = model.transcribe(logits, batch["width"], self.config.beam_width)
-            for index, (text, _) in zip(batch["index"].numpy(), results, strict=True):
+            for index, (text, _) in zip(batch["index"], results, strict=True):
                 texts[index] = text
-            batch_losses, weights = model.finite_losses(logits, batch)
-            losses += batch_losses[weights > 0].numpy().tolist()
+            scores = model.label_losses(logits, batch["width"], batch["label"], batch["length"])
+            batch_losses, is_finite = map(ops.convert_to_numpy, scores)
+            losses += batch_losses[is_finite * batch["weight"] > 0].tolist()
         readings = [_reading(model, line, text) for line, text in zip(items, texts, strict=True)]
         check_readings(readings, model.direction)
         write_text(report, error_report(readings))
@@ -212,11 +213,15 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
             log.info("Decoding with the model's language model; --beam_width=1 decodes greedily, without it.")
 
     def export(self, model: LineReader) -> Export:
+        from ..models.backends import tf_lines  # which imports TensorFlow
+
         is_saved_model = self.config.format == "saved_model"
         notes = export_notes(model, gives_text=is_saved_model)
         if is_saved_model:
-            return Export(model.read_files, [tf.TensorSpec([None], tf.string, "images")], notes)
-        return Export(model.read_greedily, [tf.TensorSpec([None, None, None], tf.uint8, "lines")], notes)
+            files = KerasTensor([None], "string", name="images")
+            return Export(functools.partial(tf_lines.read_files, model), [files], notes)
+        lines = KerasTensor([None, None, None], "uint8", name="lines")
+        return Export(functools.partial(tf_lines.read_greedily, model), [lines], notes)
 
     def check_export(self, model: LineReader, serve: Serve, items: Sequence[TextLine]) -> dict[str, float]:
         lines = evenly_spaced(items, EXPORT_CHECK_LINES)

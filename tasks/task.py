@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
+import keras
 import numpy as np
-import tensorflow as tf
 
 from ..callbacks import Summaries
 from ..configs.base import Config
@@ -33,8 +33,8 @@ class Export:
         notes: What a user of the outputs needs, such as class names. Each is written as `<name>.json`.
     """
 
-    function: Callable[..., dict[str, tf.Tensor]]
-    inputs: list[tf.TensorSpec]
+    function: Callable[..., dict[str, Any]]
+    inputs: list[keras.KerasTensor]
     notes: dict[str, Any]
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import tensorflow as tf
+from keras import KerasTensor, ops
 
 from ..callbacks import Summaries
 from ..configs.video_pixel import VideoConfig
@@ -254,10 +254,10 @@ class VideoPrediction(Task[VideoConfig, VideoPixelNetwork, Video]):
     def export(self, model: VideoPixelNetwork) -> Export:
         shape = [None, None, None, None, 3] if model.color else [None] * 4
         inputs = [
-            tf.TensorSpec(shape, tf.float32 if model.value_scale else tf.uint8, "clips"),
-            tf.TensorSpec([], tf.int32, "frames"),
-            tf.TensorSpec([], tf.float32, "temperature"),
-            tf.TensorSpec([], tf.int64, "seed"),
+            KerasTensor(shape, "float32" if model.value_scale else "uint8", name="clips"),
+            KerasTensor([], "int32", name="frames"),
+            KerasTensor([], "float32", name="temperature"),
+            KerasTensor([], "int64", name="seed"),
         ]
         notes: dict[str, Any] = {"frame_size": model.frame_size}
         if model.value_scale:
@@ -363,7 +363,7 @@ class VideoPrediction(Task[VideoConfig, VideoPixelNetwork, Video]):
 def _as_bytes(model: VideoPixelNetwork, frames: np.ndarray) -> np.ndarray:
     """For pictures. Pixels with no data are black."""
     if model.value_scale:
-        return model.value_scale.to_levels(frames).numpy()
+        return ops.convert_to_numpy(model.value_scale.to_levels(frames))
     return frames if frames.dtype == np.uint8 else np.rint(frames).astype(np.uint8)
 
 

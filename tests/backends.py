@@ -1,4 +1,4 @@
-"""Loads Keras on the backend that KERAS_BACKEND names. The callbacks' tests run on each, and without TensorFlow."""
+"""Loads Keras on the backend that KERAS_BACKEND names. Many tests run on each, and without TensorFlow."""
 
 import importlib
 import importlib.util
@@ -8,7 +8,7 @@ import pytest
 
 BACKEND = os.environ.get("KERAS_BACKEND", "tensorflow")
 if BACKEND == "tensorflow":
-    importlib.import_module("reprise.runner.startup").load_tensorflow(verbosity=0)
+    importlib.import_module("reprise.runner.startup").load_backend("tensorflow")
 if BACKEND == "jax":
     os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=2"  # to shard over
     # The tests compile the same few steps again and again.
@@ -17,7 +17,10 @@ if BACKEND == "jax":
 
 tf = importlib.import_module("tensorflow") if BACKEND == "tensorflow" else None
 HAS_TORCH = importlib.util.find_spec("torch") is not None
-KERAS_VERSION = tuple(map(int, importlib.import_module("keras").__version__.split(".")[:2]))
+keras = importlib.import_module("keras")
+tensor = keras.ops.convert_to_tensor
+array = keras.ops.convert_to_numpy
+KERAS_VERSION = tuple(map(int, keras.__version__.split(".")[:2]))
 # On PyTorch, older versions of Keras refuse any `steps_per_execution` but 1.
 HAS_STEPS_PER_EXECUTION = BACKEND != "torch" or KERAS_VERSION >= (3, 16)
 
@@ -27,3 +30,20 @@ def only_on(*backends):
 
 
 needs_tensorflow = only_on("tensorflow")
+
+
+def value_and_gradient(function, x):
+    """As arrays: `function(x)`, and the gradient of its sum."""
+    x = tensor(x)
+    if BACKEND == "jax":
+        value, backward = importlib.import_module("jax").vjp(function, x)
+        (gradient,) = backward(keras.ops.ones_like(value))
+    elif BACKEND == "torch":
+        value = function(x.requires_grad_())
+        (gradient,) = importlib.import_module("torch").autograd.grad(value.sum(), x)
+    else:
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            value = function(x)
+        gradient = tape.gradient(value, x)
+    return array(value), array(tensor(gradient))

@@ -9,7 +9,7 @@ import threading
 import time
 from pathlib import Path
 
-from backends import BACKEND
+from backends import BACKEND, tf
 
 SERVER = multiprocessing.get_context("forkserver")
 SERVER.set_forkserver_preload(
@@ -61,8 +61,6 @@ def free_ports(count):
 
 def train(flags, killed_at=None, logical_devices=1):
     """Runs train.py. SIGKILL ends it just after step `killed_at`, before any callback of ours has seen that step."""
-    import tensorflow as tf
-
     from reprise.callbacks.progress import Progress
     from reprise.train import main
 

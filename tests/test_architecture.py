@@ -50,7 +50,7 @@ def test_imports_point_down(folder):
         assert imported & MAY_IMPORT.keys() <= {folder, *MAY_IMPORT[folder]}, path
         if folder in ("core", "configs", "kinematics"):
             assert not imported & {"keras", *FRAMEWORKS}, path
-        if folder in ("callbacks", "checkpoint") and "backends" not in path.parts[-2:]:
+        if folder != "data" and "backends" not in path.relative_to(ROOT).parts and path.name != "exporting.py":
             assert not imported & FRAMEWORKS, path
 
 

@@ -6,7 +6,8 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
-from stored import own_model, results
+from backends import needs_tensorflow
+from stored import results
 
 from reprise.configs import CONFIGS
 from reprise.configs.command_line import parse
@@ -33,6 +34,7 @@ def test_a_stored_model_predicts_what_it_did(task, version, stored):
 
 
 @pytest.mark.parametrize("task", CONFIGS)
+@needs_tensorflow
 def test_more_steps_make_of_a_stored_run_what_they_did(task, version, stored, capsys, monkeypatch):
     stored(task, version)
     if version == 1:  # its steps were stored from an optimizer that took every LSTM kernel whole
@@ -45,7 +47,10 @@ def test_more_steps_make_of_a_stored_run_what_they_did(task, version, stored, ca
     assert "Warning" not in capsys.readouterr().err
 
 
+@needs_tensorflow
 def test_a_users_own_checkpoint_ends_as_the_uninterrupted_run_did(version, stored, capsys):
+    from stored import own_model
+
     stored("own_model", version)
     weights, history = own_model.train("run")
     expected = json.loads(Path("history.json").read_text())

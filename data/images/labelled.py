@@ -6,9 +6,9 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from ...core.errors import UserError, listing
 from ...core.log import log
@@ -16,6 +16,7 @@ from ..cache import CacheKey, Decoding, cached_arrays
 from ..files import ReadOptions, natural_key, note_unused, part_named, walk, with_suffix
 from ..problems import report_problems
 from ..public_sets import prepared_builder
+from ..side_by_side import usable_cores
 from ..splits import Corpus, fingerprint
 from ..tables import TABLE_SUFFIXES
 from . import packed
@@ -74,7 +75,7 @@ def read_tfds_images(name: str, square_format: SquareFormat, options: ReadOption
                 log.info(f"Not read: the split {split!r} of {name}")
                 continue
             examples = builder.as_dataset(split, shuffle_files=False).filter(lambda example: example[label_key] >= 0)
-            examples = examples.map(lambda example: (_as_rgb(example[image_key]), example[label_key]), tf.data.AUTOTUNE)
+            examples = examples.map(lambda example: (_as_rgb(example[image_key]), example[label_key]), usable_cores())
             for images, labels in examples.batch(batch_size).as_numpy_iterator():
                 yield Pack(part, square_format.squares(images), labels)
 
@@ -201,6 +202,8 @@ def _check_parts_agree(root: Path, parts: Sequence[str | None], classes: Sequenc
             )
 
 
-def _as_rgb(image: tf.Tensor) -> tf.Tensor:
+def _as_rgb(image: Any) -> Any:
+    import tensorflow as tf
+
     image = tf.image.convert_image_dtype(image, tf.uint8)
     return tf.cond(tf.shape(image)[-1] < 3, lambda: tf.tile(image[..., :1], [1, 1, 3]), lambda: image[..., :3])

@@ -6,9 +6,10 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 from ...core.errors import UserError
+from ..backends import Tensor
 from ..stored_model import Weights, numbered, weights_of
 from .base import Arrays, Backbone, Config, Tensors, Unsupported
 
@@ -44,16 +45,16 @@ class Dinov2(Backbone):
         self.norm = _layer_norm(channels)
         self.built = True
 
-    def call(self, pixels: tf.Tensor) -> tf.Tensor:
-        rows = tf.reshape(pixels, [-1, self.patch_size, self.grid, 3 * self.patch_size])
-        patches = tf.reshape(tf.transpose(rows, [0, 2, 1, 3]), [-1, 3 * self.patch_size**2])
+    def call(self, pixels: Tensor) -> Tensor:
+        rows = ops.reshape(pixels, [-1, self.patch_size, self.grid, 3 * self.patch_size])
+        patches = ops.reshape(ops.transpose(rows, [0, 2, 1, 3]), [-1, 3 * self.patch_size**2])
         length, channels = self.positions.shape
-        tokens = tf.reshape(tf.cast(self.embedding(patches), tf.float32), [-1, length - 1, channels])
-        tokens = tf.pad(tokens, [[0, 0], [1, 0], [0, 0]]) + self.positions
+        tokens = ops.reshape(ops.cast(self.embedding(patches), "float32"), [-1, length - 1, channels])
+        tokens = ops.pad(tokens, [[0, 0], [1, 0], [0, 0]]) + self.positions.value
         for block in self.blocks:
             tokens = block(tokens)
-        tokens = tf.reshape(self.norm(tf.reshape(tokens, [-1, channels])), [-1, length, channels])
-        return tf.concat([tokens[:, 0], tf.reduce_mean(tokens[:, 1:], axis=1)], axis=1)
+        tokens = ops.reshape(self.norm(ops.reshape(tokens, [-1, channels])), [-1, length, channels])
+        return ops.concatenate([tokens[:, 0], ops.mean(tokens[:, 1:], axis=1)], axis=1)
 
     def stored_weights(self) -> Weights:
         layers = {"embedding": self.embedding, "norm": self.norm} | numbered("block", self.blocks)
@@ -111,20 +112,20 @@ class Block(keras.Layer):
         self.reduce = _dense(mlp_size, channels)
         self.built = True
 
-    def call(self, tokens: tf.Tensor) -> tf.Tensor:
+    def call(self, tokens: Tensor) -> Tensor:
         _, length, channels = tokens.shape
-        x = tf.reshape(tokens, [-1, channels])  # a product of plain matrices is fused with its bias
-        x += tf.cast(self._attend(self.attention_norm(x), length), tf.float32)
-        x += tf.cast(self.reduce(_gelu(self.expand(self.mlp_norm(x)))), tf.float32)
-        return tf.reshape(x, [-1, length, channels])
+        x = ops.reshape(tokens, [-1, channels])  # a product of plain matrices is fused with its bias
+        x = x + ops.cast(self._attend(self.attention_norm(x), length), "float32")
+        x = x + ops.cast(self.reduce(_gelu(self.expand(self.mlp_norm(x)))), "float32")
+        return ops.reshape(x, [-1, length, channels])
 
-    def _attend(self, x: tf.Tensor, length: int) -> tf.Tensor:
+    def _attend(self, x: Tensor, length: int) -> Tensor:
         channels = x.shape[-1]
         head_width = channels // self.heads
-        projected = tf.reshape(self.query_key_value(x), [-1, length, 3, self.heads, head_width])
-        queries, keys, values = tf.unstack(tf.transpose(projected, [2, 0, 3, 1, 4]))  # (batch, heads, length, width)
-        weights = tf.nn.softmax(tf.matmul(queries * head_width**-0.5, keys, transpose_b=True))
-        return self.projection(tf.reshape(tf.transpose(weights @ values, [0, 2, 1, 3]), [-1, channels]))
+        projected = ops.reshape(self.query_key_value(x), [-1, length, 3, self.heads, head_width])
+        queries, keys, values = ops.unstack(ops.transpose(projected, [2, 0, 3, 1, 4]))  # (batch, heads, length, width)
+        weights = ops.softmax((queries * head_width**-0.5) @ ops.transpose(keys, [0, 1, 3, 2]))
+        return self.projection(ops.reshape(ops.transpose(weights @ values, [0, 2, 1, 3]), [-1, channels]))
 
     def stored_weights(self) -> Weights:
         names = ("attention_norm", "query_key_value", "projection", "mlp_norm", "expand", "reduce")
@@ -169,9 +170,9 @@ def _layer_norm(channels: int) -> keras.Layer:
     return layer
 
 
-def _gelu(x: tf.Tensor) -> tf.Tensor:
+def _gelu(x: Tensor) -> Tensor:
     """TensorFlow's own goes through `erfc`, which ONNX lacks."""
-    return x * (0.5 * (tf.math.erf(x * math.sqrt(0.5)) + 1.0))
+    return x * (0.5 * (ops.erf(x * math.sqrt(0.5)) + 1.0))
 
 
 def _resize_grid(cells: np.ndarray, side: int) -> np.ndarray:

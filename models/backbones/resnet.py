@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
+from ..backends import Tensor
 from ..layers.convolution import Conv2D
 from ..stored_model import Weights, weights_of
 from .base import Arrays, Backbone, Config, Tensors, Unsupported
@@ -40,28 +41,28 @@ class ResNet(Backbone):
         self.width = self.convolutions[self._branch(f"layer{len(depths)}.0")[-1]].filters
         self.built = True
 
-    def call(self, pixels: tf.Tensor) -> tf.Tensor:
+    def call(self, pixels: Tensor) -> Tensor:
         x = pixels
         for name in self._named("conv1"):
-            x = tf.nn.relu(self._convolve(name, x))
-        x = tf.nn.max_pool2d(_pad(x, 1), 3, 2, "VALID")  # after a ReLU, no value is below the padding's zeros
+            x = ops.relu(self._convolve(name, x))
+        x = ops.max_pool(_pad(x, 1), 3, 2)  # after a ReLU, no value is below the padding's zeros
         for stage, depth in enumerate(self.depths, 1):
             for number in range(depth):
                 x = self._block(f"layer{stage}.{number}", x, halves=stage > 1 and number == 0)
-        return tf.reduce_mean(tf.cast(x, tf.float32), axis=[1, 2])
+        return ops.mean(ops.cast(x, "float32"), axis=(1, 2))
 
-    def _block(self, block: str, x: tf.Tensor, halves: bool) -> tf.Tensor:
+    def _block(self, block: str, x: Tensor, halves: bool) -> Tensor:
         shortcut = x
         for name in self._named(f"{block}.downsample"):
             if halves and name.endswith(".1"):  # timm's number 0 is then the pooling
-                shortcut = tf.nn.avg_pool2d(shortcut, 2, 2, "SAME")
+                shortcut = ops.average_pool(shortcut, 2, 2, "same")
             shortcut = self._convolve(name, shortcut)
         *inner, last = self._branch(block)
         for name in inner:
-            x = tf.nn.relu(self._convolve(name, x))
-        return tf.nn.relu(self._convolve(last, x) + shortcut)
+            x = ops.relu(self._convolve(name, x))
+        return ops.relu(self._convolve(last, x) + shortcut)
 
-    def _convolve(self, name: str, x: tf.Tensor) -> tf.Tensor:
+    def _convolve(self, name: str, x: Tensor) -> Tensor:
         convolution = self.convolutions[name]
         if convolution.padding == "valid":  # with a stride, "same" pads unevenly, and PyTorch does not
             x = _pad(x, convolution.kernel_size[0] // 2)
@@ -125,5 +126,5 @@ def _norm_after(convolution: str) -> str:
     return f"{sequence}.{int(last) + 1}" if last.isdecimal() else convolution.replace("conv", "bn")
 
 
-def _pad(maps: tf.Tensor, margin: int) -> tf.Tensor:
-    return tf.pad(maps, [[0, 0], [margin, margin], [margin, margin], [0, 0]]) if margin else maps
+def _pad(maps: Tensor, margin: int) -> Tensor:
+    return ops.pad(maps, [[0, 0], [margin, margin], [margin, margin], [0, 0]]) if margin else maps

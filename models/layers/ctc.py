@@ -1,68 +1,73 @@
-"""Connectionist temporal classification (Graves et al., 2006): the loss and the greedy decoder.
+"""Connectionist temporal classification (Graves et al., 2006): the loss, and the errors of the likeliest path.
 
-Logits are (batch, frames, classes), and the last class is the blank. `frames` is each sequence's true length.
+Logits are (batch, frames, classes), and the last class is the blank. Labels are (batch, longest). `frames` and
+`lengths` are the true lengths of each.
 """
 
-from collections.abc import Callable
+import itertools
 
-import tensorflow as tf
+import numpy as np
+from keras import ops
 
-# The loss's kernel works on probabilities, which underflow at about e^-87 in float32 and e^-708 in float64.
-MAX_GAP_IN_FLOAT32 = 70.0  # between the logits of one frame
-MAX_GAP_IN_FLOAT64 = 650.0
+from ..backends import Tensor, backend
+from .tensors import sequence_mask
+from .tuning import is_tuned
 
-
-def ctc_loss(logits: tf.Tensor, frames: tf.Tensor, labels: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:
-    """Each sequence's negative log likelihood, for (batch, longest) labels of the given lengths.
-
-    It is exact while a frame's logits are within `MAX_GAP_IN_FLOAT64`, and beyond that a finite upper bound.
-    """
-    # The kernel refuses an empty label, so such a row is given one class here and its true loss below.
-    non_empty = to_sparse(tf.pad(tf.maximum(labels, 0), [[0, 0], [0, 1]]), tf.maximum(lengths, 1))
-    inputs = tf.transpose(logits, [1, 0, 2])  # (frames, batch, classes)
-
-    @tf.custom_gradient
-    def negative_log_likelihood(inputs: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
-        losses, gradients = tf.cond(
-            tf.reduce_max(tf.reduce_max(inputs, axis=-1) - tf.reduce_min(inputs, axis=-1)) > MAX_GAP_IN_FLOAT32,
-            lambda: _run_kernel_on_wide_gaps(inputs, frames, non_empty),
-            lambda: _run_kernel(inputs, frames, non_empty),
-        )
-        return losses, lambda upstream: upstream[:, None] * gradients
-
-    blank_log_probs = tf.nn.log_softmax(tf.stop_gradient(logits))[..., -1]
-    blank_log_probs *= tf.sequence_mask(frames, tf.shape(logits)[1], tf.float32)
-    return tf.where(lengths > 0, negative_log_likelihood(inputs), -tf.reduce_sum(blank_log_probs, axis=1))
+IMPOSSIBLE = -1e30  # as a log probability; with minus infinity the gradients would be NaN
 
 
-def _run_kernel(inputs: tf.Tensor, frames: tf.Tensor, labels: tf.SparseTensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The losses and their gradients."""
-    # On a GPU, `tf.nn.ctc_loss` would take cuDNN's kernel, whose gradient ignores the lengths and whose labels must be
-    # shorter than 256. This takes TensorFlow's own on every device.
-    losses, gradients = tf.raw_ops.CTCLoss(
-        inputs=inputs, labels_indices=labels.indices, labels_values=labels.values, sequence_length=frames
-    )
-    return losses, gradients
+def ctc_loss(logits: Tensor, frames: Tensor, labels: Tensor, lengths: Tensor) -> Tensor:
+    """Each sequence's negative log likelihood, by the forward algorithm."""
+    if is_tuned():
+        return backend.kernels.ctc_loss(logits, frames, labels, lengths)
+    if backend.has_native_ctc(logits):
+        return ops.ctc_loss(ops.maximum(labels, 0), logits, lengths, frames, mask_index=logits.shape[-1] - 1)
+    batch, time, classes = ops.shape(logits)
+    # A path's states are the label's characters, with a blank before, between and after them.
+    blanks = ops.zeros_like(labels) + (classes - 1)
+    states = ops.reshape(ops.stack([blanks, ops.maximum(labels, 0)], axis=2), [batch, -1])
+    states = ops.concatenate([states, blanks[:, :1]], axis=1)
+    skip_cost = ops.where(states != _shift(states, 2, classes - 1), 0.0, IMPOSSIBLE)  # a blank parts equal characters
+    emitted = ops.take_along_axis(ops.log_softmax(logits), states[:, None], axis=2)  # (batch, frames, states)
+    # After its last frame a sequence gives only blanks, so every whole path ends in the last state of its label.
+    padding = ops.where(states == classes - 1, 0.0, IMPOSSIBLE)[:, None]
+    emitted = ops.where(sequence_mask(frames, time, "bool")[..., None], emitted, padding)
+    emitted = ops.concatenate([emitted, padding], axis=1)
+
+    def step(paths: Tensor, emitted: Tensor) -> tuple[Tensor, Tensor]:
+        arriving = ops.stack([paths, _shift(paths, 1, IMPOSSIBLE), _shift(paths, 2, IMPOSSIBLE) + skip_cost])
+        return ops.logsumexp(arriving, axis=0) + emitted, emitted[:, 0]
+
+    start = _shift(ops.zeros_like(skip_cost) + IMPOSSIBLE, 1, 0.0)
+    paths, _ = backend.scan(step, start, ops.transpose(emitted, [1, 0, 2]))
+    return -ops.take_along_axis(paths, 2 * lengths[:, None], axis=1)[:, 0]
 
 
-def _run_kernel_on_wide_gaps(
-    inputs: tf.Tensor, frames: tf.Tensor, labels: tf.SparseTensor
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """In float64, which is slower. Logits too low even for that are lifted, and the loss is extrapolated back."""
-    inputs = tf.cast(inputs, tf.float64)
-    inputs -= tf.reduce_max(inputs, axis=-1, keepdims=True)
-    lifted = tf.maximum(inputs, -MAX_GAP_IN_FLOAT64)
-    losses, gradients = _run_kernel(lifted, frames, labels)
-    losses += tf.reduce_sum(gradients * (inputs - lifted), axis=[0, 2])
-    return tf.cast(losses, tf.float32), tf.cast(gradients, tf.float32)
+def greedy_edits(logits: Tensor, frames: Tensor, labels: Tensor, lengths: Tensor) -> Tensor:
+    """Levenshtein's distance from the text of each likeliest path to the label."""
+    if is_tuned():
+        return backend.kernels.greedy_edits(logits, frames, labels, lengths)
+    best = backend.argmax(logits)
+    is_read = (best != logits.shape[-1] - 1) & (best != _shift(best, 1, -1))
+    read = ops.cast(is_read, "float32") * sequence_mask(frames, ops.shape(logits)[1])
+    # A row has the distances from the label so far to the text up to each frame, less that text's length. An insertion
+    # then costs nothing, and a running minimum finds them all at once.
+    diagonal_costs = 1 - read * (1 + ops.cast(ops.transpose(labels)[..., None] == best, "float32"))
+
+    def step(row: Tensor, diagonal_cost: Tensor) -> tuple[Tensor, Tensor]:
+        later = ops.minimum(row[:, 1:] + 1, row[:, :-1] + diagonal_cost)
+        row = backend.cummin(ops.concatenate([row[:, :1] + 1, later], axis=1))
+        return row, row[:, -1]
+
+    _, ends = backend.scan(step, ops.pad(ops.zeros_like(read), [(0, 0), (1, 0)]), diagonal_costs)
+    ends = ops.pad(ops.transpose(ends), [(0, 0), (1, 0)])
+    return ops.take_along_axis(ends, lengths[:, None], axis=1)[:, 0] + ops.sum(read, axis=1)
 
 
-def greedy_decode(logits: tf.Tensor, frames: tf.Tensor) -> tf.SparseTensor:
-    """The labels of the likeliest path."""
-    (labels,), _ = tf.nn.ctc_greedy_decoder(tf.transpose(tf.nn.log_softmax(logits), [1, 0, 2]), frames)
-    return tf.cast(labels, tf.int32)
+def greedy_label(scores: np.ndarray) -> list[int]:
+    """What the likeliest path through one sequence's (frames, classes) scores reads."""
+    return [one for one, _ in itertools.groupby(scores.argmax(axis=1).tolist()) if one != scores.shape[1] - 1]
 
 
-def to_sparse(labels: tf.Tensor, lengths: tf.Tensor) -> tf.SparseTensor:
-    indices = tf.where(tf.sequence_mask(lengths, tf.shape(labels)[1]))
-    return tf.SparseTensor(indices, tf.gather_nd(labels, indices), tf.shape(labels, tf.int64))
+def _shift(rows: Tensor, places: int, filler: float) -> Tensor:
+    return ops.pad(rows[:, :-places], [(0, 0), (places, 0)], constant_values=filler)

@@ -4,13 +4,15 @@ from typing import Any, NamedTuple
 
 import keras
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
+from ..backends import Tensor, backend
 from ..stored_model import Weights, weights_of
 from .block_motion import cut_patches, from_grid, match_blocks, to_grid, warp
 from .convolution import Conv2D
 from .extrapolation import BLOCK
 from .gates import conv_lstm_step
+from .tensors import depth_to_space, space_to_depth, sum_of
 
 WARPS = 2  # of each block, as two things that move in different ways can meet in one
 CELL = 2 * BLOCK  # the LSTM has one position for each square of this side
@@ -20,15 +22,15 @@ MIN_PRIOR = 0.02  # block matching rules out no shift, since things turn round
 class Memory(NamedTuple):
     """What the forecaster carries from one frame to the next. Frames are (batch, height, width, colours), 0 to 1."""
 
-    output: tf.Tensor  # of the LSTM
-    cell: tf.Tensor
-    frame: tf.Tensor
-    forecast: tf.Tensor
+    output: Tensor  # of the LSTM
+    cell: Tensor
+    frame: Tensor
+    forecast: Tensor
 
 
 class Forecast(NamedTuple):
-    frame: tf.Tensor  # not yet clipped to the range of 0 to 1
-    shifts: tf.Tensor  # (batch, rows, columns, 2 * WARPS * shifts): the weights of vertical and horizontal shifts
+    frame: Tensor  # not yet clipped to the range of 0 to 1
+    shifts: Tensor  # (batch, rows, columns, 2 * WARPS * shifts): the weights of vertical and horizontal shifts
 
 
 class Forecaster(keras.Layer):
@@ -66,79 +68,79 @@ class Forecaster(keras.Layer):
         return weights_of({name: getattr(self, name) for name in ("stem", "down", "conv_lstm", "up", "mix", "head")})
 
     def run(
-        self, frames: tf.Tensor, memory: Memory | None, free_steps: int = 0, training: bool = False
+        self, frames: Tensor, memory: Memory | None, free_steps: int = 0, training: bool = False
     ) -> tuple[Forecast, Memory]:
         """The forecasts after each of (batch, time, height, width, colours) frames, and then after its own."""
-        step = tf.function(self.__call__, autograph=False)  # traced once for all frames
+        step = backend.trace_once(lambda frame, memory: self(frame, memory, training=training))
         memory = memory or self.initial_memory(frames[:, 0])
         forecasts = []
-        for frame in [*tf.unstack(frames, axis=1), *[None] * free_steps]:
-            forecast, memory = step(memory.forecast if frame is None else frame, memory, training=training)
+        for frame in [*ops.unstack(frames, axis=1), *[None] * free_steps]:
+            forecast, memory = step(memory.forecast if frame is None else frame, memory)
             forecasts.append(forecast)
-        return Forecast(*(tf.stack(values, axis=1) for values in zip(*forecasts, strict=True))), memory
+        return Forecast(*(ops.stack(list(values), axis=1) for values in zip(*forecasts, strict=True))), memory
 
-    def initial_memory(self, frame: tf.Tensor) -> Memory:
+    def initial_memory(self, frame: Tensor) -> Memory:
         """As if the first frame had been there before."""
-        cells = tf.zeros_like(frame[:, ::CELL, ::CELL, :1], self.compute_dtype)
-        zeros = cells + tf.zeros(self.filters, self.compute_dtype)
+        cells = ops.zeros_like(frame[:, ::CELL, ::CELL, :1], self.compute_dtype)
+        zeros = cells + ops.zeros([self.filters], self.compute_dtype)
         return Memory(zeros, zeros, frame, frame)
 
-    def call(self, frame: tf.Tensor, memory: Memory, training: bool = False) -> tuple[Forecast, Memory]:
+    def call(self, frame: Tensor, memory: Memory, training: bool = False) -> tuple[Forecast, Memory]:
         now, before, expected = (_pad_to_cells(pixels) for pixels in (frame, memory.frame, memory.forecast))
         matches = match_blocks(now, before, self.max_shift)
-        changes = tf.nn.space_to_depth(2 * tf.concat([now, now - before, now - expected], axis=-1), BLOCK)
-        inputs = tf.concat([changes, 3 * (matches - 1 / self.shifts), _places(matches)], axis=-1)
+        changes = space_to_depth(2 * ops.concatenate([now, now - before, now - expected], axis=-1), BLOCK)
+        inputs = ops.concatenate([changes, 3 * (matches - 1 / self.shifts), _places(matches)], axis=-1)
 
-        fine = tf.nn.relu(self.stem(inputs, training=training))  # (batch, rows, columns, channels)
-        coarse = tf.nn.relu(self.down(tf.nn.space_to_depth(fine, 2)))
-        gate_inputs = self.conv_lstm(tf.concat([coarse, memory.output], axis=-1), training=training)
+        fine = ops.relu(self.stem(inputs, training=training))  # (batch, rows, columns, channels)
+        coarse = ops.relu(self.down(space_to_depth(fine, 2)))
+        gate_inputs = self.conv_lstm(ops.concatenate([coarse, memory.output], axis=-1), training=training)
         output, cell = conv_lstm_step(gate_inputs, memory.cell)
-        fine = tf.nn.relu(fine + tf.nn.depth_to_space(self.up(output, training=training), 2))
-        fine += tf.nn.relu(self.mix(fine, training=training))
-        logits, trust, gains, residual = tf.split(self.head(fine), self.head_sizes, axis=-1)
+        fine = ops.relu(fine + depth_to_space(self.up(output, training=training), 2))
+        fine = fine + ops.relu(self.mix(fine, training=training))
+        logits, trust, gains, residual = backend.split(self.head(fine), self.head_sizes)
 
         shifts = self.weigh_shifts(logits, trust, matches)
-        gains = tf.reshape(1 / WARPS + from_grid(gains) / 4, [WARPS, BLOCK, BLOCK, 1, -1])
-        moved = tf.add_n(tf.unstack(gains * self.warps(now, shifts)))
-        forecast = _crop(tf.nn.depth_to_space(to_grid(moved, *now.shape[1:3]) + residual / 8, BLOCK), frame)
-        remembered = tf.stop_gradient(tf.clip_by_value(forecast, 0, 1))
+        gains = ops.reshape(1 / WARPS + from_grid(gains) / 4, [WARPS, BLOCK, BLOCK, 1, -1])
+        moved = sum_of(ops.unstack(gains * self.warps(now, shifts)))
+        forecast = _crop(depth_to_space(to_grid(moved, *now.shape[1:3]) + residual / 8, BLOCK), frame)
+        remembered = ops.stop_gradient(ops.clip(forecast, 0, 1))
         return Forecast(forecast, shifts), Memory(output, cell, frame, remembered)
 
-    def weigh_shifts(self, logits: tf.Tensor, trust: tf.Tensor, matches: tf.Tensor) -> tf.Tensor:
+    def weigh_shifts(self, logits: Tensor, trust: Tensor, matches: Tensor) -> Tensor:
         """A head of zeros follows block matching: one warp closely, and the other loosely."""
-        trust = tf.reshape(trust, [-1, WARPS, 1]) + np.linspace(1.5, 0.5, WARPS, dtype=np.float32)[:, None]
-        priors = trust * tf.reshape(tf.math.log(matches + MIN_PRIOR), [-1, 1, self.shifts])
-        weights = tf.nn.softmax(2 * tf.reshape(logits, [-1, self.shifts]) + tf.reshape(priors, [-1, self.shifts]))
-        return tf.reshape(weights, [-1, *logits.shape[1:]])
+        trust = ops.reshape(trust, [-1, WARPS, 1]) + ops.linspace(1.5, 0.5, WARPS)[:, None]
+        priors = trust * ops.reshape(ops.log(matches + MIN_PRIOR), [-1, 1, self.shifts])
+        weights = ops.softmax(2 * ops.reshape(logits, [-1, self.shifts]) + ops.reshape(priors, [-1, self.shifts]))
+        return ops.reshape(weights, [-1, *logits.shape[1:]])
 
-    def warps(self, frame: tf.Tensor, shifts: tf.Tensor) -> tf.Tensor:
-        return warp(cut_patches(frame, self.max_shift), tf.reshape(from_grid(shifts), [2, WARPS, self.shifts, -1]))
+    def warps(self, frame: Tensor, shifts: Tensor) -> Tensor:
+        return warp(cut_patches(frame, self.max_shift), ops.reshape(from_grid(shifts), [2, WARPS, self.shifts, -1]))
 
-    def sharp_warps(self, frame: tf.Tensor, shifts: tf.Tensor) -> tf.Tensor:
+    def sharp_warps(self, frame: Tensor, shifts: Tensor) -> Tensor:
         """The frame under each block's likeliest shifts alone, as (batch, height, width, WARPS * colours)."""
         padded = _pad_to_cells(frame)
-        likeliest = tf.one_hot(tf.argmax(tf.reshape(shifts, [-1, self.shifts]), axis=-1), self.shifts)
-        warps = self.warps(padded, tf.reshape(likeliest, [-1, *shifts.shape[1:]]))
-        grid = to_grid(tf.concat(tf.unstack(warps), axis=2), *padded.shape[1:3])
-        return _crop(tf.nn.depth_to_space(grid, BLOCK), frame)
+        likeliest = ops.one_hot(backend.argmax(ops.reshape(shifts, [-1, self.shifts])), self.shifts)
+        warps = self.warps(padded, ops.reshape(likeliest, [-1, *shifts.shape[1:]]))
+        grid = to_grid(ops.concatenate(list(ops.unstack(warps)), axis=2), *padded.shape[1:3])
+        return _crop(depth_to_space(grid, BLOCK), frame)
 
 
-def forecast_errors(forecast: tf.Tensor, truth: tf.Tensor) -> tf.Tensor:
+def forecast_errors(forecast: Tensor, truth: Tensor) -> Tensor:
     """Squared errors. Darker than black is no error for a black pixel, as it is clipped; likewise for white."""
     is_clipped_to_truth = (forecast < 0) & (truth == 0) | (forecast > 1) & (truth == 1)
-    return tf.square(forecast - truth) * tf.cast(~is_clipped_to_truth, tf.float32)
+    return ops.square(forecast - truth) * ops.cast(~is_clipped_to_truth, "float32")
 
 
-def _pad_to_cells(frames: tf.Tensor) -> tf.Tensor:
+def _pad_to_cells(frames: Tensor) -> Tensor:
     _, height, width, _ = frames.shape
-    return tf.stop_gradient(tf.pad(frames, [[0, 0], [0, -height % CELL], [0, -width % CELL], [0, 0]]))
+    return ops.stop_gradient(ops.pad(frames, [[0, 0], [0, -height % CELL], [0, -width % CELL], [0, 0]]))
 
 
-def _crop(frames: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
+def _crop(frames: Tensor, like: Tensor) -> Tensor:
     return frames if frames.shape[1:3] == like.shape[1:3] else frames[:, : like.shape[1], : like.shape[2]]
 
 
-def _places(grid: tf.Tensor) -> tf.Tensor:
+def _places(grid: Tensor) -> Tensor:
     """Each block's row and column, from -1 to 1."""
     axes = np.meshgrid(*(np.linspace(-1, 1, count, dtype=np.float32) for count in grid.shape[1:3]), indexing="ij")
-    return tf.zeros_like(grid[..., :2]) + np.stack(axes, axis=-1)
+    return ops.zeros_like(grid[..., :2]) + backend.constant(np.stack(axes, axis=-1))

@@ -1,18 +1,18 @@
 """The joints' positions as inputs of the motion model, which would learn forward kinematics poorly from few clips."""
 
-import functools
 from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 from ...kinematics.locomotion import ROOT_FEATURES
 from ...kinematics.skeleton import Skeleton
+from ..backends import Tensor
 from ..stored_model import Weights, weights_of
 from .kinematics import rig_positions
 from .strips import in_strips
-from .tuning import is_tuned_for_cpu
+from .tuning import fused, is_tuned_for_cpu
 
 # A joint that barely moves must not be scaled up to the size of the others. Both are in skeleton sizes.
 MIN_POSITION_STD = 0.05
@@ -29,7 +29,8 @@ class JointInputs(keras.Layer):
         super().__init__(autocast=False, **kwargs)
         self.width = 3 * len(skeleton.parents)
         offsets = np.array(skeleton.offsets, np.float32) / np.float32(skeleton.size)
-        self.positions = functools.partial(rig_positions, offsets=offsets, parents=tuple(skeleton.parents))
+        self.positions = lambda rotations: rig_positions(rotations, offsets, skeleton.parents)
+        self.fused_positions = fused(self.positions)
         self.class_means, self.std = (
             self.add_weight(shape=shape, initializer="ones", trainable=False, autocast=False, name=name)
             for name, shape in (("class_means", (classes, self.width)), ("std", (2 * self.width,)))
@@ -42,28 +43,20 @@ class JointInputs(keras.Layer):
         return {"class_means": self.class_means, "std": self.std} | weights_of({"embedding": self.embedding})
 
     def adapt(self, frames: np.ndarray, velocities: np.ndarray, labels: np.ndarray) -> None:
-        both = in_strips(lambda *strip: tf.concat(self.positions_and_steps(*strip), axis=1), frames, velocities)
+        both = in_strips(lambda *strip: ops.concatenate(self.positions_and_steps(*strip), axis=1), frames, velocities)
         positions, steps = np.hsplit(both, 2)
-        self.class_means.assign([positions[labels == label].mean(axis=0) for label in range(labels.max() + 1)])
+        self.class_means.assign(np.stack([positions[labels == label].mean(0) for label in range(labels.max() + 1)]))
         step_std = 2 * np.median(np.abs(steps), axis=0)  # which glitches do not sway
         self.std.assign(np.concatenate([positions.std(axis=0).clip(MIN_POSITION_STD), step_std.clip(MIN_STEP_STD)]))
 
-    def positions_and_steps(
-        self, frames: tf.Tensor, velocities: tf.Tensor, fused: bool = False
-    ) -> tuple[tf.Tensor, tf.Tensor]:
+    def positions_and_steps(self, frames: Tensor, velocities: Tensor, training: bool = False) -> tuple[Tensor, Tensor]:
         """From (batch, width) frames, and the changes that led to them."""
-        rotations = tf.stop_gradient(tf.concat([frames, frames - velocities], axis=0)[:, ROOT_FEATURES:])
-        now, before = tf.split((_fused(self.positions) if fused else self.positions)(rotations), 2)
+        rotations = ops.stop_gradient(ops.concatenate([frames, frames - velocities], axis=0)[:, ROOT_FEATURES:])
+        now, before = ops.split((self.fused_positions if is_tuned_for_cpu(training) else self.positions)(rotations), 2)
         return now, now - before
 
-    def call(self, frames: tf.Tensor, velocities: tf.Tensor, classes: tf.Tensor, training: bool = False) -> tf.Tensor:
-        rows = [tf.reshape(values, [-1, values.shape[-1]]) for values in (frames, velocities, classes)]
-        positions, steps = self.positions_and_steps(rows[0], rows[1], fused=is_tuned_for_cpu(training))
-        inputs = tf.concat([positions - rows[2] @ self.class_means.value, steps], axis=-1) / self.std
-        return tf.reshape(inputs, [-1, *frames.shape[1:-1], 2 * self.width])
-
-
-@functools.lru_cache(maxsize=1)
-def _fused(function: Any) -> Any:
-    """So that all of a step's frames share one compilation."""
-    return tf.function(function, jit_compile=True, autograph=False)
+    def call(self, frames: Tensor, velocities: Tensor, classes: Tensor, training: bool = False) -> Tensor:
+        rows = [ops.reshape(values, [-1, values.shape[-1]]) for values in (frames, velocities, classes)]
+        positions, steps = self.positions_and_steps(rows[0], rows[1], training)
+        inputs = ops.concatenate([positions - rows[2] @ self.class_means.value, steps], axis=-1) / self.std.value
+        return ops.reshape(inputs, [-1, *frames.shape[1:-1], 2 * self.width])

@@ -5,8 +5,9 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
+from ..backends import Tensor, backend
 from ..key_pose_chain import SUCCESSORS, fit_chain
 from ..stored_model import Weights
 
@@ -51,23 +52,24 @@ class KeyPoses(keras.Layer):
             np.concatenate([chain.successors + at for chain, at in zip(chains, firsts, strict=True)])
         )
 
-    def nearest(self, keys: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+    def nearest(self, keys: Tensor, labels: Tensor) -> Tensor:
         """The index of the key pose that is nearest to each of (batch, features) keys, among those of its class."""
         table = self.keys.value
-        distances = tf.reduce_sum(tf.square(table), axis=1) - 2 * tf.matmul(keys, table, transpose_b=True)
-        return tf.argmin(distances + FAR * tf.cast(labels[:, None] != self.labels, tf.float32), 1, tf.int32)
+        distances = ops.sum(ops.square(table), axis=1) - 2 * (keys @ ops.transpose(table))
+        is_foreign = labels[:, None] != backend.constant(self.labels)
+        return backend.argmax(-(distances + FAR * ops.cast(is_foreign, "float32")))
 
-    def draw_next(self, keys: tf.Tensor, classes: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
+    def draw_next(self, keys: Tensor, classes: Tensor, noise: Tensor) -> Tensor:
         """Draws a class by its share, and then a successor of that class's key pose that is nearest to `keys`.
 
         The draws are made from the noise's low digits, which are uniform at any temperature.
         """
         for_pose, for_class = _fraction(noise[:, 0] * 2**10), _fraction(noise[:, -1:] * 2**17)
-        shares = tf.cumsum(classes, axis=1)
-        labels = tf.reduce_sum(tf.cast(shares[:, :-1] <= for_class * shares[:, -1:], tf.int32), axis=1)
-        places = self.nearest(keys, labels) * SUCCESSORS + tf.cast(for_pose * SUCCESSORS, tf.int32)
-        return tf.cast(tf.gather(tf.reshape(self.successors.value, [-1]), places), tf.int32)
+        shares = ops.cumsum(classes, axis=1)
+        labels = ops.sum(ops.cast(shares[:, :-1] <= for_class * shares[:, -1:], "int32"), axis=1)
+        places = self.nearest(keys, labels) * SUCCESSORS + ops.cast(for_pose * SUCCESSORS, "int32")
+        return ops.cast(ops.take(ops.reshape(self.successors.value, [-1]), places, axis=0), "int32")
 
 
-def _fraction(values: tf.Tensor) -> tf.Tensor:
-    return tf.abs(values) - tf.floor(tf.abs(values))
+def _fraction(values: Tensor) -> Tensor:
+    return ops.abs(values) - ops.floor(ops.abs(values))

@@ -3,8 +3,9 @@
 from typing import Any
 
 import keras
-import tensorflow as tf
+from keras import ops
 
+from ..backends import Tensor
 from ..stored_model import Weights, numbered, weights_of
 from .convolution import Conv2D, convolve
 from .gates import multiplicative_unit
@@ -22,14 +23,14 @@ class CausalConv(keras.Layer):
         self.filters = filters
         self.taps = 5 if include_centre else 4
 
-    def build(self, shape: tuple[int, ...]) -> None:
+    def build(self, shape: tuple[int | None, ...]) -> None:
         self.kernel = self.add_weight(shape=(self.taps, shape[-1], self.filters), name="kernel")
         self.bias = self.add_weight(shape=(self.filters,), initializer="zeros", name="bias")
 
-    def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
-        kernel = tf.pad(tf.cast(self.kernel, x.dtype), [[0, 6 - self.taps], [0, 0], [0, 0]])
-        kernel = tf.reshape(kernel, [2, 3, -1, self.filters])  # the mask's last row is all zeros
-        return convolve(x, kernel, tf.cast(self.bias, x.dtype), ((1, 0), (1, 1)), training)
+    def call(self, x: Tensor, training: bool = False) -> Tensor:
+        kernel = ops.pad(ops.cast(self.kernel, x.dtype), [[0, 6 - self.taps], [0, 0], [0, 0]])
+        kernel = ops.reshape(kernel, [2, 3, -1, self.filters])  # the mask's last row is all zeros
+        return convolve(x, kernel, ops.cast(self.bias, x.dtype), ((1, 0), (1, 1)), training)
 
 
 class MultiplicativeBlock(keras.Layer):
@@ -44,7 +45,7 @@ class MultiplicativeBlock(keras.Layer):
             for _ in range(2)
         ]
 
-    def build(self, shape: tuple[int, ...]) -> None:
+    def build(self, shape: tuple[int | None, ...]) -> None:
         self.reduce.build(shape)
         for layer in (*self.units, self.expand):
             layer.build((*shape[:-1], self.reduce.filters))
@@ -52,7 +53,7 @@ class MultiplicativeBlock(keras.Layer):
     def stored_weights(self) -> Weights:
         return weights_of({"reduce": self.reduce, "expand": self.expand} | numbered("unit", self.units))
 
-    def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
+    def call(self, x: Tensor, training: bool = False) -> Tensor:
         h = self.reduce(x)
         for unit in self.units:
             h = multiplicative_unit(h, unit(h), training)

@@ -5,7 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
-import tensorflow as tf
+from keras import ops
+
+from ..backends import Tensor
+from .scaling import array_module
 
 TOP = 255  # the highest level
 MU = 255.0  # of the mu-law. Its lowest levels are 46 times finer than linear ones, and its highest 2.2% apart.
@@ -23,20 +26,20 @@ class ValueScale:
     high: float
     log: bool = False
 
-    def to_levels(self, values: tf.Tensor) -> tf.Tensor:
+    def to_levels(self, values: Tensor) -> Tensor:
         """Bytes. Values beyond an end take its level, and NaN takes level 0."""
-        values = tf.cast(values, tf.float32)
-        share = tf.clip_by_value((values - self.low) / (self.high - self.low), 0.0, 1.0)
-        share = tf.where(tf.math.is_finite(values), share, 0.0)
+        values = ops.cast(values, "float32")
+        share = ops.clip((values - self.low) / (self.high - self.low), 0.0, 1.0)
+        share = ops.where(ops.isfinite(values), share, 0.0)
         if self.log:
-            share = tf.math.log1p(MU * share) / math.log1p(MU)
-        return tf.cast(tf.round(TOP * share), tf.uint8)
+            share = ops.log1p(MU * share) / math.log1p(MU)
+        return ops.cast(ops.round(TOP * share), "uint8")
 
-    def to_values(self, levels: tf.Tensor) -> tf.Tensor:
+    def to_values(self, levels: Tensor) -> Tensor:
         share = np.linspace(0, 1, TOP + 1)
         if self.log:
             share = np.expm1(share * math.log1p(MU)) / MU
-        return tf.gather(np.float32(self.low + share * (self.high - self.low)), tf.cast(levels, tf.int32))
+        return ops.take(np.float32(self.low + share * (self.high - self.low)), ops.cast(levels, "int32"), axis=0)
 
     def __str__(self) -> str:
         return f"{self.low:.6g} to {self.high:.6g}, on a {'logarithmic' if self.log else 'linear'} scale"
@@ -78,18 +81,32 @@ def fit_value_scale(blocks: Iterable[np.ndarray], spacing: str, bounds: tuple[fl
     return ValueScale(max(low - margin, 0.0) if low >= 0 else low - margin, high + margin)
 
 
-def values_to_frame(images: tf.Tensor, height: int, width: int, crop: bool = False) -> tf.Tensor:
+def values_to_frame(images: Tensor, height: int, width: int, crop: bool = False) -> Tensor:
     """Like `scaling.to_frame`, for float (count, height, width, channels) images.
 
     NaN stands for no data. It enters no average, and a new pixel is NaN where over half of what it covers is.
     """
-    if crop:
-        old = tf.shape(images)[1:3]
-        step = tf.reduce_min(tf.cast(old, tf.float32) / [height, width])
-        kept = tf.maximum(tf.cast(tf.round(step * tf.constant([height, width], tf.float32)), tf.int32), 1)
-        start = (old - kept) // 2
-        images = images[:, start[0] : start[0] + kept[0], start[1] : start[1] + kept[1]]
-    is_known = tf.math.is_finite(images)
-    sums = tf.image.resize(tf.where(is_known, images, 0.0), (height, width), antialias=True)
-    shares = tf.image.resize(tf.cast(is_known, tf.float32), (height, width), antialias=True)
-    return tf.where(shares >= 0.5, sums / shares, math.nan)
+    xp = array_module(images)
+    old_height, old_width, height, width = (
+        xp.array(side, "float32") for side in (*xp.shape(images)[1:3], height, width)
+    )
+    step = xp.minimum(old_height / height, old_width / width)
+
+    def weights(old: Tensor, new: Tensor) -> Tensor:
+        """(new, old): a triangle around each new pixel's centre, as wide as two of the larger pixels."""
+        kept = xp.maximum(xp.round(step * new), 1.0) if crop else old
+        places = xp.arange(old, dtype="float32") + 0.5 - xp.floor((old - kept) / 2)
+        centres = (xp.arange(new, dtype="float32")[:, None] + 0.5) * (kept / new)
+        triangles = xp.maximum(1 - xp.abs(places - centres) / xp.maximum(kept / new, 1.0), 0.0)
+        triangles = xp.where((places > 0) & (places < kept), triangles, 0.0)
+        return triangles / xp.sum(triangles, axis=1, keepdims=True)
+
+    def resize(values: Tensor) -> Tensor:
+        planes = xp.transpose(values, [0, 3, 1, 2])
+        return xp.transpose(
+            weights(old_height, height) @ planes @ xp.transpose(weights(old_width, width)), [0, 2, 3, 1]
+        )
+
+    is_known = xp.isfinite(images)
+    shares = resize(xp.array(is_known, "float32"))
+    return xp.where(shares >= 0.5, resize(xp.where(is_known, images, 0.0)) / xp.maximum(shares, 0.5), math.nan)

@@ -1,12 +1,14 @@
 """The optimizer of every task."""
 
+import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import keras
-import tensorflow as tf
+from keras import ops
 
+from ..backends import Tensor, backend
 from ..keras_internals import SummedGradientsOptimizer
 
 MOMENTUM = 0.9
@@ -54,54 +56,59 @@ class Muon(SummedGradientsOptimizer):
         ]
         self.blocks = [LSTM_GATES if id(variable) in self.gated else 1 for variable in variables]
 
-    def update_step(self, gradient: tf.Tensor, variable: tf.Variable, learning_rate: tf.Tensor) -> None:
+    def update_step(self, gradient: Tensor, variable: keras.Variable, learning_rate: Tensor) -> None:
         index = self.index_of(variable)
         momentum = MOMENTUM * self.momenta[index].value + (1 - MOMENTUM) * gradient
         self.assign(self.momenta[index], momentum)
         if self.squares[index] is None:
             look_ahead = MOMENTUM * momentum + (1 - MOMENTUM) * gradient  # Nesterov's
-            direction = orthogonalise(look_ahead, self.blocks[index])
+            direction = _traced_orthogonalise(self.blocks[index])(look_ahead)
         else:
-            square = BETA_2 * self.squares[index].value + (1 - BETA_2) * tf.square(gradient)
+            square = BETA_2 * self.squares[index].value + (1 - BETA_2) * ops.square(gradient)
             self.assign(self.squares[index], square)
-            steps = tf.cast(self.iterations + 1, tf.float32)
-            bias_correction = tf.sqrt(1 - BETA_2**steps) / (1 - MOMENTUM**steps)
-            direction = bias_correction * momentum / (tf.sqrt(square) + EPSILON)
+            steps = ops.cast(self.iterations + 1, "float32")
+            bias_correction = ops.sqrt(1 - BETA_2**steps) / (1 - MOMENTUM**steps)
+            direction = bias_correction * momentum / (ops.sqrt(square) + EPSILON)
         if len(variable.shape) > 1 and self.decay_rate:
-            direction += self.decay_rate * variable
+            direction = direction + self.decay_rate * ops.convert_to_tensor(variable)
         self.assign_sub(variable, learning_rate * direction)
 
 
-@tf.function(autograph=False)  # traced once for all kernels of one shape
-def orthogonalise(kernel: tf.Tensor, blocks: int = 1) -> tf.Tensor:
+def orthogonalise(kernel: Tensor, blocks: int = 1) -> Tensor:
     """Brings a kernel's singular values near one another, at the size of an Adam step (a root mean square of 0.2).
 
     Its outputs are cut into `blocks`, and each of those is treated as a kernel.
     """
     rows = math.prod(kernel.shape[:-1])
     columns = kernel.shape[-1] // blocks
-    matrices = tf.split(tf.reshape(kernel, [rows, -1]), blocks, axis=1)
-    orthogonal = tf.concat([_newton_schulz(matrix) for matrix in matrices], axis=1)
-    return tf.reshape(orthogonal, kernel.shape) * (0.2 * math.sqrt(max(rows, columns)))
+    matrices = ops.split(ops.reshape(kernel, [rows, -1]), blocks, axis=1)
+    orthogonal = ops.concatenate([_newton_schulz(matrix) for matrix in matrices], axis=1)
+    return ops.reshape(orthogonal, tuple(kernel.shape)) * (0.2 * math.sqrt(max(rows, columns)))
 
 
-def _newton_schulz(matrix: tf.Tensor) -> tf.Tensor:
+@functools.cache
+def _traced_orthogonalise(blocks: int) -> Callable[[Tensor], Tensor]:
+    """One trace serves all kernels of one shape."""
+    return backend.trace_once(lambda kernel: orthogonalise(kernel, blocks))
+
+
+def _newton_schulz(matrix: Tensor) -> Tensor:
     """Each step multiplies the matrix by a polynomial of its Gram matrix, the smaller of the two that it has."""
     short, long = sorted(matrix.shape)
     tall = matrix.shape[0] == long
     a, b, c = NEWTON_SCHULZ
-    diagonal = tf.linalg.tensor_diag(tf.fill([short], a))
+    diagonal = a * ops.eye(short)
 
-    def gram_of(matrix: tf.Tensor) -> tf.Tensor:
-        return tf.matmul(matrix, matrix, transpose_a=tall, transpose_b=not tall)
+    def gram_of(matrix: Tensor) -> Tensor:
+        return ops.transpose(matrix) @ matrix if tall else matrix @ ops.transpose(matrix)
 
-    def polynomial(gram: tf.Tensor) -> tf.Tensor:
+    def polynomial(gram: Tensor) -> Tensor:
         return diagonal + b * gram + c * (gram @ gram)
 
-    def times(matrix: tf.Tensor, factor: tf.Tensor) -> tf.Tensor:
+    def times(matrix: Tensor, factor: Tensor) -> Tensor:
         return matrix @ factor if tall else factor @ matrix
 
-    matrix *= tf.math.rsqrt(2 * tf.nn.l2_loss(matrix) + 1e-30)
+    matrix = matrix * ops.rsqrt(ops.sum(ops.square(matrix)) + 1e-30)
     if long < 2 * short:
         for _ in range(NEWTON_SCHULZ_STEPS):
             matrix = times(matrix, polynomial(gram_of(matrix)))
@@ -125,8 +132,8 @@ class WarmUpAndDecay(keras.optimizers.schedules.LearningRateSchedule):
         self.total_steps = total_steps
         self.warmup = warmup
 
-    def __call__(self, step: tf.Tensor) -> tf.Tensor:
-        step = tf.cast(step, tf.float32)
+    def __call__(self, step: Tensor) -> Tensor:
+        step = ops.cast(step, "float32")
         warmup_steps = max(self.warmup * self.total_steps, 1.0)
         decay = (self.total_steps - step) / max(self.total_steps - warmup_steps, 1.0)
-        return self.peak * tf.clip_by_value(tf.minimum((step + 1) / warmup_steps, decay), 0.0, 1.0)
+        return self.peak * ops.clip(ops.minimum((step + 1) / warmup_steps, decay), 0.0, 1.0)

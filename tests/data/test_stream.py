@@ -1,14 +1,18 @@
 import dataclasses
+import itertools
 import threading
 
 import numpy as np
 import pytest
+from backends import array
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from reprise.configs import CifarConfig
 from reprise.data import stream
 from reprise.data.side_by_side import usable_cores
 from reprise.data.stream import Examples, Shard, evaluation_stream, training_stream
+from reprise.runner.backends import framework
 
 
 def numbered(count, lengths=None):
@@ -19,9 +23,9 @@ def numbered(count, lengths=None):
     )
 
 
-def take(dataset, count=-1):
+def take(batches, count=None):
     return [
-        {name: values.tolist() for name, values in batch.items()} for batch in dataset.take(count).as_numpy_iterator()
+        {name: array(values).tolist() for name, values in batch.items()} for batch in itertools.islice(batches, count)
     ]
 
 
@@ -36,9 +40,8 @@ def test_a_batch_depends_only_on_the_seed_and_its_step(count, batch_size, seed, 
 
 
 @pytest.mark.skipif(usable_cores() < 2, reason="tf.data has a thread for each core")
-def test_threads_load_side_by_side_and_give_the_same_batches_in_the_same_order(monkeypatch):
+def test_threads_load_side_by_side_and_give_the_same_batches_in_the_same_order():
     examples = numbered(30, np.arange(30) % 5)
-    monkeypatch.setattr(stream, "loader_threads", lambda: 1)
     expected = take(training_stream(examples, 4, 0), 20)
     overtaken = threading.Event()
 
@@ -51,19 +54,18 @@ def test_threads_load_side_by_side_and_give_the_same_batches_in_the_same_order(m
             overtaken.set()
         return example
 
-    monkeypatch.setattr(stream, "loader_threads", lambda: 4)
-    assert take(training_stream(dataclasses.replace(examples, load=load), 4, 0), 20) == expected
+    replicas = framework.choose_replicas(CifarConfig())
+    replicas.threads = 4
+    assert take(replicas.feed(lambda: training_stream(dataclasses.replace(examples, load=load), 4, 0)), 20) == expected
 
 
 @pytest.mark.parametrize(("cores", "gpus", "threads"), [(2, 0, 1), (32, 0, 4), (8, 1, 4), (128, 4, 8)])
 def test_loading_takes_only_cores_that_the_model_can_spare(cores, gpus, threads, monkeypatch):
     monkeypatch.setattr("os.sched_getaffinity", lambda process: range(cores), raising=False)
-    monkeypatch.setattr("tensorflow.config.get_visible_devices", lambda kind: [kind] * gpus)
-    assert stream.loader_threads() == threads
+    assert stream.loader_threads(bool(gpus)) == threads
 
 
-def test_it_starts_anywhere_at_once_and_reads_only_what_it_gives(monkeypatch):
-    monkeypatch.setattr(stream, "loader_threads", lambda: 1)
+def test_it_starts_anywhere_at_once_and_reads_only_what_it_gives():
     loaded = []
     examples = Examples(100, lambda index, _: loaded.append(index) or {"number": np.array(index)})
     assert len(take(training_stream(examples, 4, 0, start=10**12), 1)) == 1

@@ -3,6 +3,7 @@ import tracemalloc
 import keras
 import numpy as np
 import pytest
+from backends import array, tensor
 
 from reprise.models import key_pose_chain
 from reprise.models.key_pose_chain import fit_chain
@@ -76,8 +77,8 @@ def test_key_poses_are_the_same_when_frames_are_taken_a_few_at_a_time(model, mon
     monkeypatch.setattr(strips, "STRIP_VALUES", 50)
     again = MotionGenerator.from_config(model.get_config())
     again.adapt([circle(61.3), circle(30.7, centre=5)], [0, 1])
-    for name, weight in model.key_poses.stored_weights().items():
-        np.testing.assert_array_equal(again.key_poses.stored_weights()[name], weight)
+    for name, weight in model.steering.key_poses.stored_weights().items():
+        np.testing.assert_array_equal(again.steering.key_poses.stored_weights()[name], weight)
 
 
 def turning_rate(take):
@@ -95,13 +96,19 @@ def test_even_an_untrained_take_keeps_to_its_class_and_only_temperature_zero_com
 
 def test_a_blend_draws_key_poses_by_its_shares(model):
     noise = np.float32(np.random.RandomState(0).randn(4000, 2))
-    drawn = model.key_poses.draw_next(np.zeros((4000, 4), np.float32), np.float32([[0.7, 0.3]] * 4000), noise)
-    assert np.mean(drawn.numpy() < 40) == pytest.approx(0.7, abs=0.03)
+    drawn = model.steering.key_poses.draw_next(
+        *map(tensor, (np.zeros((4000, 4), np.float32), np.float32([[0.7, 0.3]] * 4000), noise))
+    )
+    assert np.mean(array(drawn) < 40) == pytest.approx(0.7, abs=0.03)
 
 
 def test_training_heads_for_the_key_poses_nearest_to_the_true_future(model):
     frames = circle(30.7, centre=5)[None, 7:19]
-    goals = model.true_goals({"frames": frames, "label": np.int32([1]), "steered": np.ones(1, np.float32)})
+    batch = {"frames": tensor(frames), "label": tensor([1]), "steered": tensor([1.0])}
+    goals = model.steering.true_goals(batch, model.free_steps, model.keys)
     assert [int(goal.clock[0]) for goal in goals] == [2, 3, 0, 1, 2, 3]
-    poses = model.key_poses.targets.numpy()[[int(goal.index[0]) for goal in goals], :2] + model.class_means.numpy()[1]
+    poses = (
+        model.steering.key_poses.targets.numpy()[[int(goal.index[0]) for goal in goals], :2]
+        + model.class_means.numpy()[1]
+    )
     np.testing.assert_allclose(poses, frames[0, [7, 7, 11, 11, 11, 11]], atol=0.2)

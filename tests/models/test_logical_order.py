@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reprise.data.text.direction import to_visual
+from reprise.models.backends.tf_lines import reorder
 from reprise.models.logical_order import LogicalOrder
 
 SCRIPTS = {"hebrew": "אבגדַ", "arabic": "ابجدَ"}
@@ -22,8 +23,15 @@ def spell(text, script):
 @functools.cache
 def reordering(script, direction):
     order = LogicalOrder(spell("ABCD^|#@", script) + OTHERS, direction)
-    graph = tf.function(order.__call__, input_signature=[tf.TensorSpec([], tf.string)], autograph=False)
-    return lambda text: graph(text).numpy().decode()
+    graph = tf.function(
+        lambda text: reorder(order, text), input_signature=[tf.TensorSpec([], tf.string)], autograph=False
+    )
+
+    def both_ways(text):
+        assert graph(text).numpy().decode() == order(text)  # as a SavedModel does it
+        return order(text)
+
+    return both_ways
 
 
 @pytest.mark.parametrize(
@@ -62,3 +70,9 @@ INSERTS = ["ab", "ab cd", "a(b)", "a1", "12", "1.2", "1,000", "10-12", "3%", "$2
 def test_what_stands_between_right_to_left_words_comes_back(script, inserts):
     text = spell("AB" + "".join(f" {frame.format(insert)} CD" for frame, insert in inserts), script)
     assert reordering(script, "rtl")(to_visual(text, "rtl")) == text
+
+
+@pytest.mark.parametrize("direction", ["ltr", "rtl"])
+@given(st.text("ABCD^|#@" + OTHERS, max_size=30))
+def test_a_saved_model_reorders_any_text_as_prediction_does(direction, text):
+    assert len(reordering("arabic", direction)(spell(text, "arabic"))) == len(text)

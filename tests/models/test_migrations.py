@@ -68,11 +68,11 @@ def test_renaming_the_class_its_module_its_layers_and_its_attributes_breaks_no_f
     original = keras.saving.load_model(old)
     original.save("new.keras")
     source = Path(video_pixel_network.__file__).read_text()
-    source = source.replace("class VideoPixelNetwork(", "class Renamed(").replace("MultiplicativeBlock(", "Block(")
-    source = re.sub(r"self\.(encoder|decoder|head|conditioning)\b", r"self.renamed_\1", source)
+    source = source.replace("class VideoPixelNetwork(", "class Renamed(").replace("PixelDecoder(", "Block(")
+    source = re.sub(r"self\.(encoder|decoder)\b", r"self.renamed_\1", source)
     module = types.ModuleType("reprise.models.renamed")
     module.__package__ = "reprise.models"
-    module.Block = type("Block", (video_pixel_network.MultiplicativeBlock,), {})
+    module.Block = type("Block", (video_pixel_network.PixelDecoder,), {})
     monkeypatch.setitem(sys.modules, module.__name__, module)
     monkeypatch.setitem(keras.saving.get_custom_objects(), "reprise>VideoPixelNetwork", None)  # put back afterwards
     Path("renamed.py").write_text(source)
@@ -80,7 +80,7 @@ def test_renaming_the_class_its_module_its_layers_and_its_attributes_breaks_no_f
     for path in (old, Path("new.keras")):
         for model in (keras.saving.load_model(path), load_model(module.Renamed, path)):
             assert type(model).__name__ == "Renamed"
-            assert not hasattr(model, "head")
+            assert not hasattr(model, "decoder")
             assert_same_weights(model, original)
 
 

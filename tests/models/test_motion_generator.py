@@ -1,7 +1,8 @@
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
+from backends import array, needs_tensorflow, tensor, tf, value_and_gradient
+from keras import ops
 
 from reprise.data.motion.clips import MotionClip
 from reprise.data.motion.demo import stick_figure
@@ -9,6 +10,7 @@ from reprise.data.motion.windows import motion_examples
 from reprise.kinematics.locomotion import from_frames
 from reprise.models.layers.kinematics import joint_positions, rig_positions
 from reprise.models.motion_generator import MotionGenerator
+from reprise.models.motion_schedule import class_schedule
 from reprise.models.motion_statistics import motion_statistics
 from reprise.reports.motion_errors import horizon_errors
 
@@ -29,34 +31,39 @@ def test_joint_positions_match_numpys():
     figure = stick_figure()
     frames = RNG.randn(2, 3, 82).astype(np.float32)
     expected = figure.positions(from_frames(frames, 1, 1.0))
-    got = joint_positions(
-        frames[..., 4:], frames[..., 2].cumsum(axis=1), np.float32([figure.offsets] * 2), figure.parents, 1
-    )
+    inputs = frames[..., 4:], frames[..., 2].cumsum(axis=1), np.float32([figure.offsets] * 2)
+    got = joint_positions(*map(tensor, inputs), figure.parents, 1)
     np.testing.assert_allclose(got, expected - expected[..., :1, :], atol=1e-3)
     frames[..., :4] = 0
-    got = rig_positions(tf.constant(frames[0, :, 4:]), np.float32(figure.offsets), figure.parents)
+    got = rig_positions(tensor(frames[0, :, 4:]), np.float32(figure.offsets), figure.parents)
     np.testing.assert_allclose(got, figure.positions(from_frames(frames[0], 1, 1.0)).reshape(3, -1), atol=1e-3)
 
 
 def test_a_short_clip_is_used_and_its_padding_counts_for_nothing(model):
     example = motion_examples([MotionClip(TABLE[:4], 1, "a", "")], [0], 1, 8, 5, False).load(0, None)
-    batch = {name: tf.constant(value[None]) for name, value in example.items()} | {"weight": tf.ones(1)}
+    batch = {name: tensor(value[None]) for name, value in example.items()} | {"weight": ops.ones(1)}
     spoiled = batch | {
-        name: tf.concat([batch[name][:, :4], batch[name][:, 4:] + 9], 1) for name in ("frames", "context")
+        name: ops.concatenate([batch[name][:, :4], batch[name][:, 4:] + 9], 1) for name in ("frames", "context")
     }
-    (losses, weights, errors), (other_losses, _, other_errors) = (model.score(one, False) for one in (batch, spoiled))
-    assert weights.numpy().tolist() == [[1, 1, 1, 0, 0, 0, 0]]
-    np.testing.assert_allclose(
-        [losses * weights, errors * weights], [other_losses * weights, other_errors * weights], atol=1e-6
-    )
+
+    def weighted(scores):
+        return [
+            array(scores.weights),
+            array(scores.losses * scores.weights),
+            array(ops.multiply(*scores.metrics["error"])),
+        ]
+
+    clean, other = (weighted(model.score(one, False)) for one in (batch, spoiled))
+    assert clean[0].tolist() == [[1, 1, 1, 0, 0, 0, 0]]
+    np.testing.assert_allclose(clean, other, atol=1e-6)
 
 
 def test_generation_is_the_network_that_is_trained(model):
     first = model.generate("b", 1, temperature=0, context=TABLE[:6])
-    classes = tf.constant([[0.0, 1.0]])
+    classes = tensor([[0.0, 1.0]])
     features, _ = model(TABLE[None, :6], classes)
-    trained = model.predict_frame(features[:, -1], TABLE[5:6], TABLE[5:6] - TABLE[4], classes).frame
-    np.testing.assert_allclose(first, trained, atol=1e-5)
+    trained = model.predict_frame(features[:, -1], tensor(TABLE[5:6]), tensor(TABLE[5:6] - TABLE[4]), classes).frame
+    np.testing.assert_allclose(first, array(trained), atol=1e-5)
 
 
 def test_seeds_give_takes_that_differ_unless_the_temperature_is_zero(model):
@@ -72,7 +79,7 @@ def test_a_sequence_is_its_first_motion_until_the_change_and_then_eases_into_the
     first_alone = model.generate("a", 50)
     np.testing.assert_allclose(take[:20], first_alone[:20], atol=1e-5)
     assert np.abs(take - first_alone)[35:].max() > 0.1
-    shares = model.class_schedule([("a", 20), ("b", 5), ({"a": 1, "b": 3}, 1)], 50)
+    shares = class_schedule("ab", [("a", 20), ("b", 5), ({"a": 1, "b": 3}, 1)], 50, fps=30)
     np.testing.assert_allclose(shares[[19, -1]], [[1, 0], [0.25, 0.75]])
     np.testing.assert_allclose(shares.sum(axis=1), 1)
     assert np.abs(np.diff(shares, axis=0)).max() < 0.15
@@ -93,22 +100,21 @@ def test_both_errors_use_the_same_windows_and_an_unreached_horizon_is_null(model
 
 def test_a_large_skeleton_has_the_same_positions_and_gradients_by_doubling(monkeypatch):
     figure = stick_figure()
-    rotations = tf.constant(RNG.randn(2, 3, 78), tf.float32)
-    offsets = np.float32([figure.offsets, stick_figure(2).offsets])
+    rotations = np.float32(RNG.randn(2, 3, 78))
+    offsets = tensor(np.float32([figure.offsets, stick_figure(2).offsets]))
 
     def positions_and_gradient():
-        with tf.GradientTape() as tape:
-            tape.watch(rotations)
-            positions = joint_positions(rotations, tf.ones([2, 3]), offsets, figure.parents, 1)
-            loss = tf.reduce_sum(tf.sin(positions / 50))
-        return positions, tape.gradient(loss, rotations)
+        return value_and_gradient(
+            lambda x: 50 * ops.sin(joint_positions(x, ops.ones([2, 3]), offsets, figure.parents, 1) / 50), rotations
+        )
 
     expected = positions_and_gradient()
     monkeypatch.setattr("reprise.models.layers.kinematics.MAX_UNROLLED_JOINTS", 1)
     for found, wanted in zip(positions_and_gradient(), expected, strict=True):
-        np.testing.assert_allclose(found, wanted, atol=1e-3)
+        np.testing.assert_allclose(found, wanted, atol=1e-5 * np.abs(wanted).max())
 
 
+@needs_tensorflow
 def test_the_graph_of_a_large_skeleton_grows_with_its_depth_and_not_its_joints():
     def operations(joints):
         parents = [-1, *(joint % 4 and joint for joint in range(joints - 1))]  # chains of four on the root

@@ -16,9 +16,10 @@ from reprise.checkpoint.store import CheckpointStore
 from reprise.configs import CifarConfig, MotionConfig, VideoConfig
 from reprise.core import cpu
 from reprise.core.errors import UserError
+from reprise.models.backends.tf_internals import op_determinism
 from reprise.models.image_classifier import ImageClassifier
-from reprise.models.keras_internals import op_determinism
 from reprise.models.motion_generator import MotionGenerator
+from reprise.models.video_pixel_network import VideoPixelNetwork
 from reprise.runner import devices, hardware
 
 
@@ -114,10 +115,21 @@ def test_a_run_goes_between_half_and_full_precision_in_both_directions(cli):
         assert 0 < np.linalg.norm(ours - theirs) < 0.1 * np.linalg.norm(theirs)
 
 
-def test_deterministic_also_sets_what_cublas_needs(monkeypatch):
+@pytest.mark.parametrize(("flags", "is_on"), [({}, True), ({"deterministic": False}, False)])
+def test_a_gpu_is_deterministic_by_default_and_compiles_video_only_if_not(flags, is_on, gpus, monkeypatch):
     monkeypatch.setattr(os, "environ", {})
-    hardware.set_up_devices(CifarConfig(deterministic=True))
-    assert os.environ == {"CUBLAS_WORKSPACE_CONFIG": ":4096:8"}
+    config = VideoConfig(**flags)
+    hardware.set_up_devices(config)
+    assert ("CUBLAS_WORKSPACE_CONFIG" in os.environ) == is_on
+    with hardware.switches_for_run(config, VideoPixelNetwork):
+        assert is_op_determinism_enabled() == is_on
+    assert hardware.choose_compilation(config, VideoPixelNetwork, replicas=1) != is_on
+
+
+@pytest.mark.parametrize(("device", "message"), [("gpu:0,2", "finds 1 of those GPUs"), ("tpu", "cannot be 'tpu'")])
+def test_a_device_that_is_not_there_is_refused(device, message, gpus):
+    with pytest.raises(UserError, match=message):
+        hardware.set_up_devices(CifarConfig(device=device))
 
 
 @pytest.mark.parametrize(

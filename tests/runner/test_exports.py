@@ -14,8 +14,8 @@ from samples import write
 
 from reprise.data.images.decoding import read_image
 from reprise.data.text.demo import render
+from reprise.models.backends.tf_image_files import decode_grey
 from reprise.models.image_classifier import ImageClassifier
-from reprise.models.layers.image_files import decode_grey
 
 RNG = np.random.RandomState(0)
 

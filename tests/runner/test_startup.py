@@ -7,8 +7,8 @@ import pytest
 
 PROGRAM = """
 import gc, sys
-from reprise.runner.startup import load_tensorflow
-load_tensorflow(verbosity=0, owns_process=True)
+from reprise.runner.startup import load_backend
+load_backend("tensorflow", owns_process=True)
 from reprise.configs import CONFIGS
 from reprise.runner import training
 from reprise.tasks.task import task_of

@@ -6,6 +6,7 @@ import tensorflow as tf
 from samples import tiny
 
 from reprise.configs.command_line import parse
+from reprise.models.base import Scores
 from reprise.models.image_classifier import ImageClassifier
 from reprise.runner import run
 from reprise.runner.training import model_and_batches
@@ -14,12 +15,17 @@ from reprise.runner.training import model_and_batches
 class BiasOnly(ImageClassifier):
     """Its step is quick to trace, and its loss depends on the batch and on the steps before."""
 
-    def train_step(self, batch):
-        bias = self.network.get_layer("classes").bias
-        with tf.GradientTape() as tape:
-            losses = tf.square(tf.reduce_mean(tf.cast(batch["image"], tf.float32), [1, 2, 3]) / 255 - bias[0])
-        self.optimizer.apply(tape.gradient(losses, [bias]), [bias])
-        return self.report(losses, batch["weight"], accuracy=(losses, batch["weight"]))
+    def score(self, batch, training):
+        losses = tf.square(tf.reduce_mean(tf.cast(batch["image"], tf.float32), [1, 2, 3]) / 255 - self.bias[0])
+        return Scores(losses, batch["weight"], {"accuracy": (losses, batch["weight"])})
+
+    @property
+    def bias(self):
+        return self.network.get_layer("classes").bias
+
+    @property
+    def trainable_weights(self):
+        return [self.bias]
 
 
 def test_the_model_and_batches_of_a_config_are_those_that_its_run_trains():

@@ -17,7 +17,7 @@ from reprise.configs import CONFIGS
 from reprise.configs.command_line import parse
 from reprise.runner import run
 from reprise.runner.migrations import FORMAT_VERSION
-from reprise.runner.startup import load_tensorflow
+from reprise.runner.startup import load_backend
 
 
 def store(task):
@@ -57,7 +57,7 @@ def store_own_model(folder):
 if __name__ == "__main__":
     here = Path(__file__).resolve().parent
     sys.path.append(str(here.parent))
-    load_tensorflow(verbosity=0)
+    load_backend("tensorflow")
     root = here / f"format_{FORMAT_VERSION}"
     for task in CONFIGS:
         if not (folder := root / task).exists():

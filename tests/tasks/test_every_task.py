@@ -7,6 +7,7 @@ from pathlib import Path
 import keras
 import processes
 import pytest
+from backends import BACKEND
 from samples import PREDICTION, tiny
 from user_models import assert_same
 
@@ -28,7 +29,7 @@ def launch(flags, killed_at=None):
 @pytest.mark.process
 @pytest.mark.parametrize("precision", ["float32", "mixed_bfloat16"])
 def test_killed_twice_and_damaged_it_ends_with_the_uninterrupted_weights(task, precision):
-    if precision != "float32" and not CONFIGS[task].cpu_bfloat16_pays:
+    if precision != "float32" and not (CONFIGS[task].cpu_bfloat16_pays and BACKEND == "tensorflow"):
         pytest.skip("--precision=auto never takes it for this task")
     flags = [*tiny(task), f"--precision={precision}", "--epochs=2", "--steps_per_epoch=4", "--save_every=3"]
     whole = processes.start(processes.train, [*flags, "--run_dir=whole"], log="whole.txt")
@@ -57,8 +58,12 @@ def test_a_stored_run_moved_elsewhere_evaluates_predicts_and_resumes(task, versi
     report = json.loads(cli(*flags, "--mode=eval").out)
     released = {name: report[name] for name in numbers(expected)}
     assert released == pytest.approx(numbers(expected), rel=0.02, abs=1e-4)
+    assert report["loss"] == pytest.approx(expected["loss"], rel=0.01)
     assert {"task", "dataset", "split", "examples", "step", "loss"} < report.keys()
     assert Path(cli("--run_dir=run", "--mode=predict", *PREDICTION[task]).out.split()[0]).is_file()
+    if BACKEND != "tensorflow":
+        assert "Go on with --backend=tensorflow" in cli(*flags, "--epochs=9", status=2).err
+        return
     before = Path("run/metrics.jsonl").read_text()
     step = json.loads(before.splitlines()[-1])["step"]
     moved = shutil.move("run", "a [run] ü")

@@ -77,7 +77,7 @@ def test_rain_in_colour_goes_through_every_mode_in_its_own_units(cli):
 
     cli(*PREDICT, "--input=data/test/a.tif", "--samples=2", "--output=out.tif")
     export = VideoPrediction(VideoConfig()).export(model)
-    serve = tf.function(export.function, input_signature=export.inputs)
+    serve = tf.function(export.function, input_signature=[tf.TensorSpec(one.shape, one.dtype) for one in export.inputs])
     draws = [serve(rain[2:], 1, 1.0, seed)["frames"][0] for seed in (0, 2**32)]
     np.testing.assert_allclose(tifffile.imread("out.tif"), np.mean(draws, axis=0), rtol=1e-5)
     np.testing.assert_allclose(tifffile.imread("out-spread.tif"), np.std(draws, axis=0, ddof=1), atol=1e-4)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
-import tensorflow as tf
+from backends import array, tensor
 from tiny_backbones import COMMIT, CONFIGS, PIXELS, TINY, use_own_hub, write_backbone
 
 from reprise.core.errors import UserError
@@ -31,7 +31,7 @@ def loaded(name, image_size=36):
 def test_features_are_those_of_the_original(kind):
     backbone = loaded(write_backbone("net", kind))
     expected = json.loads((TINY / "features.json").read_text())[kind]
-    np.testing.assert_allclose(backbone(tf.constant(PIXELS)), [expected], rtol=1e-4, atol=1e-4)
+    np.testing.assert_allclose(array(backbone(tensor(PIXELS))), [expected], rtol=1e-4, atol=1e-4)
     assert backbone.width == len(expected)
     assert len(backbone.stored_weights()) == len(backbone.weights)
     assert not backbone.trainable_weights

@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from reprise.models.layers import convolution
+from reprise.models.backends.tf_kernels import convolution
+from reprise.models.backends.tf_kernels.winograd import winograd_conv2d
 from reprise.models.layers.batch_norm import BatchNorm
 from reprise.models.layers.convolution import Conv2D, PooledConv2D
 from reprise.models.layers.lstm import LSTM, BidirectionalLSTM, lstm_kernels
 from reprise.models.layers.multiplicative import MultiplicativeBlock
 from reprise.models.layers.tuning import stock_layers
-from reprise.models.layers.winograd import winograd_conv2d
 from reprise.models.line_reader import LineReader
 from reprise.models.optimizers.muon import NEWTON_SCHULZ, NEWTON_SCHULZ_STEPS, Muon, WarmUpAndDecay, orthogonalise
 
@@ -200,7 +200,7 @@ def test_the_rate_rises_then_falls_to_zero():
 )
 def test_with_amx_onednn_finds_the_gradient_of_a_kernel_on_all_but_small_maps(monkeypatch, has_amx, sides, is_onednn):
     def gradient(maps, kernel):
-        return tf.gradients(convolution.convolve(maps, kernel, None, ((1, 1), (1, 1)), training=True), kernel)
+        return tf.gradients(convolution.convolve(maps, kernel, None, ((1, 1), (1, 1)), True), kernel)
 
     monkeypatch.setattr(convolution, "cpu_has_amx", lambda: has_amx)
     traced = tf.function(gradient, autograph=False).get_concrete_function(
@@ -222,7 +222,7 @@ def test_a_convolution_in_bfloat16_has_the_gradients_of_float32(monkeypatch, pad
         ]
         with tf.GradientTape() as tape:
             tape.watch(inputs)
-            outputs = convolution.convolve(*inputs, padding, training=dtype == tf.bfloat16)
+            outputs = convolution.convolve(*inputs, padding, dtype == tf.bfloat16)
         upstream = tf.constant(rng.randn(*outputs.shape), dtype)
         return [np.float32(found) for found in (outputs, *tape.gradient(outputs, inputs, output_gradients=upstream))]
 
