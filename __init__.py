@@ -11,7 +11,43 @@ if TYPE_CHECKING:
     from .configs.base import Config
 
 __version__ = "1.0.0"
-__all__ = ["configure_devices", "fit", "load_weights"]
+__all__ = ["auto_resume", "configure_devices", "fit", "load_weights"]
+
+
+def auto_resume(
+    run_dir: "str | os.PathLike[str]",
+    seed: int | None = None,
+    *,
+    save_every: int | None = 500,
+    save_every_seconds: float | None = None,
+    time_limit: float | None = None,
+    max_to_keep: int = 3,
+    keep_every: int | None = None,
+    ignore_changes: bool = False,
+    deterministic: bool = True,
+) -> None:
+    """Makes every later `fit` of this notebook or script resume, as `reprise run` does. Call it in the first cell.
+
+    Args:
+        run_dir: A folder or an fsspec URL, for the seed and the checkpoints.
+        seed: For Python, NumPy and the backend. By default one is drawn, and stored with the run.
+        deterministic: Has a GPU use only kernels that repeat bit for bit.
+
+    The other arguments are `Resume`'s, and `time_limit` counts from this call.
+    """
+    from .launcher import every_fit
+
+    every_fit.auto_resume(
+        run_dir,
+        seed,
+        deterministic,
+        save_every=save_every,
+        save_every_seconds=save_every_seconds,
+        time_limit=time_limit,
+        max_to_keep=max_to_keep,
+        keep_every=keep_every,
+        ignore_changes=ignore_changes,
+    )
 
 
 def configure_devices() -> None:

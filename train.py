@@ -1,4 +1,4 @@
-"""Trains, evaluates, predicts and exports. `python train.py --help` lists the flags."""
+"""Trains, evaluates, predicts and exports, or makes a script resume. `python train.py --help` lists the flags."""
 
 import importlib.util
 import signal
@@ -14,6 +14,11 @@ def main() -> None:
 
     try:
         with messages_for_errors():
+            if sys.argv[1:2] in (["run"], ["check"]):
+                from reprise.launcher import command as launcher
+
+                launcher.main(sys.argv[1], sys.argv[2:], started_at)
+                return
             try:
                 command = parse(sys.argv[1:])
             except HelpWanted as text:

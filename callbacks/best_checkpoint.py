@@ -6,16 +6,20 @@ import os
 import re
 import tempfile
 import zipfile
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import h5py
 import keras
 
+from ..checkpoint import values
 from ..checkpoint.backends import backend_of
+from ..checkpoint.description import Facts, changes, fixed_facts
 from ..checkpoint.keras_internals import each_metric, metric_direction
+from ..checkpoint.memory import PerObject
 from ..core.atomic import atomic_write
 from ..core.errors import UserError, listing
+from ..core.log import log
 from ..core.storage import Place, Url, local_file, locate, scratch_path
 from ..core.uploads import Upload, uploader
 from .progress import Logs, Progress
@@ -25,6 +29,7 @@ METRIC_NAMES_BY_MODE = {
     "min": re.compile(r"loss|err|entropy|perplexity|(^|_)(cer|wer|mse|mae|rmse|mape|nll)($|_)"),
     "max": re.compile(r"acc|precision|recall|(^|_)(auc|iou|f1|psnr|ssim|r2)($|_)"),
 }
+_experiments: PerObject[Facts] = PerObject()  # by model; its later fits, as in fine-tuning, belong to its first
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,7 @@ class Record:
     value: float
     loss: float  # the validation loss, which breaks ties
     step: int
+    experiment: Facts = field(default_factory=dict, compare=False)  # the model, loss and data
 
     def is_better_than(self, other: "Record", mode: str) -> bool:
         sign = 1 if mode == "min" else -1
@@ -43,6 +49,8 @@ class Record:
 
 class BestCheckpoint(keras.callbacks.Callback):
     """Saves the model whenever it is the best so far. A worse model never replaces a better one, even after a restart.
+
+    The file of another model, loss or data is not compared with. It is renamed, and comes back when that is run again.
 
     Args:
         filepath: A `.keras` file for the whole model, or a `.weights.h5` file. A path or an fsspec URL.
@@ -72,7 +80,11 @@ class BestCheckpoint(keras.callbacks.Callback):
         if isinstance(self._path, Url) and self._progress.backend.is_chief:
             uploader.finish(self._path.bucket)  # an earlier `fit` in this process may have left a better model waiting
             self._path.check_writable()
-        self._best = self._read_best()
+        self._best = self._read(self._path)
+        self._experiment: Facts | None = None
+
+    def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
+        self._take_over_file()
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         if self._is_best(epoch, logs or {}):
@@ -80,17 +92,43 @@ class BestCheckpoint(keras.callbacks.Callback):
             save_model(self.model, self._path, self._best)
 
     def on_train_end(self, logs: Logs | None = None) -> None:
+        self._take_over_file()
         if isinstance(self._path, Url) and self._progress.backend.is_chief:
             uploader.finish(self._path.bucket)
 
-    def _read_best(self) -> Record | None:
-        if not self._path.exists():
+    def _take_over_file(self) -> None:
+        """Not when the fit begins, since `Resume` may yet refuse it."""
+        if self._experiment is not None:
+            return
+        model, backend = self.model, self._progress.backend
+        self._experiment = _experiments.get(model) or _experiments.set(model, fixed_facts(self._progress.fit))
+        other = self._best
+        changed = changes(other.experiment, self._experiment) if other else {}
+        if other is not None and not changed:
+            return
+        own = self._path_aside(self._experiment)
+        self._best = self._read(own)
+        backend.of_each_replica(0)  # every worker has read the files
+        if other is not None and backend.is_chief:
+            aside = self._path_aside(other.experiment)
+            self._path.rename(aside)  # type: ignore[arg-type]  # both are paths, or both URLs
+            log.info(f"{self._path} was another experiment's, and is now {aside.name}: {listing(changed.values(), 2)}.")
+        if self._best is not None and backend.is_chief:
+            own.rename(self._path)  # type: ignore[arg-type]
+
+    def _path_aside(self, experiment: Facts) -> Place:
+        suffix = ".keras" if self._path.suffix == ".keras" else ".weights.h5"
+        digest = values.digest(json.dumps(experiment, sort_keys=True))[:8]
+        return self._path.with_name(f"{self._path.name.removesuffix(suffix)}.{digest}{suffix}")
+
+    def _read(self, place: Place) -> Record | None:
+        if not place.exists():
             return None
-        with local_file(self._path) as path:
+        with local_file(place) as path:
             record = read_record(path)
         if record is None or record.monitor != self._monitor:
             raise UserError(
-                f"{self._path} was not saved as the best by {self._monitor}, so no new model can be compared with it. "
+                f"{place} was not saved as the best by {self._monitor}, so no new model can be compared with it. "
                 "Move it away, or choose another file."
             )
         return record
@@ -113,7 +151,8 @@ class BestCheckpoint(keras.callbacks.Callback):
         return self._monitor.startswith("val_") and self._progress.fit.validates and not has_validation_metrics
 
     def _make_record(self, logs: Logs) -> Record:
-        return Record(self._monitor, float(logs[self._monitor]), float(logs.get("val_loss", 0)), self._progress.step)
+        value, loss = float(logs[self._monitor]), float(logs.get("val_loss", 0))
+        return Record(self._monitor, value, loss, self._progress.step, self._experiment or {})
 
     def _infer_mode(self) -> str:
         """Asks the metric itself, and failing that goes by its name."""
@@ -172,6 +211,7 @@ def read_record(path: Path) -> Record | None:
         else:
             with h5py.File(path, "r") as weights:
                 fields = json.loads(weights.attrs[RECORD_NAME])
-        return Record(fields["monitor"], float(fields["value"]), float(fields["loss"]), int(fields["step"]))
+        numbers = float(fields["value"]), float(fields["loss"]), int(fields["step"])
+        return Record(fields["monitor"], *numbers, dict(fields.get("experiment", {})))
     except (KeyError, OSError, TypeError, ValueError, zipfile.BadZipFile):
         return None

@@ -1,6 +1,5 @@
 """The callback that makes a run resumable."""
 
-import math
 import os
 import time
 import urllib.parse
@@ -9,12 +8,12 @@ from typing import Any
 
 import keras
 
-from ..checkpoint import callback_state, keras_internals, learning_rates
+from ..checkpoint import callback_state, keras_internals, learning_rates, values
 from ..checkpoint.backends import backend_of
 from ..checkpoint.extra_state import ExtraState
-from ..checkpoint.fits import Fits
+from ..checkpoint.fits import newest_store
 from ..checkpoint.launch import Launch
-from ..checkpoint.schedule import SavingPlan
+from ..checkpoint.schedule import SavingPlan, check_options
 from ..checkpoint.store import CheckpointStore
 from ..core.errors import UserError
 from ..core.storage import locate
@@ -38,9 +37,10 @@ class Resume(keras.callbacks.Callback):
         max_steps: Ends the run at this step, if need be within an epoch, such that a higher number can go on.
         extra_state: More to keep, by name: variables, layers, optimizers, random generators, lists, dicts, or objects
             of your own, which may have `get_state()` and `set_state(state)`.
-        name: Gives this fit a folder of its own within `directory`, where it cannot be told from another.
+        name: Gives this fit a folder of its own within `directory`, as folds that run as separate processes need.
         save_every_seconds: Also saves when so much time has passed since the last save.
         time_limit: Seconds from now. Before they are up, it saves and exits with status 75, for "run me again".
+        ignore_changes: Goes on from the checkpoint although the model, the loss or the data have changed.
 
     Example:
         stop = keras.callbacks.EarlyStopping(patience=3)
@@ -61,16 +61,9 @@ class Resume(keras.callbacks.Callback):
         name: str | None = None,
         save_every_seconds: float | None = None,
         time_limit: float | None = None,
+        ignore_changes: bool = False,
     ) -> None:
         super().__init__()
-        for argument, count in {"save_every": save_every, "keep_every": keep_every, "max_steps": max_steps}.items():
-            if count is not None and count < 0:
-                raise UserError(f"Expected `{argument}` to be a count or None; received {count}.")
-        for argument, seconds in {"save_every_seconds": save_every_seconds, "time_limit": time_limit}.items():
-            if seconds is not None and (isinstance(seconds, str) or not seconds > 0):
-                raise UserError(f"Expected `{argument}` to be seconds above 0, or None; received {seconds!r}.")
-        if max_to_keep < 1:
-            raise UserError(f"Expected `max_to_keep` to be at least 1; received {max_to_keep}.")
         self._folder = CheckpointStore(directory if name is None else locate(directory) / _folder_name(name))
         self._plan = SavingPlan(
             save_every=save_every,
@@ -79,9 +72,11 @@ class Resume(keras.callbacks.Callback):
             keep_every=keep_every,
             max_steps=max_steps or None,
             positioned=positioned,
+            ignore_changes=ignore_changes,
             time_limit=time_limit,
-            deadline=time.monotonic() + (time_limit or math.inf),
+            began=time.monotonic(),
         )
+        check_options(**vars(self._plan))
         self._callbacks = list(callbacks)
         self._extra = ExtraState({} if extra_state is None else extra_state)
         self._step_given_out: int | None = None
@@ -90,7 +85,7 @@ class Resume(keras.callbacks.Callback):
     @property
     def step(self) -> int:
         """The step of the newest whole checkpoint, or 0. It can be read before `fit`, to start the input there."""
-        store = self._folder if self._plan.positioned else Fits(self._folder).newest_store()
+        store = self._folder if self._plan.positioned else newest_store(self._folder)
         self._step_given_out = store.newest_step() or 0
         return self._step_given_out
 
@@ -105,6 +100,7 @@ class Resume(keras.callbacks.Callback):
         fit = progress.fit
         if self._plan.positioned and fit.steps_per_epoch is None:
             raise UserError("`positioned=True` needs `steps_per_epoch`, or each epoch would start the input anew.")
+        fit.is_positioned = self._plan.positioned
         if not self._has_noted_settings:
             self._note_settings(progress.callbacks)
         self._has_noted_settings = False
@@ -122,7 +118,7 @@ class Resume(keras.callbacks.Callback):
             progress.backend,
             progress.position,
             progress.callbacks,
-            self._folder,
+            _folder_of_trial(self._folder, progress.callbacks),
             self._plan,
             self._extra,
             expected_step,
@@ -138,9 +134,21 @@ class Resume(keras.callbacks.Callback):
             learning_rates.note_compiled(backend_of(self.model), optimizer)
 
 
+def _folder_of_trial(folder: CheckpointStore, callbacks: Sequence[keras.callbacks.Callback]) -> CheckpointStore:
+    """KerasTuner passes over its finished trials when it starts again, so their order says nothing. Their names do."""
+    for callback in callbacks:
+        if values.inherits_from(callback, "keras_tuner") and hasattr(callback, "trial"):
+            trial = callback.trial
+            digest = values.digest([callback.tuner.project_name, sorted(trial.hyperparameters.values.items())])
+            return folder.substore(_folder_name(f"trial-{trial.trial_id}-{digest[:8]}"))
+    return folder
+
+
 def _folder_name(name: str) -> str:
     """Any text is a name. One that could be mistaken for a path, or for a folder of ours, is escaped."""
     if not isinstance(name, str) or not name:
         raise UserError(f"Expected `name` to be some text, or None; received {name!r}.")
     escaped = urllib.parse.quote(name, safe=" =,+")
-    return f"%{ord(name[0]):02X}{escaped[1:]}" if name.startswith((".", "fit-", "fits.", "step-")) else escaped
+    return (
+        f"%{ord(name[0]):02X}{escaped[1:]}" if name.startswith((".", "fit-", "fit.json", "fits.", "step-")) else escaped
+    )

@@ -28,6 +28,10 @@ class ExtraState:
         vars(self._plain).update({name: thing for name, thing in things.items() if name not in self._own})
         self._attributes = Attributes.of(self._plain)
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> "ExtraState":
+        """The things are the script's own, so a copy of a `Resume` keeps the very same."""
+        return self
+
     def note_settings(self) -> None:
         self._attributes.note_settings(self._plain)
 

@@ -1,256 +1,238 @@
-"""Tells a new fit from a rerun where several share one folder, and gives each its own checkpoints.
+"""Gives each of the fits that share a folder its own checkpoints, and finds them again by what was recorded.
 
-The first fit's lie in the folder itself, the second's in `fit-2/`, and so on. `fits.json` lists what each was like.
+The first fit's lie in the folder itself, the second's in `fit-2/` and so on, each with a `fit.json` that describes it.
+A fit goes on from the first record that describes it and that this script, or this run of a cell, has not yet used.
 """
 
 import dataclasses
 import json
-import weakref
-from dataclasses import dataclass
+import re
+import sys
+from dataclasses import dataclass, field
 from typing import Any
 
 import keras
 
-from ..core.errors import UserError
+from ..core.errors import UserError, listing
 from ..core.log import log
-from . import keras_internals, learning_rates, values
-from .backends.base import Backend
-from .keras_internals import RunningFit
+from . import keras_internals, migrations
+from .description import Description, changes
+from .memory import PerObject
 from .store import CheckpointStore
 
-NOTE = "fits.json"
-NAME_HINT = "If this is a new fit, give it its own checkpoints with `Resume(..., name=...)`."
+NOTE = "fit.json"
+WAYS_OUT = (
+    "To start afresh, delete that folder or choose another. To go on from its checkpoint regardless, pass "
+    "`ignore_changes=True`, or --ignore_changes to `reprise run`. If this is a further fit, give its `Resume` a `name`."
+)
 
 
 @dataclass(frozen=True)
-class Signature:
-    """What a fit is like when it begins. The names of these fields are the names in `fits.json`.
-
-    Attributes:
-        shapes, weights: Digests, or None for a model that is not yet built.
-        training: A digest of which layers are frozen, and of the kinds of optimizer and loss.
-        data: The input's fingerprint, and its batch size.
-        rate: The learning rate as the user set it, or None for a schedule.
-        follows: For a model that an earlier fit has trained, that fit's number and last step.
-    """
-
-    shapes: str | None
-    weights: str | None
-    training: str
-    data: str
-    initial_epoch: int
-    rate: float | None
-    follows: list[int] | None = None
-
-    def has_shapes_of(self, other: "Signature") -> bool:
-        return self.shapes == other.shapes or None in (self.shapes, other.shapes)
-
-    def trains_like(self, other: "Signature") -> bool:
-        return self.has_shapes_of(other) and self.training == other.training
-
-    def matches(self, other: "Signature") -> bool:
-        return self.trains_like(other) and (self.data, self.initial_epoch) == (other.data, other.initial_epoch)
-
-
-@dataclass(frozen=True)
-class Choice:
+class Record(Description):
     """
     Attributes:
-        first_step: Where its steps are counted from, if it has no checkpoint.
-        same_data: Whether the input is known to be the one that its checkpoints were trained on.
-        doubt: A warning to give if this fit turns out to have nothing to train.
-        lacks_earlier_fit: It goes on from another fit's model, and that fit was not run in this process.
+        after: The number and the last step of the fit that this one came after.
+        first_step: Where its steps are counted from.
     """
 
-    number: int
+    after: list[Any] | None = None
     first_step: int = 0
-    same_data: bool = True
-    doubt: str | None = None
-    lacks_earlier_fit: bool = False
 
 
 @dataclass
-class _LastFit:
-    """The fit that this process last began in a folder."""
+class _Use:
+    """This process's latest use of a record."""
 
-    number: int
-    signature: Signature
-    epochs: int
-    layers: "list[weakref.ref[keras.Layer]]"
-    call_stacks: dict[int, list[Any]]  # of each fit there, by number
+    cell: tuple[str | None, int]
+    errors: int  # how many fits had ended in one by then
     last_step: int | None = None  # None unless it came to its end
 
 
-_last_fits: dict[Any, _LastFit] = {}  # by the folder's key
+@dataclass
+class _History:
+    """What this process knows of a folder.
+
+    Attributes:
+        uses: By the record's number, the latest last.
+        lineages: For each layer, the numbers of the fits that have trained it.
+    """
+
+    records: dict[int, Record] = field(default_factory=dict)
+    uses: dict[int, _Use] = field(default_factory=dict)
+    lineages: PerObject[list[int]] = field(default_factory=PerObject)
+    errors: int = 0
 
 
-class Fits:
-    def __init__(self, store: CheckpointStore) -> None:
-        self._store = store
-        self._signatures = _read_note(store)
+_histories: dict[str, _History] = {}  # by the folder's key
 
-    def store_of(self, number: int) -> CheckpointStore:
-        return self._store if number == 0 else self._store.substore(f"fit-{number + 1}")
 
-    def newest_store(self) -> CheckpointStore:
-        """That of the last fit which has a checkpoint."""
-        stores = (self.store_of(number) for number in reversed(range(1, len(self._signatures))))
-        return next((store for store in stores if store.paths()), self._store)
+def current_cell() -> tuple[str | None, int]:
+    """The notebook's cell, where its front end names it, and the count of executions. A script is one execution."""
+    shell = sys.modules["IPython"].get_ipython() if sys.modules.get("IPython") else None
+    if shell is None:
+        return None, 0
+    return getattr(shell, "parent_header", {}).get("metadata", {}).get("cellId"), shell.execution_count
 
-    def begin(self, fit: RunningFit, backend: Backend, fingerprint: str) -> Choice:
-        """Decides which fit this is, and notes it."""
-        now = _signature_of(fit, backend, fingerprint)
-        last = _last_fits.get(self._store.key) if self._signatures else None
-        if last is not None and last.number >= len(self._signatures):  # the folder has been replaced since
-            last = None
-        if not self._signatures:
-            choice = Choice(0)
-        elif last is None or last.last_step is None:
-            choice = self._first_of_a_script(now, last)
-        else:
-            if _goes_on_from(last, fit.model):
-                now = dataclasses.replace(now, follows=[last.number, last.last_step])
-            choice = self._after(last, now, fit)
-        if choice.number == len(self._signatures):
-            self._signatures.append(now)
-            if backend.is_chief:
-                self._write_note()
-        layers = [weakref.ref(layer) for layer in keras_internals.all_layers(fit.model)]
-        call_stacks = (last.call_stacks if last else {}) | {choice.number: fit.call_stack}
-        _last_fits[self._store.key] = _LastFit(choice.number, now, fit.params["epochs"], layers, call_stacks)
-        return choice
+
+def newest_store(folder: CheckpointStore) -> CheckpointStore:
+    """That of the last fit which has a checkpoint."""
+    stores = (_store_of(folder, number) for number in reversed(_numbers_in(folder)))
+    return next((store for store in stores if store.paths()), folder)
+
+
+class RecordedFit:
+    """Finds the record of a fit that begins, or makes one. It refuses to take the place of a fit that differs.
+
+    Args:
+        ignore_changes: Takes its place all the same.
+        is_only_fit: Takes the folder's first record, whatever has been run before.
+
+    Attributes:
+        store: Its checkpoints.
+        changes: What differs from the record, and is ignored.
+        changed_settings: What differs, and may.
+        same_order: Whether the examples are in the order that they were in.
+    """
+
+    def __init__(
+        self, folder: CheckpointStore, model: keras.Model, now: Description, ignore_changes: bool, is_only_fit: bool
+    ) -> None:
+        self._history = history = _read_history(folder)
+        self._folder = folder
+        self._now = now
+        self._cell = current_cell()
+        self._layers = [layer for layer in keras_internals.all_layers(model) if layer is model or layer.weights]
+        self._lineage = max((history.lineages.get(layer) or [] for layer in self._layers), key=len)
+        self._previous = next(reversed(history.uses), -1)
+        if history.uses and history.uses[self._previous].last_step is None:
+            history.errors += 1
+        self._number = 0 if is_only_fit else self._choose()
+        self.store = _store_of(folder, self._number)
+        self._record = record = self._updated_record()
+        before = history.records.get(self._number, record) if self.store.paths() else record
+        self.first_step = record.first_step
+        self.changed_settings = list(changes(before.settings, now.settings).values())
+        self.same_order = before.order in (None, now.order)
+        self.changes: list[str] = []
+        self._ignores_changes = ignore_changes
+        if found := list(changes(before.fixed, now.fixed).values()):
+            self.note_change(listing(found, 3))
+
+    def note_change(self, change: str) -> None:
+        if not self._ignores_changes:
+            raise UserError(f"{self.store.folder} holds another fit: {change}.\n{WAYS_OUT}")
+        self.changes.append(change)
+
+    def begin(self, is_chief: bool) -> None:
+        """Call it once the checkpoint, if there is one, has been found to fit."""
+        history = self._history
+        known = history.records.get(self._number)
+        if is_chief and self._record.fixed and self._record != known:
+            self.store.write_note(NOTE, json.dumps(dataclasses.asdict(self._record), indent=1).encode())
+        # With the earlier settings, or a rate that is changed for all of a loop's fits would pass for a sweep.
+        history.records[self._number] = dataclasses.replace(self._record, settings=(known or self._record).settings)
+        history.uses.pop(self._number, None)
+        history.uses[self._number] = _Use(self._cell, history.errors)
+        lineage = [*(number for number in self._lineage if number < self._number), self._number]
+        for layer in self._layers:
+            history.lineages.set(layer, lineage)
 
     def end(self, step: int) -> None:
-        if last := _last_fits.get(self._store.key):
-            last.last_step = step
+        self._history.uses[self._number].last_step = step
 
-    def _first_of_a_script(self, now: Signature, last: _LastFit | None) -> Choice:
-        """A new process, or a cell that is run again after an error. Neither adds a fit."""
-        numbers = range(len(self._signatures))
-        interrupted = last.number if last else 0
-        if matches := [number for number in numbers if self._signatures[number].matches(now)]:
-            number = self._closest(matches, now, interrupted)
-            is_later_part = self._signatures[number].follows is not None and last is None
-            if not is_later_part or self.store_of(number).paths():
-                return self._rerun(number, now)
-        # Such as with the `initial_epoch` that the last launch had reached.
-        alike = [
-            one for one in numbers if self._signatures[one].trains_like(now) and self._signatures[one].data == now.data
-        ]
-        if saved := [number for number in alike if self.store_of(number).paths()]:
-            return self._rerun(saved[-1], now)
-        if matches:
-            return dataclasses.replace(self._rerun(number, now), lacks_earlier_fit=True)
-        return self._rerun(interrupted, now)
+    def _choose(self) -> int:
+        records, uses, now = self._history.records, self._history.uses, self._now
+        current = self._current_records()
+        alike = [number for number, record in records.items() if not changes(record.fixed, now.fixed)]
+        # A setting in which the recorded fits differ among themselves, as in a sweep, is what tells them apart.
+        swept = {name for number in alike for name in changes(records[alike[0]].settings, records[number].settings)}
 
-    def _after(self, last: _LastFit, now: Signature, fit: RunningFit) -> Choice:
-        """The fit before this one came to its end in this process."""
-        in_a_loop = _is_same_call(last.call_stacks[last.number], fit.call_stack)
-        if not _is_new(last, now, fit.params["epochs"], in_a_loop):
-            is_certain = now.follows is None and now.weights is not None and now.weights == last.signature.weights
-            doubt = None if is_certain else f"`Resume` takes this fit for a rerun of the one before it. {NAME_HINT}"
-            return dataclasses.replace(self._rerun(last.number, now), doubt=doubt)
-        later = range(last.number + 1, len(self._signatures))
-        expected = [number for number in later if self._signatures[number].follows == now.follows]
-        if matches := [number for number in expected if self._signatures[number].matches(now)]:
-            return self._rerun(self._closest(matches, now, matches[0]), now)
-        if (earlier := self._earlier_fit_run_again(last, now, fit)) is not None:
-            return earlier
-        if expected and self._signatures[expected[0]].trains_like(now):  # as with folds that were drawn anew
-            return self._rerun(expected[0], now)
-        number = len(self._signatures)
-        log.info(f"This is a new fit, so it has its own checkpoints, in {self.store_of(number).folder}")
-        return Choice(number, first_step=now.follows[1] if now.follows else 0)
+        def distance(number: int) -> tuple[int, bool, bool]:
+            record = records[number]
+            return len(changes(record.settings, now.settings)), record.weights != now.weights, record.order != now.order
 
-    def _earlier_fit_run_again(self, last: _LastFit, now: Signature, fit: RunningFit) -> Choice | None:
-        """A script or cell of several fits that starts over, as opposed to a loop that comes back to the same call."""
-        earlier = [number for number in range(last.number) if self._signatures[number].matches(now)]
-        if now.follows is not None:
-            went_back = now.initial_epoch < last.signature.initial_epoch
-            stacks = [last.call_stacks.get(number, []) for number in earlier]
-            if not went_back and any(_is_same_call(stack, fit.call_stack) for stack in stacks):
-                return None
-            doubt = None if went_back else f"`Resume` takes this fit for a rerun of an earlier one. {NAME_HINT}"
-        else:
-            doubt = None
-            if _is_same_call(last.call_stacks[last.number], fit.call_stack):  # a loop over seeds or rates
-                start = (now.weights, now.rate)
-                earlier = [
-                    one for one in earlier if (self._signatures[one].weights, self._signatures[one].rate) == start
-                ]
-        return dataclasses.replace(self._rerun(self._closest(earlier, now, 0), now), doubt=doubt) if earlier else None
+        if free := [number for number in alike if number in current and self._is_free(number, swept)]:
+            return min(free, key=distance)
+        if expected := [one for one in current if one > self._previous and one not in uses and one not in alike]:
+            return min(expected, key=lambda number: len(changes(records[number].fixed, now.fixed)))
+        if number := max(records, default=-1) + 1:
+            found = changes(records[self._previous].fixed, now.fixed) if self._previous in records else {}
+            reason = f" ({listing(found.values(), 1)})" if found else ""
+            log.info(f"This is a new fit{reason}. Its checkpoints are in {_store_of(self._folder, number).folder}")
+        return number
 
-    def _closest(self, numbers: list[int], now: Signature, preferred: int) -> int:
-        def likeness(number: int) -> tuple[bool, bool, bool]:
-            other = self._signatures[number]
-            return other.rate == now.rate, other.weights == now.weights, number == preferred
+    def _current_records(self) -> list[int]:
+        """Without those that started from a result which has changed since, as when an earlier fit was made longer."""
+        records, uses = self._history.records, self._history.uses
+        if self._lineage:
+            after = self._after(sys.maxsize)
+            trained = set(self._lineage)
+            return [number for number, record in records.items() if number in trained or record.after == after]
+        outdated: set[int] = set()
+        for number, record in records.items():
+            earlier, step = record.after or (None, None)
+            if earlier in outdated or (earlier in uses and uses[earlier].last_step != step):
+                outdated.add(number)
+        return [number for number in records if number not in outdated or records[number].weights == self._now.weights]
 
-        return max(numbers, key=likeness)
+    def _is_free(self, number: int, swept: set[str]) -> bool:
+        record, use = self._history.records[number], self._history.uses.get(number)
+        changed = changes(record.settings, self._now.settings)
+        if use is None:
+            return swept.isdisjoint(changed)
+        is_cell_run_again = use.cell[0] == self._cell[0] and use.cell != self._cell
+        if use.last_step is None:
+            return not changed or (is_cell_run_again and swept.isdisjoint(changed))
+        is_retried = use.errors < self._history.errors and record.weights == self._now.weights
+        return not changed and (is_cell_run_again or is_retried)
 
-    def _rerun(self, number: int, now: Signature) -> Choice:
-        stored = self._signatures[number]
-        same_data = stored.data == now.data
-        doubt = None if same_data else f"Its checkpoint was trained on other data. {NAME_HINT}"
-        return Choice(number, stored.follows[1] if stored.follows else 0, same_data, doubt)
+    def _after(self, number: int) -> list[Any] | None:
+        """The fit that last trained this model, or else the one before."""
+        earlier = [one for one in self._lineage or [self._previous] if 0 <= one < number]
+        return [earlier[-1], self._history.uses[earlier[-1]].last_step] if earlier else None
 
-    def _write_note(self) -> None:
-        content = {"format_version": 1, "fits": [dataclasses.asdict(one) for one in self._signatures]}
-        self._store.write_note(NOTE, json.dumps(content, indent=1).encode())
+    def _updated_record(self) -> Record:
+        now, after = self._now, self._after(self._number)
+        known = self._history.records.get(self._number)
+        if known is None or not (self._number in self._history.uses or self.store.paths()):
+            first_step = (after[1] or 0) if after and self._lineage else 0
+            return Record(now.fixed, now.settings, now.weights, now.order, after, first_step)
+        is_same_place = after and known.after and after[0] == known.after[0]
+        weights = known.weights if known.fixed else now.weights
+        return Record(
+            now.fixed, now.settings, weights, now.order, after if is_same_place else known.after, known.first_step
+        )
 
 
-def _is_new(last: _LastFit, now: Signature, epochs: int, in_a_loop: bool) -> bool:
-    before = last.signature
-    if now.follows is not None:
-        return not now.matches(before) or now.rate != before.rate
-    if not now.has_shapes_of(before):
-        return in_a_loop  # else it is refused as another model, which is the likelier mistake
-    if now.training != before.training or now.data != before.data:
-        return True
-    asks_for_more = epochs > last.epochs
-    return not asks_for_more and (now.rate != before.rate or (in_a_loop and now.weights != before.weights))
+def _store_of(folder: CheckpointStore, number: int) -> CheckpointStore:
+    return folder.substore(f"fit-{number + 1}") if number else folder
 
 
-def _goes_on_from(last: _LastFit, model: keras.Model) -> bool:
-    """Whether the model is the last fit's, or has a trained layer of it."""
-    layers = {id(layer) for layer in keras_internals.all_layers(model) if layer is model or layer.weights}
-    return any(id(reference()) in layers for reference in last.layers)
+def _numbers_in(folder: CheckpointStore) -> list[int]:
+    matches = (re.fullmatch(r"fit-([2-9]|[1-9]\d+)", name) for name in folder.substore_names())
+    return [0, *sorted(int(match[1]) - 1 for match in matches if match)]
 
 
-def _is_same_call(one: list[Any], other: list[Any]) -> bool:
-    """A notebook compiles a cell anew each time that it is run, so only a loop comes back through the same code."""
-    return [(id(code), line) for code, line in one] == [(id(code), line) for code, line in other]
+def _read_history(folder: CheckpointStore) -> _History:
+    """Reads only the records that are new to this process. A folder that has been emptied is forgotten."""
+    if folder.key not in _histories or folder.read_note(NOTE) is None:
+        _histories[folder.key] = _History()
+    history = _histories[folder.key]
+    found = {number: history.records.get(number) or _read_record(folder, number) for number in _numbers_in(folder)}
+    history.records = {number: record for number, record in found.items() if record is not None}
+    return history
 
 
-def _signature_of(fit: RunningFit, backend: Backend, fingerprint: str) -> Signature:
-    model = fit.model
-    optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
-    losses = [getattr(loss, "__name__", type(loss).__name__) for loss in keras.tree.flatten(model.loss)]
-    losses += [loss for loss in keras.tree.flatten(model.loss) if isinstance(loss, str)]
-    weights = model.weights if all(layer.built for layer in keras_internals.sublayers(model)) else []
-    return Signature(
-        shapes=values.digest([tuple(weight.shape) for weight in weights]) if weights else None,
-        weights=values.digest([values.digest(backend.peek(weight)) for weight in weights[-8:]]) if weights else None,
-        training=values.digest([_frozen_layers(model), type(optimizer).__name__, losses]),
-        data=values.digest([fingerprint, fit.epochs.batch_size()]),
-        initial_epoch=fit.initial_epoch,
-        rate=learning_rates.note_compiled(backend, optimizer) if isinstance(optimizer, keras.Optimizer) else None,
-    )
-
-
-def _frozen_layers(layer: keras.Layer, place: str = "") -> list[str]:
-    """The places of the outermost ones, which stay the same when the model is built."""
-    if not layer.trainable and not any(one.trainable for one in keras_internals.all_layers(layer)):
-        return [place]
-    sublayers = enumerate(keras_internals.sublayers(layer))
-    return [found for index, sublayer in sublayers for found in _frozen_layers(sublayer, f"{place}/{index}")]
-
-
-def _read_note(store: CheckpointStore) -> list[Signature]:
-    content = store.read_note(NOTE)
+def _read_record(folder: CheckpointStore, number: int) -> Record | None:
+    store = _store_of(folder, number)
     try:
-        return [] if content is None else [Signature(**entry) for entry in json.loads(content)["fits"]]
-    except (ValueError, LookupError, TypeError):
+        if (content := store.read_note(NOTE)) is not None:
+            return Record(**json.loads(content))
+        return Record(**migrations.fit_record(folder.read_note, number)) if store.paths() else None
+    except (ValueError, LookupError, TypeError) as error:
+        if isinstance(error, UserError):
+            raise
         raise UserError(
-            f"{NOTE} in {store.folder} is damaged, or is from a newer Reprise. If you delete it, the fits there are "
-            "told apart by their order alone."
+            f"{NOTE} in {store.folder} is damaged, or is from a newer Reprise. If you delete it, the next fit at that "
+            "place in the script goes on from there unchecked."
         ) from None

@@ -12,6 +12,12 @@ from . import values
 def global_generators() -> dict[str, Any]:
     """PyTorch's count on every backend once it is loaded, since a `DataLoader` shuffles by them."""
     generators: dict[str, Any] = {"python": random, "numpy": np.random}
+    if context := sys.modules.get("tensorflow.python.eager.context"):
+        # It gives each eager operation its seed, once `tf.random.set_seed` has made it.
+        generators["tensorflow"] = getattr(context.context_safe(), "_rng", None)
+    # NumPy seeds a new generator from the system, unless `reprise run` has put a seeded source in its place.
+    generators["numpy.seeds"] = getattr(getattr(np.random.bit_generator, "randbits", None), "__self__", None)
+    generators = {name: one for name, one in generators.items() if one in (random, np.random) or is_generator(one)}
     if torch := sys.modules.get("torch"):
         generators["torch"] = torch.default_generator
         if torch.cuda.is_initialized():

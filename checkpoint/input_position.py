@@ -3,8 +3,10 @@
 import time
 from typing import Any
 
-from . import values
-from .backends.base import Backend
+import numpy as np
+
+from . import examples, values
+from .backends.base import Backend, Batches
 from .input_source import InputSource, moved_between
 from .keras_internals import RunningFit
 from .state import EpochRecord, InputState, RestartPoint, SavedInput
@@ -13,6 +15,7 @@ MAX_ITERATOR_BYTES = 2**28  # an iterator's checkpoint holds its shuffle buffer
 # Taking one may cost this many seconds an epoch, or else this share of the time since the last.
 FREE_SECONDS = 0.1
 TIME_SHARE = 0.02
+NOTED_ROWS = 64  # by which a restart can tell other examples from another order
 SETTLING_TRIES = 20  # for the input's threads to fill their buffers and pause
 
 
@@ -20,10 +23,11 @@ class InputPosition:
     """The training input's record of epochs and its last restart point, and the validation input's state."""
 
     def __init__(self, fit: RunningFit, backend: Backend) -> None:
-        self.training = InputSource(backend, fit.x, fit.arrays)
+        self.training = InputSource(backend, fit.x)
         self.validation = None
         if fit.validation is not None:
-            self.validation = InputSource(backend, fit.validation["x"], list(fit.validation.values()), self.training)
+            self.validation = InputSource(backend, fit.validation["x"], self.training)
+        self._order_random_draws(fit)
         self._epochs = fit.epochs
         self._backend = backend
         self._records: list[EpochRecord] = []
@@ -32,6 +36,11 @@ class InputPosition:
         self._validation_start: InputState | None = None
         self._restart: RestartPoint | None = None
         self._had_hidden_state = False
+        self._first_rows: np.ndarray | None = None
+        self._rows: set[int] = set()  # noted in this launch
+        # Arrays are compared whole, and a generator cannot be read again to look for its examples.
+        has_passes = fit.epochs.kind not in ("Array", "Generator") and fit.steps_per_epoch is None
+        self._steps_to_note = NOTED_ROWS if has_passes else 0
         self._before_iterator: InputState | None = None
         self._next_iterator_at = 0.0
         if fit.steps_per_epoch is not None:
@@ -53,8 +62,30 @@ class InputPosition:
         self._generators = state.generators
         self._restart = restart or self._restart
 
-    def note_first_batches(self, digest: str) -> None:
-        self._records[-1].digest = digest
+    def notes_step(self, batch: int) -> bool:
+        """Whether `note_batches` wants this step's: each epoch's first, and those of a launch's first examples."""
+        return batch == 0 or self._steps_to_note > 0
+
+    def note_batches(self, batches: Batches, batch: int) -> None:
+        if batch == 0:
+            self._records[-1].digest = self._backend.digest(batches)
+        if self._steps_to_note > 0:
+            self._rows.update(examples.row_hashes(self._backend.arrays_of(batches[0]))[:NOTED_ROWS].tolist())
+            self._first_rows = np.array(sorted(self._rows), np.uint64)
+            self._steps_to_note = self._steps_to_note - 1 if len(self._rows) < NOTED_ROWS else 0
+
+    def why_it_cannot_repeat(self) -> str | None:
+        """What is known to give other batches in another process."""
+        pipeline = self.training.pipeline
+        if pipeline and pipeline.is_unseeded:
+            return "The input shuffles or draws with no seed. Call `keras.utils.set_random_seed` before making it."
+        if pipeline and pipeline.has_free_order():
+            return "The input has `deterministic=False`. Take that out."
+        if pipeline and self._backend.num_replicas > 1 and pipeline.draws_in_parallel(self.training.draws_in_python):
+            return "The input draws in a parallel map. Call `tf.config.experimental.enable_op_determinism()` first."
+        if self._epochs.num_workers > 1 and self.training.draws_in_python and self._draws_while_read():
+            return "The input's workers draw from one generator. Seed a generator from each batch's index."
+        return None
 
     def capture(self, epoch_ended: bool) -> SavedInput:
         sources = filter(None, (self.training, self.validation))
@@ -72,9 +103,11 @@ class InputPosition:
             epoch_end=self._restart_point() if epoch_ended else None,
             validation_start=self._validation_start,
             validation=self._capture_validation(),
+            first_rows=self._first_rows,
         )
 
     def go_on_from(self, saved: SavedInput) -> None:
+        self._first_rows = saved.first_rows
         self._records = list(saved.epochs)
         self._start = saved.start
         self._validation_start = saved.validation_start
@@ -84,6 +117,23 @@ class InputPosition:
     def note_changes(self) -> None:
         for source in filter(None, (self.training, self.validation)):
             source.note_changes()
+
+    def _order_random_draws(self, fit: RunningFit) -> None:
+        if (pipeline := self.training.pipeline) and pipeline.draws_in_parallel(self.training.draws_in_python):
+            fit.epochs.change_dataset(pipeline.with_draws_in_order)
+        pipeline = self.validation.pipeline if self.validation else None
+        if (
+            pipeline
+            and self.validation
+            and fit.validation
+            and pipeline.draws_in_parallel(self.validation.draws_in_python)
+        ):
+            fit.validation["x"] = pipeline.with_draws_in_order(fit.validation["x"])
+
+    def _draws_while_read(self) -> bool:
+        """Whether a generator has moved since the epoch began."""
+        now = self.training.capture(with_shuffles=False).generators
+        return any(now.get(name) != state for name, state in self._generators.items())
 
     def _restart_point(self) -> RestartPoint | None:
         index = len(self._records)

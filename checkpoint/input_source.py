@@ -13,7 +13,7 @@ from .attributes import Attributes
 from .backends.base import Backend
 from .memory import PerObject
 from .state import InputState
-from .walk import walk
+from .walk import is_users_own, names_used_by, walk
 
 if TYPE_CHECKING:
     from .backends.tf_data import Pipeline
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 MAX_ATTRIBUTE_BYTES = 2**25  # an input that changes a larger attribute is read again instead
 MAX_VARIABLE_SIZE = 1024  # seeds and counters; larger variables are weights, which reading does not change
 _pipelines: PerObject["Pipeline"] = PerObject()
-_fingerprints: PerObject[str] = PerObject()
 
 
 class InputSource:
@@ -29,20 +28,18 @@ class InputSource:
 
     Args:
         x: As `fit` was given it.
-        arrays: With the targets and sample weights.
         beside: For the validation input, the training input, which keeps whatever both draw from.
 
     Attributes:
-        fingerprint: Tells it from other data, whatever order it gives its batches in. Nothing is read for it.
+        draws_in_python: It holds a generator, or its functions name one of the global ones.
         has_iterators: It refers to one, such as an `itertools.cycle`, which may or may not decide its batches.
         identities: Of the variables and generators that it keeps.
     """
 
-    def __init__(self, backend: Backend, x: Any, arrays: list[Any], beside: "InputSource | None" = None) -> None:
+    def __init__(self, backend: Backend, x: Any, beside: "InputSource | None" = None) -> None:
         self._backend = backend
         self._keeps_globals = beside is None
-        is_stream = isinstance(x, keras.utils.PyDataset | Iterator) or hasattr(x, "element_spec") or _is_loader(x)
-        parts = list(walk({"input": x}, self._is_leaf)) if is_stream else []
+        parts = list(walk({"input": x}, self._is_leaf)) if is_stream(x) else []
         taken = beside.identities if beside else set()
         own = [(path, part) for path, part in parts if self._identity(part) not in taken]
         self._generators = {path: part for path, part in own if generators.is_generator(part)}
@@ -57,10 +54,10 @@ class InputSource:
             Attributes.of(x).note_settings(x)
         self.stages = [part for _, part in parts if _is_dataset(part)]
         self.pipeline = _pipeline_of(x, self.stages)
-        if is_stream:  # its attributes change as it is read, so the first sight of it counts
-            self.fingerprint = _fingerprints.get(x) or _fingerprints.set(x, _digest_of_data(parts))
-        else:
-            self.fingerprint = values.digest([_rows_of(array) for array in keras.tree.flatten(arrays)])
+        functions = (part for _, part in parts if inspect.isfunction(part))
+        self.draws_in_python = any(generators.is_generator(part) for _, part in parts) or any(
+            "random" in names_used_by(function.__code__) for function in functions if is_users_own(function.__globals__)
+        )
 
     def has_hidden_state(self) -> bool:
         """Whether it is known to depend on something that cannot be saved, such as a Python generator's place."""
@@ -114,6 +111,11 @@ class InputSource:
         return math.prod(value.shape) <= MAX_VARIABLE_SIZE
 
 
+def is_stream(x: Any) -> bool:
+    """Whether an input gives batches, as opposed to being arrays."""
+    return isinstance(x, keras.utils.PyDataset | Iterator) or hasattr(x, "element_spec") or _is_loader(x)
+
+
 def moved_between(before: InputState, after: InputState) -> set[str]:
     """The names of the generators and variables that differ, and "attributes" if any of those does."""
     moved = {name for name, state in after.generators.items() if state != before.generators.get(name)}
@@ -137,33 +139,3 @@ def _pipeline_of(x: Any, stages: list[Any]) -> "Pipeline | None":
     from .backends.tf_data import Pipeline
 
     return _pipelines.get(x) or _pipelines.set(x, Pipeline(stages))
-
-
-def _digest_of_data(parts: list[tuple[str, Any]]) -> str:
-    """Of the numbers, texts and arrays in an input. Lists count where they name files: others are tallies or caches."""
-    digests = []
-    layers = tuple(f"{path}." for path, part in parts if isinstance(part, keras.Layer))  # whose names are numbered
-    for path, part in parts:
-        if path.startswith(layers):
-            continue
-        is_container = isinstance(part, values.CONTAINERS)
-        names_files = is_container and bool(part) and isinstance(next(iter(part)), str) and not isinstance(part, dict)
-        is_data = values.is_plain(part) or values.package_of(part) == "pandas" or _is_text_tensor(part)
-        if is_data and (not is_container or names_files or _holds_arrays(part)) and "._seed" not in path:
-            digests.append(values.digest(part))
-    return values.digest("".join(digests))
-
-
-def _holds_arrays(container: Any) -> bool:
-    items = container.values() if isinstance(container, dict) else container
-    return bool(container) and hasattr(next(iter(items)), "shape")
-
-
-def _is_text_tensor(value: Any) -> bool:
-    return type(value).__name__ == "EagerTensor" and value.dtype.name == "string"
-
-
-def _rows_of(array: Any) -> Any:
-    """Sparse and ragged arrays are told apart by their shapes alone."""
-    is_dense = values.is_plain(array) or values.package_of(array) == "pandas" or _is_text_tensor(array)
-    return array if is_dense else str(getattr(array, "shape", type(array).__name__))

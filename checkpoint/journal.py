@@ -12,11 +12,14 @@ import keras
 import numpy as np
 
 from ..core.log import log
-from . import keras_internals, values
+from . import values
 from .backends.base import Backend
+from .description import optimizer_settings
 from .state import Logs
+from .store import CheckpointStore
 
 NAME = ".journal"
+STEPS_PAST_A_SAVE = 2  # a run that is told to stop trains so many more, and so many go up to a bucket
 HEADER = struct.Struct("16s16s16s")  # the launch that wrote it, the launch that this went on from, and the conditions
 ENTRY = struct.Struct("<QI")  # a step and the checksum of its results
 THREAD_SETTINGS = ("OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_ENABLE_ONEDNN_OPTS", "XLA_FLAGS")
@@ -32,9 +35,10 @@ class Journal:
     """
 
     def __init__(
-        self, folder: Path, backend: Backend, launch: str, parent: str, on_mismatch: Callable[[int], None]
+        self, store: CheckpointStore, backend: Backend, launch: str, parent: str, on_mismatch: Callable[[int], None]
     ) -> None:
-        self._path = folder / NAME
+        self._store = store
+        self._path = store.local_folder / NAME
         self._backend = backend
         self._parent = parent
         self._conditions = _conditions(backend)
@@ -48,14 +52,25 @@ class Journal:
 
     def expect_steps_after(self, step: int) -> None:
         """Reads what the last launch did after the checkpoint, if the same bits are promised here."""
-        try:
-            content = self._path.read_bytes()
-            writer, parent, conditions = (part.rstrip(b"\0").decode() for part in HEADER.unpack_from(content))
-        except (OSError, struct.error, UnicodeDecodeError):
-            return
-        if self._parent in (writer, parent) and conditions == self._conditions and self._backend.is_deterministic():
-            whole = content[HEADER.size : len(content) - (len(content) - HEADER.size) % ENTRY.size]
-            self._expected = {other: checksum for other, checksum in ENTRY.iter_unpack(whole) if other > step}
+        contents = [self._store.read_note(NAME) or b""]
+        with contextlib.suppress(OSError):
+            contents.append(self._path.read_bytes())  # for a bucket, this machine's has more steps
+        for content in contents:
+            header, entries = content[: HEADER.size].ljust(HEADER.size), content[HEADER.size :]
+            writer, parent, conditions = (part.rstrip(b"\0").decode(errors="replace") for part in HEADER.unpack(header))
+            if self._parent in (writer, parent) and conditions == self._conditions and self._backend.is_deterministic():
+                whole = ENTRY.iter_unpack(entries[: len(entries) - len(entries) % ENTRY.size])
+                self._expected |= {other: checksum for other, checksum in whole if other > step}
+
+    def stop_verifying(self) -> None:
+        """For a run that is known to differ, if only later."""
+        self._expected = {}
+        self._verified = 0
+
+    def upload(self) -> None:
+        """Where the checkpoints are in a bucket, the next launch may be on another machine."""
+        if self._store.is_remote:
+            self._store.write_note(NAME, self._content())
 
     def record(self, step: int, logs: Logs) -> None:
         checksum = self._checksum(logs)
@@ -81,24 +96,22 @@ class Journal:
             os.close(self._file)
             self._file = None
         if delete:
-            self._report()
+            self._expected = {}
+            self.report()
             self._path.unlink(missing_ok=True)
 
     def _compare(self, step: int, checksum: int) -> None:
         if self._expected.pop(step, checksum) != checksum:
-            self._expected = {}
-            self._verified = 0
+            self.stop_verifying()
             self._on_mismatch(step)
             return
         self._verified += self._backend.model.steps_per_execution
-        if not self._expected:
-            self._report()
 
-    def _report(self) -> None:
-        if self._verified:
+    def report(self) -> None:
+        if self._verified and not self._expected:
             count = "1 step was" if self._verified == 1 else f"{self._verified:,} steps were"
             log.info(f"{count} trained again and verified: the results are the same as before the restart.")
-        self._verified = 0
+            self._verified = 0
 
     def _checksum(self, logs: Logs) -> int:
         """Of the losses, which show what went into the step, and of one weight, which shows the update."""
@@ -109,6 +122,9 @@ class Journal:
         weight = b"" if self._sampled is None else self._backend.peek(self._sampled).tobytes()
         return zlib.crc32(np.array([float(loss) for loss in losses]).tobytes() + weight)
 
+    def _content(self) -> bytes:
+        return self._header + b"".join(ENTRY.pack(*entry) for entry in self._entries.items())
+
     def _rewrite(self) -> None:
         """A new file takes the old one's place, so a kill leaves one of the two, and no link is followed."""
         self.close()
@@ -116,7 +132,7 @@ class Journal:
         draft = self._path.with_name(f"{NAME}.new")
         draft.unlink(missing_ok=True)
         self._file = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0), 0o666)
-        os.write(self._file, self._header + b"".join(ENTRY.pack(*entry) for entry in self._entries.items()))
+        os.write(self._file, self._content())
         draft.replace(self._path)
 
 
@@ -127,14 +143,7 @@ def _conditions(backend: Backend) -> str:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     hardware = [_processor(), cores, backend.accelerators(), backend.num_replicas]
     execution = [model.dtype_policy.name, bool(model.jit_compile), bool(model.run_eagerly), model.steps_per_execution]
-    settings: list[object] = []
-    if isinstance(model.optimizer, keras.Optimizer):
-        rate = keras_internals.learning_rate_of(model.optimizer)
-        owners = [getattr(model.optimizer, "inner_optimizer", model.optimizer)]
-        owners += [] if isinstance(rate, keras.Variable) else [rate]
-        for owner in owners:
-            public = {name: value for name, value in getattr(owner, "__dict__", {}).items() if name[0] != "_"}
-            settings += [(name, value) for name, value in sorted(public.items()) if type(value) in (int, float)]
+    settings = optimizer_settings(model.optimizer) if isinstance(model.optimizer, keras.Optimizer) else []
     return values.digest([software, hardware, execution, settings])
 
 

@@ -20,6 +20,7 @@ from keras.src.backend.common import global_state
 from keras.src.random import seed_generator
 
 from ..core.errors import UserError, listing
+from . import values
 from .state import IteratorCounts
 
 NEWEST_TESTED = "3.16"
@@ -41,6 +42,7 @@ FIT_LOCALS = [
     "x",
     "y",
     "sample_weight",
+    "class_weight",
     "batch_size",
     "steps_per_epoch",
     "initial_epoch",
@@ -64,7 +66,8 @@ class RunningFit:
     Attributes:
         x: The input as it was given: an array, a `tf.data.Dataset`, a `PyDataset` and so on.
         validation: The same for validation, as `x`, `y` and `sample_weight`, or None.
-        call_stack: The code and line of each of its callers.
+        is_task: It trains one of Reprise's own models.
+        is_positioned: Its `Resume` was told that the input starts at the right step by itself.
     """
 
     def __init__(self) -> None:
@@ -88,7 +91,9 @@ class RunningFit:
         self.validation: dict[str, Any] | None = None
         if names["validation_data"] is not None:
             self.validation = {name: names[f"val_{name}"] for name in ("x", "y", "sample_weight")}
-        self.call_stack = [(caller.f_code, caller.f_lineno) for caller in _stack(frame.f_back)]
+        self.class_weight = names["class_weight"]
+        self.is_task = values.inherits_from(self.model, "reprise.models")
+        self.is_positioned = False
         self._validation_options = {
             "batch_size": names["validation_batch_size"] or names["batch_size"],
             "steps_per_epoch": names["validation_steps"],
@@ -110,6 +115,14 @@ class RunningFit:
             options = {**(self.validation or {}), **self._validation_options}
             self.model._eval_epoch_iterator = self.epochs.new_like(options)
         return EpochIterator(self.model._eval_epoch_iterator)
+
+    def shorten_epochs(self, steps: int, validation_steps: int) -> None:
+        """As if `fit` had been given these numbers. Call it before the input is read."""
+        self.steps_per_epoch = self.params["steps"] = self.epochs.inner.steps_per_epoch = steps
+        if self.validates:
+            length = self.validation_epochs().inner.num_batches
+            self.model._eval_epoch_iterator = None
+            self._validation_options["steps_per_epoch"] = min(length or validation_steps, validation_steps)
 
     def first_epoch(self) -> int:
         """`BackupAndRestore` may have overridden `initial_epoch`."""
@@ -146,6 +159,11 @@ class EpochIterator:
     @property
     def has_workers(self) -> bool:
         return getattr(self.adapter, "enqueuer", None) is not None
+
+    @property
+    def num_workers(self) -> int:
+        """Of a `PyDataset`."""
+        return self.adapter.py_dataset.workers if self.has_workers else 0
 
     @property
     def loaded_ahead(self) -> list[Any]:
@@ -186,6 +204,13 @@ class EpochIterator:
         if hasattr(self.inner, "_distribute_strategy"):
             options = options | {"distribute_strategy": self.inner._distribute_strategy}
         return type(self.inner)(**options, shuffle=False, steps_per_execution=self.inner.steps_per_execution)
+
+    def change_dataset(self, change: Callable[[Any], Any]) -> None:
+        """Has `fit` read another `tf.data.Dataset`, made from the one that it was going to read."""
+        before = self.adapter._dataset
+        self.adapter._dataset = change(before)
+        if getattr(self.inner, "_distributed_dataset", None) is before:
+            self.inner._distributed_dataset = self.adapter._dataset
 
     def begin_epoch(self) -> None:
         iter(self.inner)
@@ -317,6 +342,28 @@ def all_layers(model: keras.Model) -> list[keras.Layer]:
 
 def sublayers(layer: keras.Layer) -> list[keras.Layer]:
     return layer.layers if isinstance(layer, keras.Model) else layer._flatten_layers(False, recursive=False)
+
+
+def wiring(layer: keras.Layer) -> list[Any]:
+    """For each call in a functional model, what it is given: other operations, by their places, and constants."""
+    places = {id(operation): place for place, operation in enumerate(getattr(layer, "operations", ()))}
+
+    def source(argument: Any) -> Any:
+        if isinstance(argument, keras.KerasTensor):
+            return places.get(id(argument._keras_history.operation))
+        return [argument] if type(argument) in values.ATOMS else None
+
+    nodes = (node for _, level in sorted(getattr(layer, "_nodes_by_depth", {}).items()) for node in level)
+    return [list(map(source, keras.tree.flatten([node.arguments.args, node.arguments.kwargs]))) for node in nodes]
+
+
+def loss_weights(model: keras.Model) -> Any:
+    return getattr(model._compile_loss, "_user_loss_weights", None)
+
+
+def random_seed() -> int | None:
+    """What `keras.utils.set_random_seed` was last given, where Keras keeps that."""
+    return global_state.get_global_attribute("global_random_seed")
 
 
 def global_seed_state(create: bool = False) -> keras.Variable | None:

@@ -1,6 +1,8 @@
 """Brings the state of an older checkpoint up to the newest format. Nothing else knows an older one."""
 
+import json
 from collections.abc import Callable
+from typing import Any
 
 from ..core.errors import UserError
 from .format import State
@@ -54,14 +56,20 @@ def _describe_the_input(state: State) -> None:
     state["input"] = {"epochs": epochs, "has_hidden_state": True, "current": current} | missing
 
 
+def _add_random_ops_and_rows(state: State) -> None:
+    state["variables"]["random_ops"] = {}
+    state["input"]["first_rows"] = None
+
+
 # Each step, with the version that it upgrades from. It changes the state in place.
 MIGRATIONS: list[tuple[int, Callable[[State], None]]] = [
     (1, _lift_loss_scale),
     (1, _add_found_state),
     (1, _name_callbacks_explicitly),
     (1, _describe_the_input),
+    (2, _add_random_ops_and_rows),
 ]
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def check_version(version: int, source: object = "The checkpoint") -> None:
@@ -70,6 +78,17 @@ def check_version(version: int, source: object = "The checkpoint") -> None:
         raise UserError(
             f"{source} has format version {version}, and this Reprise reads up to {FORMAT_VERSION}. Upgrade Reprise."
         )
+
+
+def fit_record(read_note: Callable[[str], bytes | None], number: int) -> dict[str, Any]:
+    """The fields of a `fit.json` for a fit that has none. Format 2 listed a little of each in one `fits.json`."""
+    fits = json.loads(read_note("fits.json") or '{"fits": []}')["fits"]
+    if number >= len(fits):
+        return {}
+    fit = fits[number]
+    rate = "None" if fit["rate"] is None else f"{fit['rate']:.5g}"
+    settings = {"initial_epoch": str(fit["initial_epoch"]), "the learning rate": rate}
+    return {"settings": settings, "after": fit["follows"], "first_step": fit["follows"][1] if fit["follows"] else 0}
 
 
 def migrate(state: State, version: int) -> State:

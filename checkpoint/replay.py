@@ -14,7 +14,7 @@ from typing import Any
 from tqdm import tqdm
 
 from ..core.log import log
-from . import values
+from . import examples, values
 from .backends.base import Backend, Batches
 from .input_position import InputPosition
 from .input_source import moved_between
@@ -22,6 +22,7 @@ from .keras_internals import RunningFit
 from .state import InputState, RestartPoint, TrainingState
 
 QUIET_SECONDS = 3  # before progress is shown
+SEARCH_SECONDS = 60  # for the examples that were trained on, once the batches are known to differ
 LOG_SECONDS = 30  # between lines of progress, where there is no terminal for a bar
 
 
@@ -33,6 +34,7 @@ class Replay:
 
     Attributes:
         is_exact: No batch was found to differ.
+        has_other_examples: Some that it was trained on are no longer there, in any order.
     """
 
     def __init__(
@@ -58,6 +60,7 @@ class Replay:
         self._moved: set[str] = set()  # by reading, in the current pass
         self._progress = _Progress(saved.step)
         self.is_exact = True
+        self.has_other_examples = False
 
     def run(self, finished: bool, same_data: bool) -> None:
         """Afterwards the input is at the checkpoint, and if that is within an epoch, the epoch is under way.
@@ -114,12 +117,11 @@ class Replay:
                 return
             self._read_epoch(0, self._input.start)  # fills the cache in the order in which it was filled before
         if finished and end is not None:
-            if self._build is not None:
-                self._go_to(restart)
-                self._open_epoch(restart.index)
-            self._go_to(end)
-            return
-        if not (self._go_to(restart) and self._open_epoch(restart.index)):
+            if self._go_to(restart) and self._open_epoch(restart.index):
+                self._go_to(end)
+            else:
+                self._give_up()
+        elif not (self._go_to(restart) and self._open_epoch(restart.index)):
             self._make_up_for_shortcut(restart)
         elif end is not None and self._go_to(end):
             return
@@ -225,10 +227,13 @@ class Replay:
         return math.ceil(batches / self._fit.model.steps_per_execution)
 
     def _read_step(self) -> bool:
+        return self._read_batches() is not None
+
+    def _read_batches(self) -> Batches | None:
         batches = self._epochs.next_step(lambda iterator: self._backend.take_batches(iter(iterator)))
         self._progress.advance(len(batches or ()))
         self._after_step()
-        return batches is not None
+        return batches
 
     def _validate(self, index: int) -> None:
         """Reads the validation input too, if that is the only way to bring back its state."""
@@ -253,10 +258,31 @@ class Replay:
         self._epochs.abandon_epoch()
         if self._build is not None:  # there was no batch to be had where it was tried
             self._read_only_to_build()
+        self._look_for_noted_rows()
         if not self._saved.epoch_ended:
             self._epochs.begin_epoch()
             for _ in range(self._steps_to_checkpoint()):
                 self._epochs.pass_over_step()
+
+    def _look_for_noted_rows(self) -> None:
+        """Reads up to two passes."""
+        rows = self._input.first_rows
+        if rows is None or self._fit.steps_per_epoch is not None or self._backend.has_peers:
+            return
+        counts = self._epochs.counts
+        deadline = time.monotonic() + SEARCH_SECONDS
+        missing = set(rows.tolist())
+        passes: list[set[int]] = [set(), set()]
+        for hashes in passes:
+            self._epochs.begin_epoch()
+            while missing and time.monotonic() < deadline and (batches := self._read_batches()):
+                for batch in batches:
+                    found = examples.row_hashes(self._backend.arrays_of(batch)).tolist()
+                    hashes.update(found)
+                    missing.difference_update(found)
+            self._epochs.abandon_epoch()
+        self._epochs.counts = counts
+        self.has_other_examples = time.monotonic() < deadline and examples.are_missing(rows, *passes)
 
     def _note_movement(self) -> None:
         if self._baseline is not None:

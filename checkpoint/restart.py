@@ -5,8 +5,10 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from ..core.errors import listing
 from ..core.log import log
 from .backends.base import Backend
+from .fits import RecordedFit
 from .hooks import FitHooks, InternalCallback
 from .input_position import InputPosition
 from .keras_internals import RunningFit
@@ -56,7 +58,7 @@ class Restart:
         has_ended = saved.epoch_ended and (saved.stopped or saved.step >= (max_steps or math.inf))
         self.is_finished = has_ended or self._next_epoch >= fit.params["epochs"]
 
-    def begin(self, inputs: InputPosition | None, same_data: bool, after_step: Callable[[], None]) -> None:
+    def begin(self, inputs: InputPosition | None, recorded: RecordedFit, after_step: Callable[[], None]) -> None:
         """Call it last in `on_train_begin`. `inputs` is None for an input that has positioned itself."""
         saved = self._saved
         self._announce()
@@ -68,10 +70,11 @@ class Restart:
             needs_step |= self._backend.traces and not self.is_finished
             build = self._backend.build if needs_step else None
             self._replay = Replay(self._fit, self._backend, inputs, saved, build, after_step)
-            self._replay.run(self.is_finished, same_data)
+            self._replay.run(self.is_finished, recorded.same_order and not recorded.changes)
             inputs.go_on_from(saved.input)
-            if not self._replay.is_exact and not self.is_finished:
-                self._warn(OTHER_BATCHES)
+            if self._replay.has_other_examples:
+                recorded.note_change("the input no longer has examples that it was trained on")
+        self._warn_of_changes(recorded)
         self._restore(is_final=saved.epoch_ended or self.is_finished, announce=not self.is_finished)
         self._fit.start_at_epoch(self._fit.params["epochs"] if self.is_finished else self._next_epoch)
         if self.is_finished:
@@ -98,6 +101,20 @@ class Restart:
                 f"The run goes from {saved.variables.replicas} devices to {self._backend.num_replicas}, "
                 "which changes rounding and batch statistics."
             )
+
+    def _warn_of_changes(self, recorded: RecordedFit) -> None:
+        is_shuffled = not recorded.same_order and self._fit.epochs.kind == "Array"
+        has_other_batches = is_shuffled or (self._replay is not None and not self._replay.is_exact)
+        if self.is_finished:
+            if changed := recorded.changes + recorded.changed_settings + ["its batches differ"] * has_other_batches:
+                log.warning(
+                    f"Nothing is trained, since {recorded.store.folder} holds a finished fit, although "
+                    f"{listing(changed, 3)}. To train anew, delete that folder or choose another."
+                )
+        elif recorded.changes:
+            self._warn(f"It goes on although {listing(recorded.changes, 3)}.")
+        elif has_other_batches:
+            self._warn(OTHER_BATCHES)
 
     def _restore(self, is_final: bool, announce: bool) -> None:
         for field in dataclasses.fields(Position):

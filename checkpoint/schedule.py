@@ -4,6 +4,9 @@ import collections
 import math
 import time
 from dataclasses import dataclass
+from typing import Any
+
+from ..core.errors import UserError
 
 RUN_AGAIN = 75  # EX_TEMPFAIL, the exit status that asks to be run again
 SLOW_DISK = 50e6  # bytes a second, which a save is taken to need until one has been timed
@@ -12,7 +15,7 @@ MAX_MARGIN = 30.0  # seconds
 
 @dataclass(frozen=True)
 class SavingPlan:
-    """`Resume`'s arguments. `deadline` is when its `time_limit` is up, by `time.monotonic`."""
+    """`Resume`'s arguments. `began` is when its `time_limit` began to count, by `time.monotonic`."""
 
     save_every: int | None
     save_every_seconds: float | None
@@ -20,8 +23,24 @@ class SavingPlan:
     keep_every: int | None
     max_steps: int | None
     positioned: bool
+    ignore_changes: bool
     time_limit: float | None
-    deadline: float
+    began: float
+
+
+def check_options(**options: Any) -> None:
+    """Those of `Resume`'s arguments that are numbers."""
+    for name, value in options.items():
+        if name in ("save_every", "keep_every", "max_steps") and value is not None and value < 0:
+            raise UserError(f"Expected `{name}` to be a count or None; received {value}.")
+        if (
+            name in ("save_every_seconds", "time_limit")
+            and value is not None
+            and (isinstance(value, str) or not value > 0)
+        ):
+            raise UserError(f"Expected `{name}` to be seconds above 0, or None; received {value!r}.")
+        if name == "max_to_keep" and value < 1:
+            raise UserError(f"Expected `max_to_keep` to be at least 1; received {value}.")
 
 
 class Clock:
@@ -52,10 +71,11 @@ class Clock:
     def is_save_due(self) -> bool:
         return time.monotonic() - self._saved_at >= (self._plan.save_every_seconds or math.inf)
 
-    def is_time_up(self) -> bool:
-        """The reserve covers the next step, a save that is still being written, the last save, and the exit."""
+    def is_time_up(self, steps: int = 1) -> bool:
+        """The reserve covers so many steps, a save that is still being written, the last save, and the exit."""
         if self._plan.time_limit is None:
             return False
         save = self.state_bytes / SLOW_DISK if self._save_seconds is None else self._save_seconds
+        deadline = self._plan.began + self._plan.time_limit
         margin = min(0.05 * self._plan.time_limit, MAX_MARGIN)
-        return time.monotonic() + max(self._intervals, default=0) + 2 * save + margin >= self._plan.deadline
+        return time.monotonic() + steps * max(self._intervals, default=0) + 2 * save + margin >= deadline

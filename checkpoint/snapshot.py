@@ -7,7 +7,6 @@ from typing import Any
 import keras
 
 from ..core.errors import listing
-from ..core.log import log
 from . import callback_state, generators, keras_internals, learning_rates, values, variables
 from .backends.base import Backend
 from .extra_state import ExtraState
@@ -44,7 +43,6 @@ class Snapshots:
         self._inputs = inputs
         self._warn = warn
         self._optimizers = self.find().optimizers
-        self._has_named_unsavable = False
 
     def find(self) -> variables.Found:
         self._backend.sync_variables()
@@ -61,7 +59,6 @@ class Snapshots:
         """Every worker must call it. What it returns shares nothing with the running fit."""
         found = self.find()
         self._optimizers = found.optimizers
-        self._name_unsavable(found)
         callbacks = callback_state.capture(self._callbacks, self._epochs)
         if self._extra.things:
             callbacks[EXTRA_STATE] = self._extra.capture()
@@ -100,6 +97,7 @@ class Snapshots:
 
     def prepare(self, saved: TrainingState) -> bool:
         """Makes what can be made without a step. Returns whether a step is needed for the rest."""
+        self._backend.set_random_state(saved.variables.random_ops)
         if saved.variables.global_seed:
             keras_internals.global_seed_state(create=True)
         return variables.lacks_variables(self.find(), saved.variables)
@@ -112,14 +110,20 @@ class Snapshots:
         if self._inputs is not None:
             self._inputs.note_changes()
 
-    def _name_unsavable(self, found: variables.Found) -> None:
-        unsavable = found.unsavable + self._backend.traced_step().other_state
-        if unsavable and not self._has_named_unsavable:
-            self._has_named_unsavable = True
-            log.warning(
-                f"The training step uses state that cannot be saved: {listing(unsavable)}. If training changes it, "
-                "a resumed run will differ. Pass `extra_state` an object whose `get_state` and `set_state` keep it."
+    def why_it_cannot_repeat(self) -> str | None:
+        """What is known, after a step, to make a resumed run differ."""
+        step = self._backend.traced_step()
+        if step.random_ops:
+            return (
+                f"The step draws from `tf.random` ({listing(step.random_ops)}) in a way whose state TensorFlow does "
+                "not give out. Use `keras.random` with a `keras.random.SeedGenerator`."
             )
+        if (unsavable := self.find().unsavable + step.other_state) and not self._extra.things:
+            return (
+                f"The step uses state that cannot be saved: {listing(unsavable)}. If training changes it, pass "
+                "`extra_state` an object whose `get_state` and `set_state` keep it."
+            )
+        return self._inputs.why_it_cannot_repeat() if self._inputs else None
 
 
 def _global_generators_alone() -> SavedInput:

@@ -45,6 +45,7 @@ class SavedVariables:
         loss_scale: The variables that a `LossScaleOptimizer` adds to its optimizer's.
         others: Every further variable that was found, or None from a format that did not look for any.
         objects: The states of generators, and of other objects that give theirs out.
+        random_ops: The counters of `tf.random` in the training and the validation step.
         compiled_rates: Each optimizer's learning rate as the user set it, before any callback changed it.
     """
 
@@ -56,6 +57,7 @@ class SavedVariables:
     global_seed: list[SavedVariable]
     others: list[SavedVariable] | None
     objects: dict[str, Any]
+    random_ops: dict[str, Any]
     compiled_rates: dict[str, float]
 
 
@@ -162,6 +164,7 @@ class SavedInput:
         start, current: Its state before the fit's first epoch and at the checkpoint. Format 1 has no `start`.
         restart: The last restart point before the checkpoint's epoch.
         epoch_end: The restart point after it, for a checkpoint at its end.
+        first_rows: Hashes of the first examples that the latest launch trained on.
     """
 
     epochs: list[EpochRecord]
@@ -172,6 +175,7 @@ class SavedInput:
     epoch_end: RestartPoint | None
     validation_start: InputState | None
     validation: InputState | None
+    first_rows: np.ndarray | None = None
 
 
 @dataclass

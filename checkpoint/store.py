@@ -85,6 +85,14 @@ class CheckpointStore:
         self._writer = BackgroundWriter(self.key)
         self._lock: FolderLock | None = None
 
+    def __deepcopy__(self, memo: dict[int, object]) -> "CheckpointStore":
+        """A copy is the same folder, with the same lock."""
+        return self
+
+    @property
+    def is_remote(self) -> bool:
+        return isinstance(self._place, Url)
+
     @property
     def local_folder(self) -> Path:
         """The folder itself, or for a URL a folder on this machine, which other machines do not see."""
@@ -243,6 +251,8 @@ class CheckpointStore:
             try:
                 result = read(path)
             except DamagedCheckpoint:
+                if path not in self.paths():
+                    return self._read_newest(read, set_aside)  # a run that is training has pruned it meanwhile
                 damaged.append(path)
                 continue
             except FileNotFoundError:
@@ -275,9 +285,19 @@ class CheckpointStore:
             for lock in locks:
                 lock.check()
             for name in needless:
-                (self._place / name).unlink(missing_ok=True)
+                _delete(self._place / name)
         except StorageError as error:
             log.warning(f"Older checkpoints stay until the next save. {error}")
+
+
+def _delete(place: Place) -> None:
+    """Empties a file first, as Google Drive keeps a deleted one in its bin. No kill leaves an empty checkpoint."""
+    if isinstance(place, Path):
+        with contextlib.suppress(OSError):
+            if not place.is_symlink() and place.stat().st_nlink == 1:  # a link may be someone's backup
+                place = place.replace(place.with_name(f".draft-{place.name.removeprefix('.draft-')}"))
+                os.truncate(place, 0)
+    place.unlink(missing_ok=True)
 
 
 def _read_checkpoint(place: Place) -> Checkpoint:

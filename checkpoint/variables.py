@@ -94,6 +94,7 @@ def capture(backend: Backend, found: Found, compiled_rates: dict[str, float]) ->
         global_seed=read(found.global_seed),
         others=read(found.others),
         objects={path: _state_of(value) for path, value in found.objects.items()},
+        random_ops=backend.random_state(),
         compiled_rates=compiled_rates,
     )
 
@@ -121,6 +122,7 @@ def restore(backend: Backend, found: Found, saved: SavedVariables, source: objec
     # Paths can hold numbered names, which differ once a notebook has made a second `dense`.
     by_kind, _, entries = _pair_by(_name_and_kind, variables, entries)
     _write(backend, pairs + by_path + by_kind)
+    backend.set_random_state(saved.random_ops)
     for path in saved.objects.keys() & found.objects.keys():
         _set_state(found.objects[path], saved.objects[path])
     return [entry.name for entry in entries] + sorted(saved.objects.keys() - found.objects.keys())
@@ -195,8 +197,7 @@ def _pair_in_order(
         if ours is None or theirs is None or _kind(ours[1]) != _kind(theirs[1]) or not same_kind(ours[0], theirs[0]):
             raise UserError(
                 f"{source} belongs to another {group}: it has {_describe(theirs)} where this one has "
-                f"{_describe(ours)}. Build the same {group}, train in another folder, or give this fit its own "
-                "checkpoints with `Resume(..., name=...)`."
+                f"{_describe(ours)}. Build the same {group}, or train in another folder."
             )
     return [(variable, entry.values) for (_, variable), entry in zip(variables, entries, strict=True)]
 

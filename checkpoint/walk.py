@@ -90,7 +90,9 @@ def _children(value: Any) -> Children:
     elif isinstance(value, types.FunctionType):
         yield from _names_in(value)
     elif isinstance(value, types.GeneratorType):
-        yield from sorted(dict(value.gi_frame.f_locals).items()) if value.gi_frame else ()
+        if value.gi_frame:
+            yield from sorted(dict(value.gi_frame.f_locals).items())
+            yield from _globals_named(value.gi_code, value.gi_frame.f_globals)
     elif hasattr(type(value), "python_function"):  # a `tf.function`
         yield "function", value.python_function
     elif is_entered(value):
@@ -113,13 +115,16 @@ def _names_in(function: types.FunctionType) -> Children:
             yield name, cell.cell_contents
         except ValueError:  # not yet assigned
             continue
-    if not _is_users_own(function.__globals__):
-        return
-    yield "defaults", (function.__defaults__, function.__kwdefaults__)
-    names = sorted(names_used_by(code))
+    if is_users_own(function.__globals__):
+        yield "defaults", (function.__defaults__, function.__kwdefaults__)
+    yield from _globals_named(code, function.__globals__)
+
+
+def _globals_named(code: types.CodeType, namespace: dict[str, Any]) -> Children:
+    names = sorted(names_used_by(code)) if is_users_own(namespace) else []
     for name in names:
-        value = function.__globals__.get(name)
-        if isinstance(value, types.ModuleType) and _is_users_own(vars(value)):
+        value = namespace.get(name)
+        if isinstance(value, types.ModuleType) and is_users_own(vars(value)):
             yield from ((f"{name}.{member}", vars(value)[member]) for member in names if member in vars(value))
         elif value is not None:
             yield name, value
@@ -131,7 +136,7 @@ def names_used_by(code: types.CodeType) -> frozenset[str]:
     return frozenset(code.co_names).union(*inner)
 
 
-def _is_users_own(namespace: dict[str, Any]) -> bool:
+def is_users_own(namespace: dict[str, Any]) -> bool:
     """Whether a module, given by its globals, is a script, a notebook or another file that is no installed library."""
     package = str(namespace.get("__name__")).partition(".")[0]
     is_installed = "-packages" in str(namespace.get("__file__"))

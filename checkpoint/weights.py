@@ -6,7 +6,7 @@ from ..core.errors import UserError, listing
 from ..core.storage import PlaceName, locate
 from . import variables
 from .backends import backend_of
-from .fits import Fits
+from .fits import newest_store
 from .state import TrainingState
 from .store import Checkpoint, CheckpointStore, read_checkpoint
 
@@ -28,7 +28,7 @@ def restore_model(model: keras.Model, checkpoint: Checkpoint) -> None:
 
 def _newest_in(store: CheckpointStore) -> Checkpoint:
     """Also looks one folder down: in a run's `checkpoints/`, or in that of a fit with a name."""
-    if (checkpoint := Fits(store).newest_store().newest()) is not None:
+    if (checkpoint := newest_store(store).newest()) is not None:
         return checkpoint
     folders = [store.substore(name) for name in store.substore_names()]
     folders = [folder for folder in folders if folder.paths()]

@@ -7,7 +7,8 @@ from . import CONFIGS
 from .base import Config
 from .setting import show
 
-USAGE = "Usage: python train.py --task=TASK [--mode=train|eval|predict|export] [--flagfile=FILE] [flags]"
+USAGE = """Usage: python train.py --task=TASK [--mode=train|eval|predict|export] [--flagfile=FILE] [flags]
+       reprise run|check [flags] SCRIPT [its arguments]    (for your own Keras script; see `reprise run --help`)"""
 LINE_WIDTH = 118
 FLAG_COLUMN = 30
 

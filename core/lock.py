@@ -13,17 +13,22 @@ import socket
 import sys
 import tempfile
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import IO
 
 import filelock
 
 from .atomic import write_bytes
 from .errors import UserError
+from .log import log
 from .storage import Place, Url, key_of, private_folder
 
 TOKEN_FILE = ".writer"
-NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
+LEASE_SECONDS = 10.0
+KERNELS_ENOTSUPP = 524  # which Cray's file systems pass on
+NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOTSUP, KERNELS_ENOTSUPP)
 
 
 class TakenOver(UserError):
@@ -119,6 +124,64 @@ def lock_folder(folder: Place, on_lost: Callable[[TakenOver], None] | None = Non
             ) from None
         on_failure.pop_all()
     return lock
+
+
+@contextlib.contextmanager
+def wait_for_lock(path: Path, work: str | None = None) -> Iterator[None]:
+    """Holds the lock file `path` once no other process does, as for making a cache that all of them will read.
+
+    Args:
+        work: What the other process is doing, for a line in the log.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.is_symlink():  # older versions of filelock would empty the file that it points to
+        path.unlink(missing_ok=True)
+    lock = filelock.FileLock(path) if _has_locks(path.parent) else _Lease(path.with_suffix(".lease"))
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        if work:
+            log.info(f"Waiting for another process that is {work}")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+class _Lease:
+    """A file that its holder keeps writing to. One that has stood still for `LEASE_SECONDS` was a killed process's."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._released = threading.Event()
+
+    def acquire(self, blocking: bool = True) -> None:
+        seen, seen_at = None, 0.0  # by this machine's clock, which need not agree with the holder's
+        while True:
+            with contextlib.suppress(FileExistsError):
+                threading.Thread(target=self._renew, args=(self._path.open("xb", 0),), daemon=True).start()
+                return
+            if not blocking:
+                raise filelock.Timeout(str(self._path))
+            time.sleep(LEASE_SECONDS / 20)
+            with contextlib.suppress(FileNotFoundError):
+                if (content := self._path.read_bytes()) != seen:
+                    seen, seen_at = content, time.monotonic()
+                elif time.monotonic() > seen_at + LEASE_SECONDS:
+                    self._path.unlink()
+
+    def release(self) -> None:
+        self._released.set()
+        self._path.unlink(missing_ok=True)
+
+    def _renew(self, file: IO[bytes]) -> None:
+        with contextlib.suppress(OSError), file:
+            while not self._released.is_set():
+                file.seek(0)
+                file.write(secrets.token_bytes(16))
+                os.fsync(file.fileno())
+                self._released.wait(LEASE_SECONDS / 10)
 
 
 def locks_of_this_thread() -> list[FolderLock]:

@@ -15,13 +15,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import filelock
 import numpy as np
 import platformdirs
 from tqdm import tqdm
 
 from ..core.atomic import atomic_write, write_text
 from ..core.errors import UserError
+from ..core.lock import wait_for_lock
 from ..core.log import log
 from ..core.storage import is_writable, scratch_folder
 from .files import unreadable
@@ -94,12 +94,8 @@ def cached_arrays(
         log.info(f"The cache {folder} is read-only, so the data is converted for this command alone.")
         with scratch_folder() as scratch:
             return cached_arrays(str(scratch), key, count, decode)
-    lock = folder / f"{source}.lock"
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        if lock.is_symlink():
-            lock.unlink(missing_ok=True)
-        with filelock.FileLock(lock):  # one process converts, and the others wait for it
+        with wait_for_lock(folder / f"{source}.lock"):
             _drop_outdated(folder, source, state)
             records = _load(path)
             if records is None:

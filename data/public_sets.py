@@ -10,11 +10,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
 import requests
 
 from ..core.errors import UserError
-from ..core.log import log
+from ..core.lock import wait_for_lock
 
 PROBE_SECONDS = 4
 # For each task's public set: the TFDS set that it is made from, and a file that TFDS downloads for that.
@@ -89,23 +88,15 @@ def _builder(name: str) -> Any:
 @contextlib.contextmanager
 def _preparation_lock(name: str) -> Iterator[None]:
     """Lets one process at a time prepare a set. TFDS has no lock, and two would write over each other's files."""
-    if "://" in _data_dir():  # a bucket cannot hold a lock
+    with contextlib.ExitStack() as held:
+        try:
+            if "://" not in _data_dir():  # a bucket cannot hold a lock
+                held.enter_context(wait_for_lock(Path(_data_dir(), f".{name}.lock"), f"preparing {name}"))
+        except OSError as error:
+            raise UserError(
+                f"Cannot prepare {name} in {_data_dir()}: {error.strerror}. Set TFDS_DATA_DIR to a folder of your own."
+            ) from None
         yield
-        return
-    lock = filelock.FileLock(Path(_data_dir(), f".{name}.lock"))
-    try:
-        lock.acquire(blocking=False)
-    except filelock.Timeout:
-        log.info(f"Waiting for another process that is preparing {name}")
-        lock.acquire()
-    except OSError as error:
-        raise UserError(
-            f"Cannot prepare {name} in {_data_dir()}: {error.strerror}. Set TFDS_DATA_DIR to a folder of your own."
-        ) from None
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def _download(builder: Any, name: str) -> None:

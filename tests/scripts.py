@@ -2,6 +2,8 @@
 
 import itertools
 import logging
+import sys
+import types
 from dataclasses import dataclass, field
 
 import keras
@@ -9,6 +11,7 @@ import numpy as np
 from keras import layers
 
 from reprise.callbacks import Resume
+from reprise.checkpoint import fits
 
 X = np.random.RandomState(0).randn(32, 4).astype(np.float32)
 Y = (X[:, :1] > X[:, 1:2]).astype(np.float32)
@@ -53,10 +56,18 @@ def killer(at):
     return keras.callbacks.LambdaCallback(on_train_batch_end=count)
 
 
-def launch(script, folder=None, kill=None, save_every=3):
+def new_process():
+    """Forgets which fits have been run."""
+    fits._histories.clear()
+
+
+def launch(script, folder=None, kill=None, save_every=3, seed=0):
     """Calls `script(callbacks)`, where `callbacks(*own, **options)` gives a fit its list. None if it was killed."""
+    new_process()
     keras.backend.clear_session(free_memory=False)
-    keras.utils.set_random_seed(0)
+    keras.utils.set_random_seed(seed)
+    if seed:  # as in a script that sets none
+        keras.backend.clear_session(free_memory=False)
     last = killer(kill)  # even in a stock run, since it keeps Keras from calling the others in threads
 
     def callbacks(*own, **options):
@@ -66,6 +77,18 @@ def launch(script, folder=None, kill=None, save_every=3):
         return script(callbacks)
     except Killed:
         return None
+
+
+class Notebook:
+    """Stands in for IPython's shell."""
+
+    def __init__(self, monkeypatch):
+        self.execution_count = 0
+        monkeypatch.setitem(sys.modules, "IPython", types.SimpleNamespace(get_ipython=lambda: self))
+
+    def run_cell(self, cell_id=None):
+        self.execution_count += 1
+        self.parent_header = {"metadata": {"cellId": cell_id} if cell_id else {}}
 
 
 def same(ours, theirs):

@@ -17,6 +17,7 @@ ROOT = Path(__file__).parents[1]
 LOWER = {"checkpoint", "kinematics", "core"}
 MAY_IMPORT = {
     "runner": {"tasks", "reports", "models", "data", "callbacks", "configs", *LOWER},
+    "launcher": {"callbacks", "checkpoint", "configs", "core"},
     "tasks": {"reports", "models", "data", "callbacks", "configs", *LOWER},
     "reports": {"models", "data", "kinematics", "core"},
     "models": {"kinematics", "core"},

@@ -13,6 +13,7 @@ from samples import TINY, tiny, write_digits
 
 from reprise.configs import CONFIGS
 from reprise.configs.command_line import parse
+from reprise.launcher.command import parser_of
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -48,6 +49,7 @@ def test_every_flag_and_link_in_the_docs_exists():
         for name, (_, one) in config.settings().items()
         for name in (name, *one.aliases)
     }
+    flags |= set(re.findall(r"--([a-z_]+)", parser_of("run").format_help() + parser_of("check").format_help()))
     for page, text in PAGES.items():
         ours = re.sub(r"pip install .*|XLA_FLAGS=\S*|sbatch .*train\.sbatch|tensorboard --.*|`--log_dir`", "", text)
         shown = {name.removeprefix("no") for name in re.findall(r"(?<![\w-])--([a-z_]+)", ours)}

@@ -10,6 +10,8 @@ from typing import Any
 import keras
 import numpy as np
 
+from .. import values
+
 Batches = list[Any]  # what one call of `train_function` trains on: one batch, or `steps_per_execution` of them
 
 
@@ -112,6 +114,18 @@ class Backend(abc.ABC):
     def _contents(self, batches: Batches) -> Iterable[bytes]:
         arrays = (keras.ops.convert_to_numpy(tensor) for tensor in keras.tree.flatten(batches) if tensor is not None)
         return (repr(array.tolist()).encode() if array.dtype.hasobject else array.tobytes() for array in arrays)
+
+    def arrays_of(self, batch: Any) -> list[np.ndarray]:
+        return [values.to_array(tensor) for tensor in keras.tree.flatten(batch) if values.is_plain(tensor)]
+
+    def keep_random_state(self) -> None:  # noqa: B027
+        """Call it before a fit's first step, for the steps to draw from a state that `random_state` can give out."""
+
+    def random_state(self) -> dict[str, Any]:
+        return {}
+
+    def set_random_state(self, state: dict[str, Any]) -> None:  # noqa: B027
+        pass
 
     def traced_step(self) -> TracedStep:
         return TracedStep()

@@ -1,6 +1,7 @@
 """The TensorFlow backend, on one device or under a `tf.distribute` strategy."""
 
 import contextlib
+import functools
 import inspect
 import re
 from collections.abc import Iterable, Sequence
@@ -13,6 +14,7 @@ import tensorflow as tf
 from . import replicas
 from .base import Backend, Batches, TracedStep
 from .tf_graphs import nodes_of, stateful_random_ops
+from .tf_random import RandomDraws, Shapes
 
 WRITES_OTHER_STATE = re.compile(r"LookupTable(Insert|Remove).*|Queue(Enqueue|Dequeue).*|IteratorGetNext.*")
 
@@ -28,6 +30,7 @@ class TensorFlowBackend(Backend):
         self.has_peers = replicas.has_peers(self._strategy)
         self._examined: Any = None
         self._traced_step = TracedStep()
+        self._draws: dict[str, RandomDraws] = {}  # of the "train" and the "test" step
 
     def version(self) -> str:
         return tf.__version__
@@ -89,29 +92,92 @@ class TensorFlowBackend(Backend):
             if tensor is not None and tensor.dtype != tf.variant:
                 yield tf.io.serialize_tensor(tensor).numpy()
 
+    def arrays_of(self, batch: Any) -> list[np.ndarray]:
+        tensors = (tensor for tensor in tf.nest.flatten(batch, expand_composites=True) if tensor is not None)
+        return [np.asarray(tensor) for tensor in tensors if tensor.dtype != tf.variant]
+
+    def keep_random_state(self) -> None:
+        if self.model.run_eagerly or self.num_replicas > 1:
+            return
+        for mode in ("train", "test"):
+            function = getattr(self.model, f"{mode}_function")
+            draws = getattr(function, "random_draws", None)
+            traces = _traces_of(function)
+            if draws is None and (not traces or stateful_random_ops(nodes_of(traces[0].graph))):
+                draws = self._make_step_function(mode)
+            if draws is not None:
+                self._draws[mode] = draws
+
+    def random_state(self) -> dict[str, Any]:
+        return {mode: draws.get_state() for mode, draws in self._draws.items()}
+
+    def set_random_state(self, state: dict[str, Any]) -> None:
+        for mode, draws in self._draws.items():
+            draws.set_state(state.get(mode, {}))
+
     def traced_step(self) -> TracedStep:
-        trace = self._first_trace()
-        if trace is not None and trace is not self._examined:
+        traces = _traces_of(self.model.train_function)
+        if traces and traces[0] is not self._examined:
+            self._examined = trace = traces[0]
             nodes = nodes_of(trace.graph)
-            other_state = sorted({node.op for node in nodes if WRITES_OTHER_STATE.fullmatch(node.op)})
-            self._examined = trace
-            self._traced_step = TracedStep(_in_order_of_capture(trace), stateful_random_ops(nodes), other_state)
+            counters = {id(one) for draws in self._draws.values() for one in draws.variables.values()}
+            self._traced_step = TracedStep(
+                variables=[variable for variable in _in_order_of_capture(trace) if id(variable) not in counters],
+                random_ops=sorted({node.op for node in stateful_random_ops(nodes)}),
+                other_state=sorted({node.op for node in nodes if WRITES_OTHER_STATE.fullmatch(node.op)}),
+            )
         return self._traced_step
 
     def serialized_graph(self) -> bytes | None:
-        trace = self._first_trace()
-        return None if trace is None else trace.graph.as_graph_def().SerializeToString()
+        traces = _traces_of(self.model.train_function)
+        return traces[0].graph.as_graph_def().SerializeToString() if traces else None
 
-    def _first_trace(self) -> Any:
-        """The step's concrete function. There is none before the first step, or where it runs eagerly."""
-        function = self.model.train_function
-        if not inspect.isfunction(function):
-            return None
-        step = inspect.getclosurevars(function).nonlocals.get("one_step_on_data")
-        while step is not None and not hasattr(step, "_list_all_concrete_functions"):
-            step = getattr(step, "__wrapped__", None)
-        traces = [] if step is None else step._list_all_concrete_functions()
-        return traces[0] if traces else None
+    def _make_step_function(self, mode: str) -> RandomDraws:
+        """Has Keras make the function anew, around a step whose random operations are replaced as it is traced."""
+        model, name, draws = self.model, f"{mode}_step", RandomDraws()
+        own = {name: vars(model)[name]} if name in vars(model) else {}
+        vars(model)[name] = draws.wrap(getattr(model, name))
+        try:
+            getattr(model, f"make_{mode}_function")(force=True)
+        finally:
+            del vars(model)[name]
+            vars(model).update(own)
+        function = getattr(model, f"{mode}_function")
+
+        @functools.wraps(function)
+        def call(iterator: Any) -> Any:
+            for shapes in draws.take_missing_traces():
+                _trace(function, iterator, shapes)
+            return function(iterator)
+
+        call.random_draws = draws  # type: ignore[attr-defined]
+        setattr(model, f"{mode}_function", call)
+        return draws
+
+
+def _step_in(function: Any) -> Any:
+    """The `tf.function` for one batch within Keras's function, or None where the step runs eagerly."""
+    if not inspect.isfunction(function):
+        return None
+    function = getattr(function, "__wrapped__", function)
+    step = inspect.getclosurevars(function).nonlocals.get("one_step_on_data") if inspect.isfunction(function) else None
+    while step is not None and not hasattr(step, "_list_all_concrete_functions"):
+        step = getattr(step, "__wrapped__", None)
+    return step
+
+
+def _traces_of(function: Any) -> list[Any]:
+    return [] if (step := _step_in(function)) is None else step._list_all_concrete_functions()
+
+
+def _trace(function: Any, iterator: Any, shapes: Shapes) -> None:
+    """Traces the step for a batch of these shapes, if it consists of dense tensors."""
+    structure = getattr(iterator, "element_spec", None)
+    specs = tf.nest.flatten(structure)
+    step = _step_in(function)
+    if step and len(specs) == len(shapes) and all(isinstance(spec, tf.TensorSpec) for spec in specs):
+        batch = [tf.TensorSpec(shape, spec.dtype) for shape, spec in zip(shapes, specs, strict=True)]
+        step.get_concrete_function(tf.nest.pack_sequence_as(structure, batch))
 
 
 class _BatchIterator:

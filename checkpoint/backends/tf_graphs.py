@@ -6,6 +6,8 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
+REPLACED = "_reprise_replaced"  # marks a random operation whose result nothing uses
+
 
 def nodes_of(graph: tf.Graph) -> list[Any]:
     """Every `NodeDef`, with those of the functions that the graph calls."""
@@ -13,9 +15,9 @@ def nodes_of(graph: tf.Graph) -> list[Any]:
     return [*definition.node, *(node for function in definition.library.function for node in function.node_def)]
 
 
-def stateful_random_ops(nodes: Iterable[Any]) -> list[str]:
+def stateful_random_ops(nodes: Iterable[Any]) -> list[Any]:
     """The operations whose kernels hold a generator of their own. They are the stateful ones with two seeds."""
-    return sorted({node.op for node in nodes if _keeps_a_generator(node)})
+    return [node for node in nodes if _keeps_a_generator(node) and REPLACED not in node.attr]
 
 
 def _keeps_a_generator(node: Any) -> bool:

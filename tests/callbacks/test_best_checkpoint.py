@@ -41,6 +41,18 @@ def test_a_restart_never_replaces_a_better_model_and_nan_is_never_best(path, cap
     assert saved_value(path) == 5
 
 
+@pytest.mark.parametrize("path", ["best.keras", "best.weights.h5"])
+def test_another_experiments_file_is_set_aside_and_comes_back_for_it(path, log):
+    def run(value, loss):
+        (model := compiled()).compile("sgd", loss, jit_compile=model.jit_compile)
+        run_with([value], "val_accuracy", BestCheckpoint(path, "val_accuracy"), model)
+        return saved_value(path)
+
+    assert [run(5, "mse"), run(2, "mae"), run(1, "mse")] == [5, 2, 5]
+    assert [saved_value(aside) for aside in Path().glob(path.replace("best.", "best.*."))] == [2]
+    assert "the loss was mse and is now mae" in log.text
+
+
 def test_an_error_is_best_when_lowest_from_the_first_eligible_epoch():
     run_with([1, 3, 2, 4], "val_cer", BestCheckpoint("best.keras", "val_cer", from_epoch=2))
     assert saved_value("best.keras") == 2

@@ -10,6 +10,7 @@ import pytest
 from backends import BACKEND, HAS_STEPS_PER_EXECUTION
 from keras import callbacks as stock
 from keras import optimizers
+from scripts import Notebook, new_process
 from user_models import (
     STEPS,
     Crash,
@@ -23,7 +24,6 @@ from user_models import (
     crash,
     dataset,
     fit,
-    functional,
     sequential,
     state_of,
 )
@@ -100,7 +100,7 @@ def test_all_four_change_nothing_in_any_order_and_survive_repeated_crashes():
     assert_same(*(keras.saving.load_model(f"{folder}/best.keras").get_weights() for folder in ("whole", "run")))
 
 
-def test_a_notebook_reruns_the_cell_with_the_same_objects_and_goes_on_afterwards():
+def test_a_notebook_reruns_the_cell_with_the_same_objects_and_goes_on_afterwards(monkeypatch):
     options = {"optimizer": lambda: optimizers.SGD(0.05, 0.9, use_ema=True)}
     history = fit(reference := compiled(**options), [], epochs=4)
     model, resume = compiled(**options), Resume("run", 4)
@@ -109,8 +109,10 @@ def test_a_notebook_reruns_the_cell_with_the_same_objects_and_goes_on_afterwards
             fit(model, [resume, CrashAt(nth, error=KeyboardInterrupt)])
     fit(model, [resume])
     finished = state_of(model)
+    (notebook := Notebook(monkeypatch)).run_cell()
     assert len(fit(model, [resume])["loss"]) == 3
     assert_same(state_of(model), finished)
+    notebook.run_cell()
     assert fit(model, [resume], epochs=4) == history
     assert_same(state_of(model), state_of(reference))
     assert model.evaluate(X, Y, verbose=0) == reference.evaluate(X, Y, verbose=0)
@@ -148,6 +150,7 @@ def test_other_callbacks_keep_their_state_and_an_early_stop_holds(capsys):
     assert len(history["loss"]) == 5
     crash(compiled(), [Resume("run", 2, handed("ours"))], 21, epochs=20)
     for _ in range(2):
+        new_process()
         assert fit(model := compiled(), [Resume("run", 2, ours := handed("ours"))], epochs=20) == history
         assert_same(state_of(model), state_of(reference))
         assert Path("ours/log.csv").read_text() == Path("stock/log.csv").read_text()
@@ -196,6 +199,7 @@ def test_damage_falls_back_then_refuses(capsys):
     history = fit(reference := compiled(), [Resume("run", None, max_to_keep=2)])
     newest = Path("run", checkpoints()[-1])
     newest.write_bytes(newest.read_bytes()[:-100] + bytes(100))
+    new_process()
     assert fit(model := compiled(), [Resume("run", None, max_to_keep=2)]) == history
     assert_same(state_of(model), state_of(reference))
     assert "step-00000018.ckpt is damaged" in capsys.readouterr().err
@@ -203,6 +207,7 @@ def test_damage_falls_back_then_refuses(capsys):
     for path in Path("run").glob("*.ckpt"):
         path.write_bytes(b"")
     for _ in range(2):
+        new_process()
         with pytest.raises(UserError, match="No checkpoint in run is whole"):
             fit(model, [Resume("run")])
 
@@ -214,16 +219,11 @@ def test_a_full_disk_leaves_earlier_checkpoints_whole(monkeypatch):
 
     fit(model := compiled(), [Resume("run", max_to_keep=1)], epochs=1)
     monkeypatch.setattr("reprise.checkpoint.format.write", fill_disk)
+    new_process()
     with pytest.raises(OSError, match="Cannot save step 12"):
         fit(model, [Resume("run", max_to_keep=1)])
     assert Resume("run").step == STEPS
     assert not list(Path("run").glob(".draft*"))
-
-
-def test_another_models_checkpoint_is_refused():
-    fit(compiled(), [Resume("run")], epochs=1)
-    with pytest.raises(UserError, match=r"kernel \(5, 6\) float32 where this one has .*kernel \(5, 7\)"):
-        fit(compiled(lambda: functional(7)), [Resume("run")])
 
 
 def test_a_crash_leaves_the_model_fit_for_other_use():

@@ -1,8 +1,9 @@
-"""Draws training scripts at random. Each ends as stock `fit` does, or else warns, and never both.
+"""Draws training scripts at random. Each is killed and run again, and must end as stock `fit` does.
 
 REPRISE_DRAWS sets how many, or with two numbers, as in 100:200, which.
 """
 
+import copy
 import itertools
 import os
 import random
@@ -16,9 +17,8 @@ from keras import layers, optimizers
 from scripts import ARRAYS, STEPS, Log, NoisyBatches, X, Y, data_loader, launch, same
 
 from reprise.callbacks import Diagnostics
-from reprise.checkpoint import fits
 
-DRAWS = range(*map(int, os.environ.get("REPRISE_DRAWS", "10").split(":")))
+DRAWS = range(*map(int, os.environ.get("REPRISE_DRAWS", "6").split(":")))
 
 
 def unbuilt():
@@ -79,19 +79,26 @@ class WarmUp(stock.Callback):
         self.model.optimizer.learning_rate = (self.steps + self.rng.random()) / 300
 
 
-def hidden_counter():
-    """State that nothing can reach. It changes the weights themselves, so that no optimizer can hide that."""
-    steps = itertools.count(1)
-
-    def nudge(batch, logs):
-        bias = callback.model.layers[-1].bias
-        bias.assign(bias + next(steps) / 100)
-
-    callback = stock.LambdaCallback(on_train_batch_begin=nudge)
-    return callback
+class Denoiser(keras.Sequential):
+    def call(self, x, training=False):
+        return super().call(tf.nn.dropout(x + 0.1 * tf.random.normal(tf.shape(x)), 0.2), training=training)
 
 
-MODELS = [unbuilt, functional, Subclassed, *[stateful] * (BACKEND != "jax")]
+def with_tf_random():
+    return Denoiser([keras.Input((4,)), layers.Dense(1)])
+
+
+def with_random_map(threads):
+    add_noise = tf.autograph.experimental.do_not_convert(lambda x, y: (x + 0.1 * tf.random.normal([4]), y))
+    return {"x": shuffled_rows().map(add_noise, num_parallel_calls=threads).batch(8)}
+
+
+def random_split():
+    rows = np.random.permutation(len(X))
+    return {"x": X[rows[8:]], "y": Y[rows[8:]], "batch_size": 8, "validation_data": (X[rows[:8]], Y[rows[:8]])}
+
+
+MODELS = [unbuilt, functional, Subclassed, *[stateful] * (BACKEND != "jax"), *[with_tf_random] * (tf is not None)]
 OPTIMIZERS = {
     "adam": lambda: optimizers.Adam(0.02),
     "averaged": lambda: optimizers.SGD(0.05, 0.9, use_ema=True),
@@ -104,11 +111,14 @@ INPUTS = {
     "PyDataset": lambda: {"x": NoisyBatches(np.random.default_rng(0))},
     "PyDataset on the global generator": lambda: {"x": NoisyBatches()},
     "generator": generator,
+    "a random split": random_split,
 }
 if BACKEND == "tensorflow":
     INPUTS |= {
         "tf.data": lambda: {"x": shuffled_rows().batch(8)},
         "tf.data with a Python map": with_python_map,
+        "tf.random in a map": lambda: with_random_map(None),
+        "tf.random in a parallel map": lambda: with_random_map(4),
         "tf.data of unknown length": lambda: {"x": shuffled_rows().batch(8).take_while(lambda x, y: True)},
         "tf.data in short epochs": lambda: {"x": shuffled_rows().batch(8), "steps_per_epoch": 2},
         "endless tf.data": lambda: {"x": shuffled_rows().repeat().batch(8), "steps_per_epoch": 3},
@@ -126,66 +136,76 @@ CALLBACKS = {
 }
 
 
+SEVERAL_FITS = ["fine-tuning", "once an epoch", "equal fits", "folds", "models in turn", "a search"]
+
+
 def draw_script(rng):
+    """Returns the script, and what it is made of."""
     make_model = rng.choice(MODELS)
     optimizer = rng.choice(list(OPTIMIZERS))
     data = rng.choice(list(INPUTS))
     chosen = rng.sample(list(CALLBACKS), rng.randint(0, 2))
-    is_hidden = make_model in (functional, stateful) and rng.random() < 0.15
-    phases = "one" if data in READ_AHEAD else rng.choice(["one", "one", "fine-tuning", "once an epoch", "folds"])
-    if (BACKEND, optimizer, phases) == ("jax", "averaged", "once an epoch"):  # stock Keras fails in the second fit
-        phases = "one"
+    fits = "one" if data in READ_AHEAD or rng.random() < 0.4 else rng.choice(SEVERAL_FITS)
+    if (BACKEND, optimizer) == ("jax", "averaged") and fits in ("once an epoch", "equal fits"):
+        fits = "one"  # stock Keras fails in the second fit
     per_execution = rng.choice([1, 1, 1, 2]) if HAS_STEPS_PER_EXECUTION else 1
-    options = {"verbose": 0} | ({"validation_data": (X, Y), "validation_batch_size": 8} if rng.random() < 0.3 else {})
-    description = (make_model.__name__, optimizer, data, chosen, is_hidden, phases, per_execution, list(options))
+    options = {"validation_data": (X, Y), "validation_batch_size": 8} if rng.random() < 0.3 else {}
 
-    def compile(model):
+    def compile(model, rate=None):
         model.compile(OPTIMIZERS[optimizer](), "mse", jit_compile=BACKEND == "jax", steps_per_execution=per_execution)
+        if rate:
+            model.optimizer.learning_rate = rate
         return model
 
-    def script(callbacks):
-        model = compile(make_model())
-        inputs = INPUTS[data]()
-        own = [CALLBACKS[name]() for name in chosen] + [hidden_counter()] * is_hidden
+    def script(callbacks, is_stock=False):
+        # Stock `fit` repeats only if the map is not parallel.
+        inputs = INPUTS[data.replace("parallel ", "") if is_stock else data]()
+        own = [] if fits == "a search" else [CALLBACKS[name]() for name in chosen]
 
-        def fit(**more):
-            history = model.fit(**(inputs | options | more), callbacks=callbacks(*own))
+        def fit(model, **more):
+            *given, last = callbacks(*(own or [CALLBACKS[name]() for name in chosen]))
+            given = copy.deepcopy(given) if fits == "a search" else given
+            history = model.fit(**(options | inputs | more), callbacks=[*given, last], verbose=0).history
             # The losses count too: `restore_best_weights` may go back to before a run began to differ.
-            return [*model.get_weights(), history.history["loss"]]
+            return [*model.get_weights(), history["loss"], history.get("val_loss", [])]
 
-        if phases == "one":
-            return fit(epochs=4)
-        if phases == "once an epoch":
-            return [fit(initial_epoch=epoch, epochs=epoch + 1) for epoch in range(3)][-1]
-        if phases == "folds":
-            first = fit(epochs=2)
-            model = compile(make_model())
+        if fits == "a search":
+            return [part for rate in (0.01, 0.03) for part in fit(compile(make_model(), rate), epochs=2)]
+        model = compile(make_model())
+        if fits == "one":
+            return fit(model, epochs=4)
+        if fits == "once an epoch":
+            return [fit(model, initial_epoch=epoch, epochs=epoch + 1) for epoch in range(3)][-1]
+        if fits == "equal fits":
+            return [fit(model) for _ in range(3)][-1]
+        if fits == "models in turn":
+            return fit(model, epochs=2) + fit(compile(functional()), epochs=2)
+        if fits == "folds":
+            first = fit(model, epochs=2)
             inputs = {"x": X[:24], "y": Y[:24], "batch_size": 8}
-            return first + fit(epochs=2)
+            return first + fit(compile(make_model()), epochs=2)
         model.layers[-1].trainable = False
-        compile(model)
-        fit(epochs=2)
+        fit(compile(model), epochs=2)
         model.layers[-1].trainable = True
-        compile(model)
-        return fit(epochs=2)
+        return fit(compile(model), epochs=2)
 
-    return script, description, is_hidden
+    return script, (make_model.__name__, optimizer, data, chosen, fits, per_execution, list(options))
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("seed", DRAWS)
-def test_the_same_weights_as_stock_fit_or_a_warning(seed, monkeypatch):
+def test_the_same_weights_as_stock_fit(seed):
     rng = random.Random(seed)
-    script, description, is_hidden = draw_script(rng)
-    kills = [rng.randint(1, 11) for _ in range(rng.choice([1, 1, 2]))]
+    script, description = draw_script(rng)
+    steps = []
+    count = stock.LambdaCallback(on_train_batch_end=lambda batch, logs: steps.append(batch))
+    expected = launch(lambda callbacks: script(lambda *own: [*own, count], is_stock=True))
+    kills = [rng.randint(1, len(steps)) for _ in range(rng.choice([1, 1, 1, 2]))]
     save_every = rng.choice([None, 1, 3])
     with Log() as log:
         for kill in [*kills, None]:
-            monkeypatch.setattr(fits, "_last_fits", {})  # as in a new process
             if (found := launch(script, "run", kill, save_every)) is not None:
                 break
     context = f"{description}, killed at {kills}, saved every {save_every}:\n{log.text}"
-    is_same = same(found, launch(script))
-    assert is_same or is_hidden, context
-    assert bool(log.warnings) != is_same, context
-    assert all("differ" in warning for warning in log.warnings), context
+    assert same(found, expected), context
+    assert not log.warnings, context

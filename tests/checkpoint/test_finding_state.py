@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from backends import BACKEND, needs_tensorflow, only_on, tf
 from keras import layers
-from scripts import ARRAYS, X, Y, assert_resumes, launch, mlp, same, trained
+from scripts import ARRAYS, X, Y, assert_resumes, launch, mlp, new_process, same, trained
 
 import reprise
 from reprise.callbacks import Diagnostics, Resume
@@ -281,6 +281,7 @@ def test_a_rate_changed_in_compile_wins_and_one_that_a_callback_set_is_state(log
 def test_load_weights_opens_a_checkpoint_or_the_newest_in_a_folder():
     model = mlp()
     first = trained(model, [Resume("run/checkpoints", keep_every=1)], epochs=1)
+    new_process()
     last = trained(model, [Resume("run/checkpoints")], epochs=2)
     other = mlp()
     assert reprise.load_weights(other, "run/checkpoints/step-00000004.kept.ckpt") == 4

@@ -1,6 +1,9 @@
 """A resumed run checks the steps that it trains a second time."""
 
 import itertools
+import signal
+import time
+import types
 
 import keras
 import numpy as np
@@ -8,7 +11,8 @@ import pytest
 from backends import needs_tensorflow, tf
 from scripts import launch, mlp, same, trained
 
-from reprise.checkpoint import journal
+from reprise.callbacks import Resume
+from reprise.checkpoint import journal, schedule
 from reprise.checkpoint.backends import backend_of
 
 
@@ -64,16 +68,29 @@ def test_a_counter_behind_numpy_function_gets_the_warning(log):
     assert ["From step 7 on, the results differ" in warning for warning in log.warnings] == [True]
 
 
-@needs_tensorflow
-def test_any_stateful_random_op_is_named_even_where_no_step_is_trained_twice(log):
-    class MixUp(keras.Sequential):
-        def train_step(self, data):
-            order = tf.random.shuffle(tf.range(8))
-            return super().train_step(tuple((part + tf.gather(part, order)) / 2 for part in data))
+@pytest.mark.parametrize("place", ["a folder", "a bucket"])
+@pytest.mark.parametrize("step", [2, 4], ids=["within an epoch", "at its end"])
+@pytest.mark.parametrize("stop", ["Ctrl-C", "a time limit"])
+def test_hidden_state_is_noticed_after_a_stop_too(stop, step, place, log, tmp_path, monkeypatch):
+    folder = "run" if place == "a folder" else f"memory://{tmp_path.name}/run"
+    steps = itertools.count(1)
+    now = [0.0]
+    monkeypatch.setattr(schedule, "time", types.SimpleNamespace(monotonic=lambda: time.monotonic() + now[0]))
 
-    for epochs in (1, 2):
-        launch(lambda callbacks, epochs=epochs: trained(mlp(kind=MixUp), callbacks(), epochs), "run")
-    assert ["`tf.random` (RandomShuffle)" in warning and "differ" in warning for warning in log.warnings] == [True]
+    def interrupt(batch, logs):
+        if next(steps) == step:
+            signal.raise_signal(signal.SIGINT) if stop == "Ctrl-C" else now.insert(0, 1000)
+
+    def script(callbacks):
+        stopper = keras.callbacks.LambdaCallback(on_train_batch_end=interrupt)
+        return with_a_hidden_counter(lambda *own: callbacks(*own, stopper, time_limit=900))
+
+    with pytest.raises(KeyboardInterrupt if stop == "Ctrl-C" else SystemExit):
+        launch(script, folder, save_every=None)
+    assert Resume(folder).step == step
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "another machine"))
+    launch(with_a_hidden_counter, folder)
+    assert [f"From step {step + 1} on, the results differ" in warning for warning in log.warnings] == [True]
 
 
 @pytest.mark.parametrize("cause", ["another processor", "kernels that do not repeat"])

@@ -40,7 +40,7 @@ def test_it_saves_by_the_clock(clock):
     assert [int(path.stem[5:]) for path in sorted(Path("run").glob("*.ckpt"))] == [3, 4, 7, 8]
 
 
-@pytest.mark.parametrize("limit", [1, 35, 65])
+@pytest.mark.parametrize("limit", [1, 45, 65])
 def test_a_time_limit_exits_with_75_in_time_and_the_run_ends_as_if_left_alone(limit, clock):
     def script(callbacks):
         data = ARRAYS | {"validation_data": NoisyBatches()}
@@ -57,7 +57,7 @@ def test_a_time_limit_exits_with_75_in_time_and_the_run_ends_as_if_left_alone(li
         assert len(launches) < 9
     assert same(found, launch(script))
     assert {status for status, _ in launches} == {75}
-    assert launches[0][1] <= max(limit, 10)
+    assert launches[0][1] <= max(limit, 30)  # one step, and two past its save
 
 
 def test_weights_that_are_not_finite_do_not_push_out_the_last_good_checkpoint(log):

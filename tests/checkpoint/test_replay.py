@@ -8,7 +8,6 @@ import pytest
 from backends import HAS_TORCH, needs_tensorflow, tf
 from scripts import STEPS, Killed, NoisyBatches, X, Y, assert_resumes, data_loader, killer, launch, mlp, same, trained
 
-from reprise.callbacks import Resume
 from reprise.checkpoint import replay
 
 pytestmark = pytest.mark.filterwarnings("ignore:`shuffle=True` was passed")
@@ -197,10 +196,3 @@ def test_a_shuffled_validation_input_goes_on_too():
         return history.history["val_loss"]
 
     assert_resumes(script, 11)
-
-
-def test_changed_data_is_warned_of(log):
-    with pytest.raises(Killed):
-        trained(mlp(), [Resume("run", 3), killer(7)])
-    trained(mlp(), [Resume("run", 3)], x=X + 1, y=Y, batch_size=8)
-    assert ["differ" in warning for warning in log.warnings] == [True]

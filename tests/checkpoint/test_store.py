@@ -17,7 +17,7 @@ from flaky_bucket import bucket, move_to_another_machine  # noqa: F401
 from reprise.checkpoint import format
 from reprise.checkpoint.store import CheckpointStore, read_checkpoint
 from reprise.core.errors import UserError
-from reprise.core.lock import TakenOver
+from reprise.core.lock import TakenOver, wait_for_lock
 from reprise.core.storage import StorageError, locate, scratch_path
 
 
@@ -197,7 +197,7 @@ def test_a_checkpoint_never_overtakes_what_was_written_before_it(bucket):
     assert bucket.names("run") == []
 
 
-@pytest.mark.parametrize("missing_flock", [None, errno.ENOLCK, errno.ENOSYS])
+@pytest.mark.parametrize("missing_flock", [None, errno.ENOLCK, errno.ENOSYS, 524])
 def test_without_locks_the_newer_writer_wins_and_the_older_damages_nothing(
     missing_flock, bucket, monkeypatch, tmp_path
 ):
@@ -215,6 +215,41 @@ def test_without_locks_the_newer_writer_wins_and_the_older_damages_nothing(
     save(newer, 2)
     newer.release()
     assert names(newer) == ["step-00000001.ckpt", "step-00000002.ckpt"]
+
+
+def test_without_locks_a_live_job_is_waited_for_and_a_killed_ones_marker_is_not(monkeypatch):
+    def second_job():
+        with wait_for_lock(Path("data.lock")):
+            events.append("second")
+
+    refuse_flock(monkeypatch, errno.ENOSYS)
+    monkeypatch.setattr("reprise.core.lock.LEASE_SECONDS", 1.0)
+    events = []
+    for marker in ("data.lock", "data.lease"):
+        Path(marker).write_text("a killed job's")
+    with wait_for_lock(Path("data.lock")):
+        (thread := threading.Thread(target=second_job)).start()
+        thread.join(1.5)
+        events.append("first")
+    thread.join()
+    assert events == ["first", "second"]
+
+
+def test_a_pruned_checkpoint_takes_no_room_in_a_bin_and_a_linked_backup_stays_whole(monkeypatch):
+    def move_to_bin(path, missing_ok=False):
+        if path.exists():
+            path.rename(Path("bin", path.name))
+
+    Path("bin").mkdir()
+    monkeypatch.setattr(Path, "unlink", move_to_bin)
+    store = CheckpointStore("run")
+    for step in (1, 2, 3):
+        store.save({"step": step}, max_to_keep=1)
+        store.wait()
+        if step == 1:
+            os.link("run/step-00000001.ckpt", "backup.ckpt")
+    assert [path.stat().st_size for path in Path("bin").glob("*2.ckpt")] == [0]
+    assert read_checkpoint("backup.ckpt").step == 1
 
 
 def test_a_link_in_place_of_the_lock_is_not_followed():

@@ -1,0 +1,1 @@
+"""`reprise run`, `reprise check` and `reprise.auto_resume`, which make a script resume without edits."""

@@ -1,0 +1,73 @@
+"""Gives every call of `fit` in this process a `Resume`."""
+
+import functools
+import inspect
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from ..checkpoint.schedule import check_options
+from ..core.log import log
+from ..core.storage import PlaceName, full_name, locate
+from .imports import when_imported
+from .seeding import seed_everything, seed_of_run, use_deterministic_kernels
+
+USED_UP = 1e-6  # seconds; a fit that begins after the time limit still takes a step
+AddCallbacks = Callable[[list[Any]], list[Any]]  # from a fit's own callbacks to all that it is to have
+
+
+def auto_resume(run_dir: PlaceName, seed: int | None, deterministic: bool, **options: Any) -> None:
+    """`options` are `Resume`'s."""
+    check_options(**options)
+    deadline = time.monotonic() + (options["time_limit"] or 0)
+    place = locate(run_dir)
+    seed = seed_of_run(place, seed)
+    log.info(f"Every fit is kept in {place}. The seed is {seed}.")
+    seed_everything(seed)
+    if deterministic:
+        use_deterministic_kernels()
+    folder = full_name((place.absolute() if hasattr(place, "absolute") else place) / "checkpoints")
+
+    def add_resume(callbacks: list[Any]) -> list[Any]:
+        from ..callbacks import Resume
+
+        if any(isinstance(callback, Resume) for callback in callbacks):
+            log.warning("This fit has a `Resume` of its own, whose folder, saves and time limit hold for it.")
+            return callbacks
+        if options["time_limit"]:
+            options["time_limit"] = max(deadline - time.monotonic(), USED_UP)
+        return [*callbacks, Resume(folder, **options)]
+
+    change_every_fit(add_resume)
+
+
+def change_every_fit(add_callbacks: AddCallbacks) -> None:
+    """It takes the place of what an earlier call has added."""
+    when_imported("keras", lambda keras: _wrap_fit(keras, add_callbacks))
+
+
+def _wrap_fit(keras: Any, add_callbacks: AddCallbacks) -> None:
+    stock_fit = getattr(keras.Model.fit, "stock_fit", keras.Model.fit)
+    signature = inspect.signature(stock_fit)
+    running = threading.local()
+
+    @functools.wraps(stock_fit)
+    def fit(*arguments: Any, **options: Any) -> Any:
+        if getattr(running, "fit", False):  # one that a callback makes, such as of a linear probe, is part of its work
+            return stock_fit(*arguments, **options)
+        call = signature.bind(*arguments, **options)
+        given = call.arguments.get("callbacks")
+        if isinstance(given, keras.callbacks.CallbackList):
+            model, params = call.arguments["self"], given.params | {"epochs": call.arguments.get("epochs", 1)}
+            call.arguments["callbacks"] = type(given)(add_callbacks(given.callbacks), model=model, **params)
+        else:
+            call.arguments["callbacks"] = add_callbacks(keras.tree.flatten(given) if given else [])
+        running.fit = True
+        try:
+            return stock_fit(*call.args, **call.kwargs)
+        finally:
+            running.fit = False
+
+    fit.stock_fit = stock_fit  # type: ignore[attr-defined]
+    keras.Model.fit = fit
