@@ -12,9 +12,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from .draws import first_draws
 from .side_by_side import usable_cores
 
 Example = dict[str, np.ndarray]
+Uniform = Callable[[int], np.ndarray]  # from a count to that many numbers for each example of a batch, from 0 to 1
 # Examples are sorted by length within buckets of this many batches: little padding, and still new batches each epoch.
 BATCHES_PER_BUCKET = 32
 MAX_LOADER_THREADS = 8
@@ -24,8 +26,13 @@ MAX_LOADER_THREADS = 8
 class SampleContext:
     """What the training stream knows each time that it loads an example."""
 
-    rng: np.random.Generator  # for this sample's augmentation alone
+    seed: tuple[int, ...]
     epoch: int  # passes over the data before this one
+
+    @functools.cached_property
+    def rng(self) -> np.random.Generator:
+        """For this sample's augmentation alone."""
+        return np.random.default_rng(self.seed)
 
 
 @dataclass(frozen=True)
@@ -37,12 +44,14 @@ class Examples:
             may call it at once, so it must change no shared state, and draw only from the context's generator.
         lengths: If given, examples of similar length share a batch.
         ragged: Fields whose last axis varies, each with the multiple to which zeros pad it.
+        augment: Varies a whole training batch at once. It gets the batch, and the first draws of each generator.
     """
 
     count: int
     load: Callable[[int, SampleContext | None], Example]
     lengths: np.ndarray | None = None
     ragged: dict[str, int] = field(default_factory=dict)
+    augment: Callable[[Example, Uniform], Example] | None = None
 
 
 @dataclass(frozen=True)
@@ -65,7 +74,10 @@ class Stream:
     ragged: Collection[str]
 
     def __iter__(self) -> Iterator[Example]:
-        return map(ReadAhead(self, 1), itertools.count() if self.length is None else range(self.length))
+        return self.read(threads=1)
+
+    def read(self, threads: int) -> Iterator[Example]:
+        return map(ReadAhead(self, threads), itertools.count() if self.length is None else range(self.length))
 
 
 class ReadAhead:
@@ -110,23 +122,26 @@ def training_batches(
             order = order[np.lexsort((examples.lengths[order], buckets))]
         return rng.permutation(order.reshape(steps_per_pass, batch_size))
 
-    def load(step: int, slot: int) -> Example:
+    def load(step: int, slots: list[int]) -> Example:
         epoch, row = divmod(step, steps_per_pass)
-        context = SampleContext(np.random.default_rng([seed, 1, step, slot]), epoch)
-        return examples.load(int(indexes_of(epoch)[row, slot]), context)
+        indexes = indexes_of(epoch)[row].tolist()
+        seeds = [(seed, 1, step, slot) for slot in slots]
+        rows = [examples.load(indexes[slot], SampleContext(own, epoch)) for slot, own in zip(slots, seeds, strict=True)]
+        batch = _stack_rows(rows, examples)
+        return examples.augment(batch, functools.partial(first_draws, np.array(seeds))) if examples.augment else batch
 
-    return functools.partial(_build_batch, examples, load, batch_size, math.inf, shard)
+    return functools.partial(_build_batch, load, batch_size, math.inf, shard)
 
 
 def evaluation_stream(examples: Examples, batch_size: int, shard: Shard = UNSHARDED) -> Stream:
     """Every example once, shortest first if they have lengths. The field "index" says which each one is."""
     order = np.arange(examples.count) if examples.lengths is None else np.argsort(examples.lengths, kind="stable")
 
-    def load(step: int, slot: int) -> Example:
-        index = order[step * batch_size + slot]
-        return examples.load(int(index), None) | {"index": np.asarray(index, np.int64)}
+    def load(step: int, slots: list[int]) -> Example:
+        indexes = order[step * batch_size :][slots].astype(np.int64)
+        return _stack_rows([examples.load(index, None) for index in indexes.tolist()], examples) | {"index": indexes}
 
-    batch_at = functools.partial(_build_batch, examples, load, batch_size, examples.count, shard)
+    batch_at = functools.partial(_build_batch, load, batch_size, examples.count, shard)
     return Stream(batch_at, math.ceil(examples.count / batch_size) * len(shard.replicas), examples.ragged)
 
 
@@ -138,23 +153,25 @@ def loader_threads(has_gpu: bool) -> int:
 
 
 def _build_batch(
-    examples: Examples, load: Callable[[int, int], Example], batch_size: int, total: float, shard: Shard, position: int
+    load: Callable[[int, list[int]], Example], batch_size: int, total: float, shard: Shard, position: int
 ) -> Example:
     """One replica's part of a step's batch. Copies with a "weight" of 0 fill it where the `total` examples run out."""
     step, local_replica = divmod(position, len(shard.replicas))
     size = math.ceil(batch_size / shard.num_replicas)
     slots = np.arange(size) + shard.replicas[local_replica] * size
     is_real = slots < min(batch_size, total - step * batch_size)
-    rows = [load(step, int(slot)) for slot in slots[is_real]] or [load(step, 0)]
-    rows += rows[-1:] * (size - len(rows))
-    fields = {name: _stack([row[name] for row in rows], examples.ragged.get(name)) for name in rows[0]}
-    return fields | {"weight": is_real.astype(np.float32)}
+    real = slots[is_real].tolist() or [0]
+    return load(step, real + real[-1:] * (size - len(real))) | {"weight": is_real.astype(np.float32)}
+
+
+def _stack_rows(rows: Sequence[Example], examples: Examples) -> Example:
+    return {name: _stack([row[name] for row in rows], examples.ragged.get(name)) for name in rows[0]}
 
 
 def _stack(arrays: Sequence[np.ndarray], multiple: int | None) -> np.ndarray:
     """With `multiple`, zeros pad the last axis to a multiple of it."""
     if multiple is None:
-        return np.stack(arrays)
+        return np.array(arrays)  # which is quicker than `np.stack`
     length = math.ceil(max(1, *(array.shape[-1] for array in arrays)) / multiple) * multiple
     stacked = np.zeros((len(arrays), *arrays[0].shape[:-1], length), arrays[0].dtype)
     for row, array in zip(stacked, arrays, strict=True):

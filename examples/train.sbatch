@@ -2,10 +2,13 @@
 # Trains under Slurm, and puts itself back in the queue until the run is finished. Its arguments are train.py's.
 # Submit it from the folder of train.py, with your environment activated:
 #
-#   sbatch --gpus=1 --time=4:00:00 examples/train.sbatch --task=ocr_ctc --data_dir=scans --deterministic
+#   sbatch --gpus=1 --time=4:00:00 examples/train.sbatch --task=ocr_ctc --data_dir=scans
+#
+# Slurm's default is one CPU, on which loading would starve a GPU. Half of a job's CPUs load batches.
 #
 #SBATCH --job-name=reprise
 #SBATCH --ntasks=1
+#SBATCH --cpus-per-task=8
 #SBATCH --requeue
 #SBATCH --open-mode=append
 set -euo pipefail

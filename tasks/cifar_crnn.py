@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -17,7 +18,7 @@ from ..core.errors import UserError, listing
 from ..core.log import log
 from ..core.pictures import save_png
 from ..data.files import named_inputs, natural_key, walk, with_suffix
-from ..data.images.augmentation import augment_image, is_mirrored
+from ..data.images.augmentation import augment_images, is_mirrored
 from ..data.images.balancing import balanced_order, class_weights
 from ..data.images.decoding import IMAGE_SUFFIXES, read_in_batches
 from ..data.images.demo import demo_images
@@ -148,15 +149,14 @@ class ImageClassification(Task[CifarConfig, ImageClassifier, LabelledImage]):
         def load(index: int, context: SampleContext | None) -> Example:
             image = items[image_at(index, context.epoch) if image_at and context else index]
             example = {"image": image.pixels, "label": np.array(labels[image.class_name], np.int32)}
-            if context is not None and config.augment_data:
-                example["image"] = augment_image(image.pixels, context, config.shift, config.erase)
-                if model.mirror:
-                    example["mirrored"] = np.array(is_mirrored(index, context), np.int32)
+            if context is not None and config.augment_data and model.mirror:
+                example["mirrored"] = np.array(is_mirrored(index, context), np.int32)
             if weights:
                 example["class_weight"] = np.array(weights[image.class_name], np.float32)
             return example
 
-        return Examples(len(items), load)
+        augment = functools.partial(augment_images, shift=config.shift, erase=config.erase)
+        return Examples(len(items), load, augment=augment if config.augment_data else None)
 
     def draw_batch(self, model: ImageClassifier, batch: dict[str, np.ndarray]) -> np.ndarray:
         captions = [model.class_names[label][:18] for label in batch["label"]]

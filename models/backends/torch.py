@@ -13,7 +13,7 @@ kernels = None
 
 def train_step(model: Any, batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
     weights = model.trainable_weights
-    scores = model.score(batch, training=True)
+    scores = model.score(_to_device(batch), training=True)
     loss = model.optimizer.scale_loss(scores.mean_loss())
     gradients = torch.autograd.grad(loss, [weight.value for weight in weights], materialize_grads=True)
     with torch.no_grad():
@@ -24,7 +24,7 @@ def train_step(model: Any, batch: dict[str, torch.Tensor]) -> dict[str, torch.Te
 
 @torch.no_grad()
 def test_step(model: Any, batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-    return model.report(model.score(batch, training=False))
+    return model.report(model.score(_to_device(batch), training=False))
 
 
 def compile_for_inference(model: Any, function: Callable, dynamic_axes: Sequence[int] = ()) -> Callable:
@@ -104,3 +104,9 @@ def lstm(
 
 def has_gpu() -> bool:
     return keras.ops.zeros(()).device.type != "cpu"
+
+
+def _to_device(batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """From pinned memory, the host does not wait for the copy."""
+    device = keras.ops.zeros(()).device
+    return {name: values.to(device, non_blocking=device.type == "cuda") for name, values in batch.items()}

@@ -1,7 +1,7 @@
 """PyTorch's device and switches. It trains on one device: a CPU, an NVIDIA card or Apple's GPU."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import keras
@@ -9,6 +9,7 @@ import torch
 
 from ...configs.base import Config
 from ...core.errors import UserError
+from ...data.stream import Example, Stream
 from .base import Gpu, Replicas
 
 NAME = "PyTorch"
@@ -64,4 +65,27 @@ def exhaustion_in(error: Exception) -> str | None:
 def choose_replicas(config: Config) -> Replicas:
     if config.strategy == "mirrored":
         raise UserError("PyTorch trains on one device. Leave out --strategy, or take --backend=tensorflow or jax.")
-    return Replicas(bool(gpus()))
+    return _OneDevice(bool(gpus()))
+
+
+class _OneDevice(Replicas):
+    def feed(self, make_stream: Callable[..., Stream]) -> Any:
+        """A loader draws a seed when it begins. From the global generator, that would shift a resumed run's dropout."""
+        stream = make_stream()
+        batches = (_Endless if stream.length is None else _Finite)(stream, self.threads)
+        is_cuda = keras.ops.zeros(()).is_cuda
+        return torch.utils.data.DataLoader(batches, None, pin_memory=is_cuda, generator=torch.Generator())
+
+
+class _Endless(torch.utils.data.IterableDataset):
+    def __init__(self, stream: Stream, threads: int) -> None:
+        self.stream = stream
+        self.threads = threads
+
+    def __iter__(self) -> Iterator[Example]:
+        return self.stream.read(self.threads)
+
+
+class _Finite(_Endless):
+    def __len__(self) -> int:
+        return self.stream.length or 0

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from reprise.configs import CifarConfig
 from reprise.data import stream
+from reprise.data.images.augmentation import augment_images
 from reprise.data.side_by_side import usable_cores
 from reprise.data.stream import Examples, Shard, evaluation_stream, training_stream
 from reprise.runner.backends import framework
@@ -93,3 +94,22 @@ def test_workers_share_out_each_batch_and_evaluation_counts_every_example_once(c
     assert real(parts, "noise") == take(training_stream(numbered(count), batch_size, 0, 5), 1)[0]["noise"]
     seen = [batch for shard in shards for batch in take(evaluation_stream(numbered(count), batch_size, shard))]
     assert sorted(real(seen, "number")) == list(range(count))
+
+
+def test_a_whole_batch_is_augmented_with_each_examples_own_draws():
+    def load(index, context):
+        return {"own": context.rng.integers(0, [7, 7, 32, 1000, 5])}
+
+    def augment(batch, uniform):
+        return batch | {"at once": (uniform(5) * [7, 7, 32, 1000, 5]).astype(int)}
+
+    for batch in take(
+        training_stream(Examples(50, load, augment=augment), 20, 2**31 - 1, 123_456, Shard(range(1, 2), 2)), 3
+    ):
+        assert batch["at once"] == batch["own"]
+
+
+def test_an_image_is_shifted_with_reflected_edges_and_a_square_is_greyed_out():
+    image = np.arange(16, dtype=np.uint8).reshape(1, 4, 4, 1)
+    view = augment_images({"image": image}, lambda count: np.array([[0.0, 0.9, 0.0, 0.5]]), shift=0.25, erase=0.5)
+    assert view["image"][0, ..., 0].tolist() == [[5, 128, 128, 6], [1, 2, 3, 2], [5, 6, 7, 6], [9, 10, 11, 10]]
