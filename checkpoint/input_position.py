@@ -37,6 +37,7 @@ class InputPosition:
         self._restart: RestartPoint | None = None
         self._had_hidden_state = False
         self._first_rows: np.ndarray | None = None
+        self._at_first_batch: dict[str, Any] | None = None  # for workers, which load on during the step
         self._rows: set[int] = set()  # noted in this launch
         # Arrays are compared whole, and a generator cannot be read again to look for its examples.
         has_passes = fit.epochs.kind not in ("Array", "Generator") and fit.steps_per_epoch is None
@@ -69,6 +70,8 @@ class InputPosition:
     def note_batches(self, batches: Batches, batch: int) -> None:
         if batch == 0:
             self._records[-1].digest = self._backend.digest(batches)
+            if self._epochs.num_workers > 1 and self.training.draws_in_python:
+                self._at_first_batch = self._python_generators()
         if self._steps_to_note > 0:
             self._rows.update(examples.row_hashes(self._backend.arrays_of(batches[0]))[:NOTED_ROWS].tolist())
             self._first_rows = np.array(sorted(self._rows), np.uint64)
@@ -83,7 +86,7 @@ class InputPosition:
             return "The input has `deterministic=False`. Take that out."
         if pipeline and self._backend.num_replicas > 1 and pipeline.draws_in_parallel(self.training.draws_in_python):
             return "The input draws in a parallel map. Call `tf.config.experimental.enable_op_determinism()` first."
-        if self._epochs.num_workers > 1 and self.training.draws_in_python and self._draws_while_read():
+        if self._at_first_batch is not None and self._at_first_batch != self._python_generators():
             return "The input's workers draw from one generator. Seed a generator from each batch's index."
         return None
 
@@ -130,10 +133,10 @@ class InputPosition:
         ):
             fit.validation["x"] = pipeline.with_draws_in_order(fit.validation["x"])
 
-    def _draws_while_read(self) -> bool:
-        """Whether a generator has moved since the epoch began."""
-        now = self.training.capture(with_shuffles=False).generators
-        return any(now.get(name) != state for name, state in self._generators.items())
+    def _python_generators(self) -> dict[str, Any]:
+        """PyTorch's are left out, as the step draws from them too."""
+        states = self.training.capture(with_shuffles=False).generators
+        return {name: state for name, state in states.items() if not name.startswith("torch")}
 
     def _restart_point(self) -> RestartPoint | None:
         index = len(self._records)

@@ -189,6 +189,23 @@ def test_generators_for_training_and_validation_are_read_again_with_progress_sho
     assert log.text.count("Reading the input up to step 9") == 1
 
 
+def test_workers_that_share_a_generator_are_warned_of_at_the_first_step(log):
+    class Racing(NoisyBatches):
+        def __len__(self):
+            return 1000
+
+        def __getitem__(self, index):
+            return X[:8] + np.random.rand(), Y[:8]
+
+    def script(callbacks):
+        data = Racing(workers=2)
+        let_them_load = keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_, **__: data[0])
+        return trained(mlp(), callbacks(let_them_load), x=data)
+
+    launch(script, "run", kill=2)
+    assert ["workers draw from one generator" in warning for warning in log.warnings] == [True]
+
+
 def test_a_shuffled_validation_input_goes_on_too():
     def script(callbacks):
         validation = NoisyBatches(np.random.default_rng(1))
