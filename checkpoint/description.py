@@ -24,6 +24,7 @@ Pairs = Iterator[tuple[str, str]]
 NOT_DESCRIBED = {"name", "dtype", "seed"}  # a run may change its precision, and a seed may be drawn
 METHODS = ("call", "__call__", "forward", "compute_loss", "train_step")
 MAX_SHOWN = 60  # characters of a value; a longer one is digested
+_unset: PerObject[dict[str, Any]] = PerObject()  # by layer, the arguments that `build` may have filled in since
 _data: PerObject[tuple[Facts, str]] = PerObject()  # by fit, and by stream
 
 
@@ -143,8 +144,7 @@ def _describe_layer(layer: Any, place: str) -> Pairs:
 
 def _config_of(owner: Any) -> dict[str, Any]:
     """With functions in place of their serialized forms, which name files and depend on Python's version."""
-    attributes = getattr(owner, "__dict__", {})
-    functions = {name: one for name, one in attributes.items() if name[0] != "_" and inspect.isfunction(one)}
+    attributes = {name: one for name, one in getattr(owner, "__dict__", {}).items() if name[0] != "_"}
     if isinstance(owner, keras.layers.Lambda):
         return {"function": owner.function, "arguments": owner.arguments}
     if isinstance(owner, keras.layers.TorchModuleWrapper):
@@ -154,8 +154,17 @@ def _config_of(owner: Any) -> dict[str, Any]:
     try:
         config = owner.get_config()
     except Exception:  # a class of the user's need not have one
-        config = {name: one for name, one in attributes.items() if name[0] != "_" and type(one) is float}
-    return config | {name: one for name, one in functions.items() if name in config}
+        config = {name: one for name, one in attributes.items() if type(one) is float}
+    if not getattr(owner, "built", True):
+        _unset.set(owner, {name: one for name, one in config.items() if one is None or name == "axis"})
+    functions = {name: one for name, one in attributes.items() if name in config and inspect.isfunction(one)}
+    # Such as the one that a GAN's own `compile` is given.
+    losses = {name: one for name, one in attributes.items() if "loss" in name and name != "loss" and _is_loss(one)}
+    return config | (_unset.get(owner) or {}) | functions | losses
+
+
+def _is_loss(value: Any) -> bool:
+    return isinstance(value, keras.losses.Loss) or inspect.isfunction(value)
 
 
 def _describe_value(value: Any, name: str) -> Pairs:
@@ -239,7 +248,7 @@ def _show(value: Any) -> str:
         value = value.tolist() if value.size <= values.SAMPLED_ITEMS else values.digest(value)
     if isinstance(value, dict):
         value = sorted(value.items(), key=str)
-    if isinstance(value, list | tuple):  # `build` may turn an axis into a list of one
+    if isinstance(value, list | tuple):
         text = _show(value[0]) if len(value) == 1 else f"[{', '.join(map(_show, value))}]"
     else:
         text = f"{value:.5g}" if isinstance(value, float) else str(sorted(value) if isinstance(value, set) else value)

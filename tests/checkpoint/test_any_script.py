@@ -85,7 +85,7 @@ class Denoiser(keras.Sequential):
 
 
 def with_tf_random():
-    return Denoiser([keras.Input((4,)), layers.Dense(1)])
+    return Denoiser([keras.Input((4,)), layers.Dense(2), layers.Dense(1)])
 
 
 def with_random_map(threads):

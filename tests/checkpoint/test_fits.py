@@ -159,6 +159,17 @@ def test_a_cell_that_is_run_again_goes_on_and_another_cell_trains(monkeypatch):
     assert sorted(path.name for path in Path("run").glob("fit-*")) == ["fit-2", "fit-3"]
 
 
+def test_a_cell_goes_on_with_a_model_whose_layers_have_been_built_since(monkeypatch):
+    layers = keras.layers
+    model = keras.Sequential([layers.Lambda(lambda x: 2 * x), layers.LayerNormalization(), layers.Dense(1)])
+    model.compile("sgd", "mse")
+    notebook = Notebook(monkeypatch)
+    for epochs in (1, 2):
+        notebook.run_cell()
+        trained(model, [Resume("run")], epochs)
+    assert int(model.optimizer.iterations.numpy()) == 8
+
+
 def test_a_name_is_a_folder_within_the_run():
     def script(callbacks):
         model = mlp()
