@@ -33,9 +33,9 @@ wheel: .venv/installed-dev
 matrix: $(BIN)/python
 	$(BIN)/python tests/matrix.py $(ARGS)
 
-# The callbacks on JAX and PyTorch, with no TensorFlow installed.
+# The callbacks, and a quick part of the tasks, on JAX and PyTorch, with no TensorFlow installed.
 matrix-quick: $(BIN)/python
-	REPRISE_DRAWS=5 $(BIN)/python tests/matrix.py newest-callbacks
+	REPRISE_DRAWS=5 REPRISE_QUICK=1 $(BIN)/python tests/matrix.py newest-callbacks newest-tasks
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info[:2] <= (3, 13) or sys.exit( \

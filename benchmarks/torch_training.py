@@ -106,7 +106,7 @@ def training_step(model, settings, compiled=False, bfloat16=False):
     forward = torch.compile(model, options=getattr(model, "compile_options", None)) if compiled else model
 
     def step(batch):
-        with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
+        with torch.autocast(trained[0].device.type, torch.bfloat16, enabled=bfloat16):
             loss, metric = forward(batch)
         model.zero_grad()
         loss.backward()

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import keras
@@ -129,9 +129,13 @@ def restore(backend: Backend, found: Found, saved: SavedVariables, source: objec
 
 
 def restore_model(backend: Backend, saved: SavedVariables, source: object) -> None:
-    """Puts back the model's own variables, and no others."""
+    """Puts back the model's own variables, and no others. Counters and seeds have other integers on each backend."""
     named = _listed_by_keras(backend.model).model
-    _write(backend, _pair_in_order("model", named, saved.model, source, _model_kind))
+    entries = list(saved.model)
+    for place, ((_, variable), entry) in enumerate(zip(named, saved.model, strict=False)):
+        if entry.values.dtype.kind in "iu" and "int" in _dtype(variable):
+            entries[place] = replace(entry, values=entry.values.astype(_dtype(variable)))
+    _write(backend, _pair_in_order("model", named, entries, source, _model_kind))
 
 
 def _write(backend: Backend, pairs: Pairs) -> None:

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import importlib.util
 import os
 import sys
 import threading
@@ -75,6 +76,11 @@ def _is_prepared(name: str) -> bool:
 
 
 def _builder(name: str) -> Any:
+    if not all(map(importlib.util.find_spec, ("tensorflow", "tensorflow_datasets"))):
+        raise UserError(
+            f"{name} comes through TensorFlow Datasets: pip install tensorflow tensorflow-datasets. Or download it "
+            "yourself and pass --data_dir, or try --dataset=demo."
+        )
     import tensorflow_datasets as tfds
 
     try:

@@ -12,6 +12,7 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -20,6 +21,19 @@ ENVIRONMENTS_FOLDER = ROOT / ".venv/matrix"
 
 CALLBACK_TESTS = ("tests/callbacks", "tests/checkpoint", "tests/core")
 TASK_TESTS = ("tests/tasks", "tests/test_stored_runs.py")
+# The tasks' tests that need no TensorFlow, and the few of those that CI has time for.
+PORTABLE_TESTS = (
+    "tests/tasks/test_backends.py",
+    "tests/tasks/test_every_task.py",
+    "tests/test_stored_runs.py",
+    "tests/models/backbones",
+    "tests/models/layers/test_forecaster.py",
+    *(
+        f"tests/models/test_{name}.py"
+        for name in ("key_poses", "line_reader", "motion_generator", "video_pixel_network")
+    ),
+)
+QUICK_PART = "(test_backends and not two_jax) or (killed and float32 and ocr) or (wavefront and shape4) or levenshtein"
 READER_AND_MODEL_TESTS = ("tests/data", "tests/models", "tests/configs")
 
 CALLBACK_PACKAGES = ("keras", "filelock", "fsspec", "tqdm", "tensorboard", "pillow")
@@ -60,6 +74,7 @@ class Environment:
     backends: tuple[str, ...]
     tests: tuple[str, ...] = CALLBACK_TESTS
     needs_python_313: bool = False
+    on_top_of: str | None = None  # an environment whose packages it sees, so that they are installed only once
     variables: dict[str, str] = field(default_factory=dict)
 
     @property
@@ -76,8 +91,16 @@ def lower_bounds(section, key):
 
 
 OLDEST = lower_bounds("options", "install_requires")
+TASK_PACKAGES = (*(name for name in OLDEST if not name.startswith("tensorflow")), "bvhio")
 ENVIRONMENTS = {
     "newest-callbacks": Environment(packages=(*CALLBACK_PACKAGES, *NEWEST_JAX, TORCH), backends=("jax", "torch")),
+    "newest-tasks": Environment(
+        packages=TASK_PACKAGES,
+        backends=("jax", "torch"),
+        tests=PORTABLE_TESTS + (("-k", QUICK_PART) if os.environ.get("REPRISE_QUICK") else ()),
+        on_top_of="newest-callbacks",
+        variables={"OMP_NUM_THREADS": "1"},
+    ),
     "oldest-callbacks": Environment(
         packages=(*(OLDEST[name] for name in (*CALLBACK_PACKAGES, "numpy")), "jax==0.5.0", TORCH),
         backends=("jax", "torch"),
@@ -114,6 +137,8 @@ def find_python_313():
 
 def install(environment, folder, base_python):
     """Makes the environment unless it is up to date, and returns its Python."""
+    if below := environment.on_top_of:
+        install(ENVIRONMENTS[below], ENVIRONMENTS_FOLDER / below, base_python)
     python = folder / "bin/python"
     record = folder / "made_from.txt"
     made_from = "\n".join([str(base_python), str(ROOT), *environment.packages, (ROOT / "setup.cfg").read_text()])
@@ -121,6 +146,9 @@ def install(environment, folder, base_python):
         return python
 
     subprocess.run([base_python, "-m", "venv", "--clear", folder], check=True)
+    if below:
+        own, theirs = (next(one.glob("lib/*/site-packages")) for one in (folder, ENVIRONMENTS_FOLDER / below))
+        (own / "below.pth").write_text(f"{theirs}\n")
     pip_install = [python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-compile"]
     packages = [*environment.packages, *TEST_PACKAGES]
     if environment.has_tensorflow:
@@ -153,15 +181,19 @@ def run_environment(name):
         return [f"FAILED    {name} could not be installed: {error}"]
 
     versions = describe(python)
-    outcomes = []
-    for backend in environment.backends:
+
+    def run_tests(backend):
         title = f"{name} on {backend} ({versions})"
-        print(title, flush=True)
         # pip has compiled nothing, so Python must be free to keep what it compiles.
         variables = os.environ | environment.variables | {"KERAS_BACKEND": backend, "PYTHONDONTWRITEBYTECODE": ""}
-        tests = subprocess.run([python, "-m", "pytest", *environment.tests], cwd=ROOT, env=variables)
-        outcomes.append(f"passed    {title}" if tests.returncode == 0 else f"FAILED    {title}")
-    return outcomes
+        output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        tests = subprocess.run([python, "-m", "pytest", *environment.tests], cwd=ROOT, env=variables, **output)
+        print(title, tests.stdout, sep="\n", flush=True)
+        return f"passed    {title}" if tests.returncode == 0 else f"FAILED    {title}"
+
+    print(f"Running {name}", flush=True)
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(run_tests, environment.backends))
 
 
 def main():
