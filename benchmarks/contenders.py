@@ -85,10 +85,19 @@ def reprise(connection, task, flags, folder, name="reprise", model_class=None):
 
 
 def stock_keras(connection, task, flags, folder):
-    """Reprise in plain `keras.ops`, with none of the tuned kernels."""
+    """Reprise with Keras's own layers and CTC loss in the place of ours."""
     model_class = model_class_of(flags)
+    import keras
+
+    from reprise.models import line_reader
+    from reprise.models.backends import backend
     from reprise.models.layers.tuning import stock_layers
 
+    def ctc_loss(logits, frames, labels, lengths):
+        return keras.ops.ctc_loss(labels, logits, lengths, frames, logits.shape[-1] - 1)
+
+    line_reader.ctc_loss = ctc_loss
+    line_reader.greedy_edits = backend.kernels.greedy_edits  # Keras has no such metric
     with stock_layers():
         reprise(connection, task, flags, folder, "stock", model_class)
 

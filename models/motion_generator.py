@@ -201,13 +201,11 @@ class MotionGenerator(BaseModel):
 
     def embed(self, frames: Tensor, velocities: Tensor, classes: Tensor, training: bool) -> Tensor:
         deviations = (frames - ops.tensordot(classes, self.class_means.value, 1)) / self.std.value
-        embedded = self.embedding(
-            _limit(ops.concatenate([deviations, self.normalize_velocity(velocities), 4 * classes], -1))
-        )
+        inputs = ops.concatenate([deviations, self.normalize_velocity(velocities), 4 * classes], axis=-1)
+        embedded = self.embedding(_limit(inputs))
         if self.joints:
-            embedded = embedded + self.joints.embedding(
-                _limit(self.joints(frames, velocities, classes, training=training))
-            )
+            positions = self.joints(frames, velocities, classes, training=training)
+            embedded = embedded + self.joints.embedding(_limit(positions))
         return self.dropout(ops.tanh(embedded / 2), training=training)
 
     def predict_frame(
@@ -229,9 +227,8 @@ class MotionGenerator(BaseModel):
         assert self.steering is not None
         deviations = frames - ops.take(self.class_means.value, labels, axis=0)
         if self.joints is None:
-            return ops.concatenate([deviations, self.steering.interval * velocities], -1) / ops.tile(
-                self.std.value, [2]
-            )
+            std = self.std.value
+            return ops.concatenate([deviations / std, self.steering.interval * velocities / std], axis=-1)
         positions, steps = self.joints.positions_and_steps(frames, velocities)
         positions = positions - ops.take(self.joints.class_means.value, labels, axis=0)
         root = deviations[:, :ROOT_FEATURES] * backend.constant(ROOT_KEY_WEIGHTS)
@@ -317,10 +314,10 @@ class MotionGenerator(BaseModel):
 
         `classes` is (batch, time, classes) for the first frames, and then the last holds.
         """
-        rows = ops.convert_to_numpy(
-            self._rollout(*(np.asarray(part, np.float32) for part in (context, classes, noise)))
-        )
-        return np.split(rows.swapaxes(0, 1)[:, context.shape[1] - 1 :], [self.width], axis=-1)
+        count, given, _ = context.shape
+        repeated = np.arange(2 ** (count - 1).bit_length()) % count  # JAX compiles anew for each size of batch
+        rows = self._rollout(*(np.asarray(part, np.float32)[repeated] for part in (context, classes, noise)))
+        return np.split(ops.convert_to_numpy(rows)[given - 1 :, :count].swapaxes(0, 1), [self.width], axis=-1)
 
     @inference(0, 1)
     def _rollout(self, context: Tensor, classes: Tensor, noise: Tensor) -> Tensor:
@@ -333,9 +330,8 @@ class MotionGenerator(BaseModel):
             own_noise = ops.take(noise, ops.maximum(time, 0), axis=1) * ops.cast(time >= 0, "float32")
             outputs = self.step(frame, shares, own_noise, state)
             frame = ops.where(time < 0, ops.take(context, ops.minimum(time, 0), axis=1), outputs["next_frame"])
-            return (frame, outputs["next_state"]), ops.concatenate(
-                [frame, outputs["contacts"]], 1
-            ) if self.feet else frame
+            row = ops.concatenate([frame, outputs["contacts"]], axis=1) if self.feet else frame
+            return (frame, outputs["next_state"]), row
 
         start = context[:, 0], ops.zeros([batch, sum(self.state_sizes)])
         return backend.scan(advance, start, given - 1 + ops.shape(noise)[1])[1]

@@ -218,9 +218,11 @@ class VideoPixelNetwork(BaseModel):
     def state_after(self, levels: Tensor) -> Any:
         """The encoder's, after clips of any length."""
         _, first = self.encoder.run(levels[:, 0, None])
-        return ops.fori_loop(
-            1, ops.shape(levels)[1], lambda time, state: self.encoder.run(levels[:, time, None], state)[1], first
-        )
+
+        def step(time: Tensor, state: Any) -> Any:
+            return self.encoder.run(levels[:, time, None], state)[1]
+
+        return ops.fori_loop(1, ops.shape(levels)[1], step, first)
 
     @inference()
     def sample_frames(
