@@ -33,7 +33,10 @@ PORTABLE_TESTS = (
         for name in ("key_poses", "line_reader", "motion_generator", "video_pixel_network")
     ),
 )
-QUICK_PART = "(test_backends and not two_jax) or (killed and float32 and ocr) or (wavefront and shape4) or levenshtein"
+QUICK_PART = (
+    "(test_backends and not two_jax and not (on_jax and not video)) or (killed and float32 and cifar)"
+    " or (wavefront and shape4) or levenshtein"
+)
 READER_AND_MODEL_TESTS = ("tests/data", "tests/models", "tests/configs")
 
 CALLBACK_PACKAGES = ("keras", "filelock", "fsspec", "tqdm", "tensorboard", "pillow")

@@ -31,8 +31,7 @@ def as_on_a_gpu(task, *flags):
 def test_under_xla_a_video_step_takes_its_clip_as_an_argument_and_so_compiles_once():
     model, batch_at = as_on_a_gpu("video_pixel", "--jit_compile", "--precision=float32", "--free_steps=0")
     step = tf.function(model.train_step, jit_compile=True, autograph=False)
-    specs = {name: tf.TensorSpec.from_tensor(tensor(values)) for name, values in batch_at(0).items()}
-    program = step.experimental_get_compiler_ir(specs)("hlo")  # it refuses specs for what must be constant
+    program = step.experimental_get_compiler_ir(keras.tree.map_structure(tensor, batch_at(0)))("hlo")
     assert "u8[4,3,12,12]" in program.partition("\n")[0]
 
 
