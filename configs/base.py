@@ -6,6 +6,7 @@ from dataclasses import InitVar, dataclass
 from typing import Any, ClassVar, Self
 
 from ..core.errors import UserError, listing
+from .label_flags import check_label_flags
 from .setting import Scope, Setting, setting
 
 DATA = Scope.DATA
@@ -52,6 +53,19 @@ class Config:
 
     data_dir: str | None = setting(None, "Your data: a folder or a file.", DATA)
     dataset: str = setting("auto", "A named set, demo, or auto: your data, else the public set, else the demo.", DATA)
+    labels: str | None = setting(
+        None, "Where the labels are: a table, such as an edited examples.csv; `filenames`; or `folders`.", DATA
+    )
+    encoding: str | None = setting(None, "Of label files that are neither UTF-8 nor marked by a BOM: cp1252.", DATA)
+    image_column: str | None = setting(None, "The table's column of files: its name, or its number from 1.", DATA)
+    class_column: str | None = setting(None, "The table's column of classes.", DATA)
+    text_column: str | None = setting(None, "The table's column of texts.", DATA)
+    split_column: str | None = setting(None, "The table's column of splits, or none.", DATA)
+    group_column: str | None = setting(None, "The table's column of groups, each kept in one split, or none.", DATA)
+    split_names: str | None = setting(None, "What other names of splits and parts mean: unseen:test,*:train.", DATA)
+    name_pattern: str | None = setting(
+        None, r"A regular expression for the files' names, whose group is the label: (.+)_\d+", DATA
+    )
     skip_bad_files: bool = setting(False, "List the files that cannot be used, and go on without them.", DATA)
     cache_dir: str | None = setting(None, "Where converted data goes; by default your cache folder.", Scope.DESTINATION)
     val_fraction: float = setting(
@@ -149,6 +163,7 @@ class Config:
             raise UserError(f"{self.task} cannot export --format={self.format}. Choose from: {listing(self.formats)}.")
         if self.time_limit == 0:
             raise UserError("--time_limit must be above 0. For no limit, leave it out.")
+        check_label_flags(self.labels, self.name_pattern, self.encoding, self.class_column, self.text_column)
         self._finalize()
 
     def _finalize(self) -> None:

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from ..core.errors import UserError
-from .base import COMMAND, DATA, Config, Values
-from .name_pattern import check_name_pattern
+from .base import COMMAND, Config, Values
 from .setting import setting
 
 
@@ -84,40 +83,14 @@ class CifarConfig(Config):
     erase: float = setting(
         0.0, "Side of a square greyed out at random, as a fraction. For long runs.", minimum=0, maximum=1
     )
-    labels: str | None = setting(None, "Where the classes are: a table's file, `filenames` or `folders`.", DATA)
-    image_column: str | None = setting(
-        None, "The table's column with the images: its name, or its number from 1.", DATA
-    )
-    text_column: str | None = setting(
-        None,
-        "The table's column with the classes: its name, or its number from 1.",
-        DATA,
-        aliases=("class_column",),
-    )
-    name_pattern: str | None = setting(
-        None, r"A regular expression for the images' names, whose group is the class: (\d+)_\d+", DATA
-    )
     value_range: tuple[float, ...] | None = setting(
         None, "Black and white in images of over 8 bits, as in 0,4095. By default the set's extremes."
-    )
-    # It holds for the whole run, so that an old run reads its data as before even after that has moved.
-    old_reader: bool = setting(
-        False, "Read files as the first release did, which its runs go on doing.", free_in=("eval",)
     )
     balance_classes: bool = setting(False, "Show every class equally often, and weigh them equally on validation.")
     calibrate: bool = setting(True, "After training, fit the confidences to the validation part.", free_in=("train",))
     top_k: int = setting(1, "How many classes a prediction lists, the likeliest first.", COMMAND, minimum=1)
 
     def _finalize(self) -> None:
-        if self.name_pattern is not None:
-            check_name_pattern(self.name_pattern)
-            if self.labels not in (None, "filenames"):
-                raise UserError(f"--name_pattern takes the classes from the names, not from {self.labels}. Choose one.")
-        takes_no_table = self.labels in ("filenames", "folders") or self.name_pattern is not None
-        if takes_no_table and (self.image_column is not None or self.text_column is not None):
-            raise UserError("--image_column and --text_column are for a table, and none is to be read. Leave them out.")
-        if self.value_range is not None and self.old_reader:
-            raise UserError("--value_range does not work with --old_reader. Start a new run.")
         if self.value_range is not None and (len(self.value_range) != 2 or self.value_range[0] >= self.value_range[1]):
             raise UserError("--value_range needs the value of black and the greater one of white, as in 0,4095.")
         if self.views is not None and self.backbone is None:

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from ..core.errors import UserError
-from .base import COMMAND, DATA, Config, Values
-from .name_pattern import check_name_pattern
+from .base import COMMAND, Config, Values
 from .setting import setting
 
 MAX_FRAMES = 1_000_000  # in a take
@@ -38,20 +37,8 @@ class MotionConfig(Config):
         },
     }
 
-    labels: str | None = setting(
-        None, "A table of file and class, or `filenames` for classes in the clips' names.", DATA
-    )
-    class_column: str | None = setting(
-        None, "The table's column with the classes: its name, or its number from 1.", DATA
-    )
-    name_pattern: str | None = setting(
-        None, r"A regular expression for the clips' names, whose group is the class: \d+_(.+)", DATA
-    )
-    clip_format: str = setting(
-        "auto",
-        "auto puts all clips on the commonest rig, and trims their rest poses. plain takes them as they stand.",
-        choices=("auto", "plain"),
-        free_in=("predict",),
+    columns: str | None = setting(
+        None, "The columns of number tables to learn, as in ax,ay,az. By default all but time."
     )
     mirror: str = setting(
         "by_class", "by_class mirrors the classes with no left or right in their names.", choices=("by_class", "none")
@@ -95,12 +82,6 @@ class MotionConfig(Config):
     )
 
     def _finalize(self) -> None:
-        if self.name_pattern is not None:
-            check_name_pattern(self.name_pattern)
-            if self.labels not in (None, "filenames"):
-                raise UserError(f"--name_pattern takes the classes from the names, not from {self.labels}. Choose one.")
-        if self.class_column is not None and self.labels in (None, "filenames"):
-            raise UserError("--class_column is for a table. Name one with --labels.")
         if self.free_steps is None:
             object.__setattr__(self, "free_steps", min(self.seq_length // 2, 30))
         elif self.free_steps > self.seq_length - 2:

@@ -7,7 +7,6 @@ from typing import ClassVar
 
 from ..core.errors import UserError
 from .base import COMMAND, DATA, Config, Values
-from .name_pattern import check_name_pattern
 from .setting import setting
 
 
@@ -49,27 +48,16 @@ class OcrConfig(Config):
         },
     }
 
-    labels: str | None = setting(None, "The label file to use, or `filenames` for labels in the images' names.", DATA)
     text_order: str = setting(
         "auto",
         "The order of right-to-left texts: logical as typed, visual from left to right, or auto to tell from the data.",
         choices=("auto", "logical", "visual"),
     )
-    image_column: str | None = setting(
-        None, "The label file's column or key with the images: its name, or its number from 1.", DATA
-    )
-    text_column: str | None = setting(
-        None, "The label file's column or key with the texts: its name, or its number from 1.", DATA
-    )
-    name_pattern: str | None = setting(
-        None, r"A regular expression for the images' names, whose group is the text: (.+)_\d+", DATA
-    )
-    # It holds for the whole run, so that an old run reads its data as before even after that has moved.
     label_format: str = setting(
         "auto",
         "How texts are written down: plain takes them as they stand, however odd they look.",
+        DATA,
         choices=("auto", "plain", "quoted", "tokens"),
-        free_in=("eval", "predict"),
     )
     line_height: int = setting(32, "Lines are scaled to this height, in pixels.", minimum=8, maximum=256)
     widths: tuple[int, ...] = setting((24, 48, 96), "Channels of each convolution; three or more.", minimum=1)
@@ -101,5 +89,3 @@ class OcrConfig(Config):
             raise UserError(f"--widths needs three or more numbers, as in 24,48,96; it has {len(self.widths)}.")
         if self.language_file is not None:  # a later launch may start from another folder
             object.__setattr__(self, "language_model", os.path.abspath(os.path.expanduser(self.language_model)))
-        if self.name_pattern is not None:
-            check_name_pattern(self.name_pattern)

@@ -106,7 +106,6 @@ class VideoConfig(Config):
         free_in=("predict",),
     )
     mirror: bool = setting(False, "Flip half of the training clips from left to right.")
-    old_reader: bool = setting(False, "Read files as version 1.0 did, which its runs go on doing.")
     channels: int = setting(16, "Channels inside a multiplicative block; twice as many run between blocks.", minimum=1)
     dilations: tuple[int, ...] = setting((1,), "One encoder block for each, with that dilation.", minimum=1, maximum=64)
     coarse_path: bool = setting(True, "Run the LSTM at an eighth of the frame's size, where it forecasts whole frames.")
@@ -162,19 +161,8 @@ class VideoConfig(Config):
         self._refuse_unused_settings()
 
     def _refuse_unused_settings(self) -> None:
-        is_generated = self.dataset == "moving_mnist" or (self.dataset == "demo" and self.data_dir is None)
-        if not (is_generated or self.old_reader):
-            return
-        declared = self.settings()
-        names = ["frame_number", "fps", "frame_stride", "color", "value_range", "value_scale", "missing_value"]
-        for name in names:
-            value = getattr(self, name)
-            if value != declared[name][1].default and (name, value) != ("fps", 0):  # 0 takes frames as they come
-                if is_generated:
+        if self.dataset == "moving_mnist" or (self.dataset == "demo" and self.data_dir is None):
+            declared = self.settings()
+            for name in ("frame_number", "fps", "frame_stride", "color", "value_range", "value_scale", "missing_value"):
+                if getattr(self, name) != declared[name][1].default and (name, self.fps) != ("fps", 0):
                     raise UserError(f"--{name} is for your own clips, not --dataset={self.dataset}. Leave it out.")
-                raise UserError(
-                    f"--{name} does not work with --old_reader, which runs of version 1.0 keep. "
-                    "Start a new run with --task=video_pixel and another --run_dir."
-                )
-        if self.old_reader and self.array_order == "time_last":
-            raise UserError("--array_order=time_last does not work with --old_reader. Save the array with time first.")

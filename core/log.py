@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import sys
+from collections.abc import Iterator
 
 from tqdm import tqdm
 
@@ -34,3 +35,17 @@ log.addFilter(_make_printable)
 log.addHandler(_AboveProgressBar())
 log.setLevel(logging.INFO)
 log.propagate = False
+
+
+@contextlib.contextmanager
+def quiet() -> Iterator[None]:
+    """For work that is done a second time, or only tried."""
+
+    def drop(_: logging.LogRecord) -> bool:
+        return False
+
+    log.addFilter(drop)
+    try:
+        yield
+    finally:
+        log.removeFilter(drop)

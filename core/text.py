@@ -1,9 +1,20 @@
-"""Makes names from a file system safe to print and to store."""
+"""Makes users' text and names from a file system safe to print and to store."""
 
 import re
 
 SURROGATE = re.compile("[\ud800-\udfff]")
 UNPRINTABLE = re.compile("[\0-\x1f\x7f-\x9f\ud800-\udfff]")
+FORMULA = re.compile(r"'*\s*[=+\-@]")
+
+
+def as_cell(text: str) -> str:
+    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+    return f"'{text}" if FORMULA.match(text) else text
+
+
+def as_typed(cell: str) -> str:
+    """Undoes `as_cell`."""
+    return cell.removeprefix("'") if FORMULA.match(cell) else cell
 
 
 def valid_unicode(text: str) -> str:

@@ -24,10 +24,10 @@ from ..core.errors import UserError
 from ..core.lock import wait_for_lock
 from ..core.log import log
 from ..core.storage import is_writable, scratch_folder
+from .examples import fingerprint
 from .files import unreadable
-from .splits import fingerprint
 
-CACHE_VERSION = 2
+CACHE_VERSION = 3
 BLOCK_BYTES = 2**20  # each block has a checksum
 SAMPLED_BLOCKS = 256  # how many are checked in a file that nothing has touched since its last full check
 

@@ -1,7 +1,8 @@
-"""Finds a user's files, and tells their parts and classes from the folders that they are in."""
+"""Finds and opens a user's files."""
 
 import functools
 import hashlib
+import json
 import os
 import re
 import unicodedata
@@ -17,7 +18,10 @@ from ..core.text import valid_unicode
 
 # Hidden files, and what operating systems and editors leave in folders.
 IGNORED = re.compile(r"\..*|__macosx|__pycache__|@eadir|thumbs\.db|desktop\.ini|icon\r|~\$.*", re.I | re.DOTALL)
-PART_NAMES = {"train": "train(ing)?", "validation": "val(id|idation|idate)?|dev", "test": "test(ing)?"}
+IMAGE_SUFFIXES = frozenset(
+    f".{name}"
+    for name in "png jpg jpeg jpe jfif jp2 bmp gif tif tiff webp ppm pgm pbm pnm avif tga heic heif".split()  # noqa: SIM905
+)
 RUN_FOLDER_FILES = {"config.json", ".lock"}
 MAX_FOLDER_DEPTH = 40
 MAX_TEXT_BYTES = 2**30
@@ -103,60 +107,39 @@ def named_inputs(inputs: Sequence[str], suffixes: Collection[str], kind: str) ->
     return files
 
 
-def part_named(name: str, exactly: bool = True) -> str | None:
-    """The split that a name means, such as `Training_set`. Unless `exactly`, a word in it will do: `gt_train.txt`."""
-    form = r"({})([ _-]?(set|data|images))?" if exactly else r"(.*[\W_])?({})(set|data)?([\W_\d].*)?"
-    found = [part for part, pattern in PART_NAMES.items() if re.fullmatch(form.format(pattern), name, re.IGNORECASE)]
-    return found[0] if len(found) == 1 else None
-
-
-def part_of(path: Path, root: Path, exactly: bool = True) -> str | None:
-    """The split of the outermost folder below `root` that is named after one."""
-    folders = path.relative_to(root).parts[:-1] if path.is_relative_to(root) else ()
-    return next(filter(None, (part_named(name, exactly) for name in folders)), None)
-
-
 def class_named(name: str) -> str:
     """The class that a folder's or file's name stands for: the same on every system, and always valid text."""
     return unicodedata.normalize("NFC", valid_unicode(name))
 
 
-def parts_and_classes(root: Path, paths: Sequence[Path]) -> list[tuple[str | None, str | None]]:
-    """Each file's part and class, from `<class>/<file>` or `<part>/<class>/<file>`.
-
-    A folder of files named `train` among other classes is a class too: the vehicle.
-    """
-    folders = [[class_named(name) for name in path.relative_to(root).parts[:-1]] for path in paths]
-    while all(len(names) > 1 and names[0] == folders[0][0] and not part_named(names[0]) for names in folders):
-        folders = [names[1:] for names in folders]  # the one folder that an archive unpacks to
-    top_folders = {names[0] for names in folders if names}
-    part_folders = {names[0] for names in folders if len(names) > 1 and part_named(names[0])}
-    only_parts = len(top_folders) > 1 and all(map(part_named, top_folders))
-    if not part_folders and not only_parts:
-        return [(None, names[0] if names else None) for names in folders]
-    if others := sorted(name for name in top_folders if not part_named(name)):
-        raise UserError(
-            f"{root} has {listing(sorted(part_folders))} beside {listing(others)}, which is no part. "
-            "Move that into a part, or away."
-        )
-    return [(part_named(names[0]) if names else None, names[1] if len(names) > 1 else None) for names in folders]
+def read_text(path: Path, encoding: str | None = None) -> str:
+    text = decode_text(path, encoding)
+    check_decoded(path, text)
+    return text
 
 
-def read_text(path: Path) -> str:
+def decode_text(path: Path, encoding: str | None = None) -> str:
+    """UTF-8, UTF-16 and UTF-32 show themselves, and `encoding` is for the rest. What fits none becomes surrogates."""
     if not path.is_file():
         raise UserError(f"{path}: it is a broken link, or no ordinary file.")
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise UserError(f"{path}: it is over the limit of {MAX_TEXT_BYTES >> 20:,} MiB. Split it.")
     try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise UserError(f"{path}, line {line}: it is not UTF-8 text. Save it as UTF-8.") from None
+        with path.open("rb") as file:
+            marked = json.detect_encoding(file.read(4))
+        return path.read_text(encoding if encoding and marked == "utf-8" else marked, "surrogateescape")
+    except UnicodeError:
+        raise UserError(f"{path}: it is cut off, or is no text. Save it as UTF-8.") from None
     except OSError as error:
         raise UserError(unreadable(path, error)) from None
-    if "\0" in text:
-        raise UserError(f"{path}: it is not UTF-8 text. Save it as UTF-8.")
-    return text
+
+
+def check_decoded(path: Path, text: str) -> None:
+    if wrong := re.search("[\0\ud800-\udfff]", text):
+        line = text.count("\n", 0, wrong.start()) + 1
+        raise UserError(
+            f"{path}, line {line}: it is not UTF-8 text. Save it as that, or name its encoding, as in --encoding=cp1252"
+        )
 
 
 def numbered_lines(text: str) -> Iterator[tuple[int, str]]:

@@ -16,8 +16,8 @@ from ..core.errors import UserError
 from ..core.log import log
 from ..core.text import printable
 from .cache import cache_folder
+from .examples import fingerprint
 from .files import ReadOptions
-from .splits import fingerprint
 
 EXAMPLES_PER_CAUSE = 3
 MAX_CAUSES = 20

@@ -1,50 +1,28 @@
-"""A data set as read, and its division into training, validation and test splits."""
+"""Divides a data set into training, validation and test splits, so that nothing held out is trained on."""
 
 import collections
 import hashlib
-import json
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
 
-from ..core.errors import listing
+import numpy as np
+
+from ..core.errors import UserError, listing
 from ..core.log import log
+from .copies import near_copies
+from .corpus import Corpus
+from .examples import SPLITS, Row
 
 Item = TypeVar("Item")
 Splits = dict[str, list[Item]]
-SPLITS = ("train", "validation", "test")
+Assignment = list[tuple[Row, Any]]  # the rows of `examples.csv`, each with its whole item
+# Given a recording and the number of groups in its class: the fewest frames that a piece may have, or None not to cut.
+PieceLength = Callable[[Any, int], int | None]
 
-
-@dataclass(frozen=True)
-class Corpus(Generic[Item]):
-    """A whole data set. `items`, `parts`, `keys` and `strata` are parallel lists.
-
-    Attributes:
-        layout: How the data was laid out and read, in words.
-        fingerprint: A hash of the content, so that a run's data may move but not change.
-        parts: The split that the data itself puts each item in, or None.
-        keys: A lasting identity for each item. Items with one key, such as copies of a file, stay in one split.
-        strata: Each item's class name, if it has one. Each class is split by itself.
-        facts: What holds for all items, such as the order of the classes.
-    """
-
-    layout: str
-    fingerprint: str
-    items: list[Item]
-    parts: Sequence[str | None]
-    keys: Sequence[Any]
-    strata: Sequence[Any] | None = None
-    facts: dict[str, Any] = field(default_factory=dict)
-
-    def part(self, name: str) -> list[Item]:
-        return [item for item, part in zip(self.items, self.parts, strict=True) if (part or "train") == name]
-
-    def stratum(self, index: int) -> Any:
-        return self.strata[index] if self.strata else None
-
-
-def fingerprint(*values: Any) -> str:
-    return hashlib.sha256(json.dumps(values).encode()).hexdigest()[:16]
+# A chain of near-copies with over this share of a class, and over this many examples, is of things that are only alike.
+MAX_CHAIN_SHARE = 0.75
+MAX_CHAIN_LENGTH = 8
 
 
 def evenly_spaced(items: Sequence[Item], count: int) -> list[Item]:
@@ -53,114 +31,205 @@ def evenly_spaced(items: Sequence[Item], count: int) -> list[Item]:
     return [items[(2 * index + 1) * len(items) // (2 * count)] for index in range(count)]
 
 
-def split_corpus(corpus: Corpus[Item], val_fraction: float, test_fraction: float, seed: int) -> Splits[Item]:
-    """Keeps the data's own parts, and cuts those that it lacks from its training part."""
-    indexes = _split_indexes(corpus, {"validation": val_fraction, "test": test_fraction}, seed)
-    _warn_of_gaps(corpus, indexes, val_fraction)
-    return {name: [corpus.items[index] for index in indexes[name]] for name in SPLITS}
-
-
-def split_recordings(
-    corpus: Corpus[Any],
-    min_piece_length: Callable[[Any, int], int | None],
-    val_fraction: float,
-    test_fraction: float,
-    seed: int,
-) -> Splits[Any]:
-    """Like `split_corpus`, but where recordings are too few to hold out whole, it cuts their `frames` by time.
-
-    `min_piece_length` is given a recording and the number of recordings in its class. It returns the fewest frames
-    that a piece may have, or None to keep the recording whole.
-    """
-    held_out = {key for key, part in zip(corpus.keys, corpus.parts, strict=True) if part not in (None, "train")}
-    classes = {key: corpus.stratum(index) for index, key in enumerate(corpus.keys) if key not in held_out}
-    class_sizes = collections.Counter(classes.values())
-    min_lengths = [
-        None if key in held_out else min_piece_length(corpus.items[index], class_sizes[corpus.stratum(index)])
-        for index, key in enumerate(corpus.keys)
+def assign_splits(
+    corpus: Corpus[Any], fractions: dict[str, float], seed: int, piece_length: PieceLength | None = None
+) -> Assignment:
+    """Keeps the owner's parts, and cuts those that are lacking from the rest, a whole group at a time."""
+    keys = _group_keys(corpus)
+    assigned = split_by_keys(corpus, keys, fractions, seed, piece_length)
+    files: dict[Hashable, dict[Hashable, Row]] = collections.defaultdict(
+        dict
+    )  # copies that share a split are grouped under the first one's name
+    for index, row in assigned:
+        files[keys[index], row.split].setdefault((row.file, row.item), row)
+    names = {key: corpus.name_of(next(iter(rows.values()))) for key, rows in files.items() if len(rows) > 1}
+    assignment = [
+        (
+            row if row.group or row.frames else row._replace(group=names.get((keys[index], row.split), "")),
+            corpus.items[index],
+        )
+        for index, row in assigned
     ]
-    whole = [index for index, min_length in enumerate(min_lengths) if min_length is None]
-    uncut = replace(
-        corpus,
-        items=whole,
-        parts=[corpus.parts[index] for index in whole],
-        keys=[corpus.keys[index] for index in whole],
-        strata=[corpus.stratum(index) for index in whole],
-    )
-    fractions = {"validation": val_fraction, "test": test_fraction}
-    indexes = {name: [whole[i] for i in chosen] for name, chosen in _split_indexes(uncut, fractions, seed).items()}
-    splits = {name: [corpus.items[index] for index in indexes[name]] for name in SPLITS}
-    for index, (recording, min_length) in enumerate(zip(corpus.items, min_lengths, strict=True)):
-        if min_length is not None:
-            for name, piece in _split_by_time(len(recording.frames), min_length, _to_cut(uncut, fractions)).items():
-                splits[name].append(_with_frames(recording, recording.frames[piece]))
-                indexes[name].append(index)
-    _warn_of_gaps(corpus, indexes, val_fraction)
+    _warn_of_gaps([row for row, _ in assignment], corpus.has_classes, fractions["validation"])
+    return assignment
+
+
+def split_by_keys(
+    corpus: Corpus[Any],
+    keys: Sequence[str],
+    fractions: dict[str, float],
+    seed: int,
+    piece_length: PieceLength | None,
+    large_share: float = 0.25,
+) -> list[tuple[int, Row]]:
+    """Each example's index and its row with a split. Those that share a key stay together, unless the owner parts them.
+
+    A group with over `large_share` of its class is the last to be held out.
+    """
+    rows = corpus.rows
+    fractions = {name: share for name, share in fractions.items() if share and all(row.split != name for row in rows)}
+    split_of = dict.fromkeys(keys, "")
+    latest: dict[Hashable, str] = {}
+    for row, key in zip(rows, keys, strict=True):
+        split_of[key] = max(split_of[key], row.split or "train", key=("", *SPLITS).index)
+        latest[row.content, row.frames] = max(
+            latest.get((row.content, row.frames), "train"), row.split or "train", key=SPLITS.index
+        )
+    used = [index for index, row in enumerate(rows) if (row.split or "train") == latest[row.content, row.frames]]
+    if repeated := len(rows) - len(used):
+        log.warning(f"{repeated:,} examples are in two parts of the data. Each is used in the held-out one alone.")
+    held_out = {key for key, split in split_of.items() if split != "train"}
+
+    members = collections.defaultdict(list)
+    for index in used:
+        members[keys[index]].append(index)
+    pools = collections.defaultdict(list)
+    for key in (key for key in members if key not in held_out):
+        pools[rows[members[key][-1]].label if corpus.has_classes else ""].append(key)
+    pieces: dict[str, dict[str, str]] = {}
+    for pool in pools.values():
+        for key in pool if piece_length and fractions else ():
+            first = members[key][0]
+            is_alone = len({rows[index].content for index in members[key]}) == 1 and not rows[first].frames
+            if is_alone and piece_length and (length := piece_length(corpus.items[first], len(pool))):
+                pieces[key] = _split_by_time(len(corpus.items[first].frames), length, fractions)
+        whole = {key: len(members[key]) for key in pool if key not in pieces}
+        split_of |= _hold_out(whole, fractions, seed, large_share)
+
+    assigned = []
+    for index in sorted(used, key=lambda index: keys[index] in pieces):
+        row, key = rows[index], keys[index]
+        if key in pieces:
+            assigned += [(index, row._replace(split=name, frames=span, group="")) for name, span in pieces[key].items()]
+        else:
+            assigned.append((index, row._replace(split=(key in held_out and row.split) or split_of[key])))
+    return assigned
+
+
+def items_by_split(assignment: Assignment) -> Splits[Any]:
+    splits: Splits[Any] = {name: [] for name in SPLITS}
+    for row, item in assignment:
+        if row.frames:
+            start, _, end = row.frames.partition("..")
+            if not (
+                start.isdecimal() and end.isdecimal() and int(start) < min(int(end), len(getattr(item, "frames", ())))
+            ):
+                raise UserError(
+                    f'{row.place or row.file}: the frames "{row.frames[:40]}" are no piece of a clip, as 0..70 is.'
+                )
+            item = replace(item, frames=item.frames[int(start) : int(end)])
+        splits[row.split].append(item)
     return splits
 
 
-def _with_frames(recording: Any, frames: Any) -> Any:
-    return recording._replace(frames=frames) if hasattr(recording, "_replace") else replace(recording, frames=frames)
+def _hold_out(sizes: dict[str, int], fractions: dict[str, float], seed: int, large_share: float) -> dict[str, str]:
+    """Chooses among one class's groups. One always stays for training."""
+    large = large_share * sum(sizes.values())
+
+    def rank(key: str) -> tuple[bool, bytes]:
+        """By a hash, so that a file more or less changes the split of few others."""
+        digest = hashlib.blake2b(f"{seed} {key}".encode(errors="replace"), digest_size=8).digest()
+        return sizes[key] <= large, digest
+
+    pool = sorted(sizes, key=rank)
+    counts = {name: max(round(fraction * len(pool)), 1) for name, fraction in fractions.items()}
+    return {pool.pop(): name for name, count in counts.items() for _ in range(min(count, len(pool) - 1))}
 
 
-def _to_cut(corpus: Corpus[Any], fractions: dict[str, float]) -> dict[str, float]:
-    """The held-out splits that are asked for and that the data does not bring itself."""
-    return {name: fraction for name, fraction in fractions.items() if fraction and name not in corpus.parts}
-
-
-def _split_indexes(corpus: Corpus[Any], fractions: dict[str, float], seed: int) -> Splits[int]:
-    parts = [part or "train" for part in corpus.parts]
-    split_of: dict[Any, str] = {}
-    for key, part in zip(corpus.keys, parts, strict=True):  # an item that is in two parts counts in the later one
-        split_of[key] = max(part, split_of.get(key, "train"), key=SPLITS.index)
-    used = [index for index, key in enumerate(corpus.keys) if parts[index] == split_of[key]]
-    if repeated := len(parts) - len(used):
-        log.warning(f"{repeated:,} items are in two parts of the data. Each is used in the held-out one alone.")
-
-    pools = collections.defaultdict(list)
-    for key, stratum in {key: corpus.stratum(index) for index, key in enumerate(corpus.keys)}.items():
-        if split_of[key] == "train":
-            pools[stratum].append(key)
-    fractions = _to_cut(corpus, fractions)
-    for pool in pools.values():
-        # Ordered by a hash, because NumPy may change its shuffles and a stored run must keep its test split.
-        pool.sort(key=lambda key: hashlib.blake2b(f"{seed} {key}".encode(errors="replace"), digest_size=8).digest())
-        counts = {name: max(round(fraction * len(pool)), 1) for name, fraction in fractions.items()}
-        for name, count in counts.items():
-            for _ in range(min(count, len(pool) - 1)):  # one always stays for training
-                split_of[pool.pop()] = name
-    return {name: [index for index in used if split_of[corpus.keys[index]] == name] for name in SPLITS}
-
-
-def _split_by_time(length: int, min_length: int, fractions: dict[str, float]) -> dict[str, slice]:
+def _split_by_time(length: int, min_length: int, fractions: dict[str, float]) -> dict[str, str]:
     """Cuts one recording into pieces of `min_length` frames or more. A held-out piece that does not fit is left out."""
-    held_out = {}
-    training_length = length
+    lengths = {"train": length}
     for name, fraction in fractions.items():
         wanted = max(round(fraction * length), min_length)
-        if training_length - wanted >= min_length:
-            held_out[name] = wanted
-            training_length -= wanted
-    pieces = {"train": slice(0, training_length)}
-    start = training_length
-    for name, wanted in held_out.items():
-        pieces[name] = slice(start, start + wanted)
-        start += wanted
-    return pieces
+        if lengths["train"] - wanted >= min_length:
+            lengths[name] = wanted
+            lengths["train"] -= wanted
+    ends = np.cumsum(list(lengths.values()))
+    return {name: f"{end - lengths[name]}..{end}" for name, end in zip(lengths, ends, strict=True)}
 
 
-def _warn_of_gaps(corpus: Corpus[Any], indexes: Splits[int], val_fraction: float) -> None:
+def _group_keys(corpus: Corpus[Any]) -> list[str]:
+    """A key for each example, which its copies and the rest of its group share."""
+    rows = corpus.rows
+    firsts: dict[Hashable, int] = {}
+    given = [
+        (index, firsts.setdefault(mark, index))
+        for index, row in enumerate(rows)
+        for mark in (row.content, row.group)
+        if mark
+    ]
+    pairs, distances = (
+        near_copies(corpus.signatures()) if corpus.signatures and rows[1:] else (np.zeros((0, 2), int), np.zeros(0))
+    )
+    pairs = _without_long_chains(pairs, distances, [row.label if corpus.has_classes else "" for row in rows])
+    _report_copies(corpus, pairs)
+    components = _components(len(rows), np.concatenate([np.reshape(given, (-1, 2)), pairs]))
+    keys: dict[int, str] = {}
+    for row, component in zip(rows, components.tolist(), strict=True):
+        key = row.digest.partition(" ")[0] if row.group else f"{row.digest} {row.item}".strip()
+        keys[component] = min(keys.get(component, key), key)
+    taken = collections.Counter(keys.values())  # a file's clips may be in several groups
+    return [keys[one] + (f" {one}" if taken[keys[one]] > 1 else "") for one in components.tolist()]
+
+
+def _components(count: int, pairs: np.ndarray) -> np.ndarray:
+    import scipy.sparse.csgraph  # here, since a run that goes on has no use for it
+
+    graph = scipy.sparse.coo_array((np.ones(len(pairs), bool), tuple(pairs.T)), shape=(count, count))
+    return scipy.sparse.csgraph.connected_components(graph, directed=False)[1]
+
+
+def _without_long_chains(pairs: np.ndarray, distances: np.ndarray, classes: Sequence[str]) -> np.ndarray:
+    """Where nearly a whole class hangs together, its longest links go until it falls apart. Exact ones stay."""
+    class_of = np.unique(classes, return_inverse=True)[1]
+    class_sizes = np.bincount(class_of)
+    while True:
+        components = _components(len(classes), pairs)
+        (chains, chain_classes), sizes = np.unique([components, class_of], axis=1, return_counts=True)
+        is_long = (sizes > MAX_CHAIN_SHARE * class_sizes[chain_classes]) & (sizes > MAX_CHAIN_LENGTH)
+        doubtful = np.isin(components[pairs[:, 0]], chains[is_long]) & (distances > 0)
+        if not doubtful.any():
+            return pairs
+        kept = ~doubtful | (distances < 0.7 * distances[doubtful].max())
+        pairs, distances = pairs[kept], distances[kept]
+
+
+def _report_copies(corpus: Corpus[Any], pairs: np.ndarray) -> None:
+    rows = corpus.rows
+    near = [(one, other) for one, other in pairs.tolist() if rows[one].content != rows[other].content]
+    partners = dict([*near, *(pair[::-1] for pair in near)])
+    shared = {
+        held: trained
+        for pair in near
+        for held, trained in (pair, pair[::-1])
+        if rows[held].split in SPLITS[1:] and rows[trained].split == "train"
+    }
+
+    def example(found: dict[int, int]) -> str:
+        return " and ".join(corpus.name_of(rows[index]) for index in next(iter(found.items())))
+
+    if partners:
+        log.info(f"{len(partners):,} examples have near-copies, such as {example(partners)}.")
+    if shared:
+        log.warning(
+            f"{len(shared):,} of the data's own validation and test examples have near-copies in its training part, "
+            f"such as {example(shared)}. The parts stay as they are, so those are scored too well."
+        )
+
+
+def _warn_of_gaps(rows: Sequence[Row], has_classes: bool, val_fraction: float) -> None:
     """Says which splits lack a class, and whether there is nothing to validate on."""
-    classes = dict.fromkeys(corpus.strata or ())
-    for name, chosen in indexes.items():
-        present = {corpus.stratum(index) for index in chosen}
-        missing = [class_name for class_name in classes if class_name not in present]
-        if chosen and missing:
+    labels = {name: {row.label for row in rows if row.split == name} for name in SPLITS}
+    classes = dict.fromkeys(row.label for row in rows) if has_classes else {}
+    for name, present in labels.items():
+        if present and (missing := [class_name for class_name in classes if class_name not in present]):
             effect = "the model cannot learn them" if name == "train" else "its scores say nothing about them"
             log.warning(
                 f"The {name} part lacks {len(missing):,} of the {len(classes):,} classes, so {effect}: "
                 f"{listing(missing)}. Add examples of those."
             )
-    if indexes["train"] and not indexes["validation"]:
+    if labels["train"] and not labels["validation"]:
         cause = "There is too little data to hold any out" if val_fraction else "--val_fraction is 0"
+        if val_fraction and any(row.group for row in rows):
+            cause += ", as examples.csv shows: groups and near-copies stay together"
         log.warning(f"{cause}, so the validation part is empty: epochs are not scored, and no best model is chosen.")

@@ -41,7 +41,9 @@ def match_joints(source: Skeleton, reference: Skeleton, reference_name: str) -> 
             raise differ(parent, source_parent)  # it may be a knee by another name, which must not go stiff
     for missing in _missing_limbs(reference, partners, above):
         siblings = source.children[partners.get(above[missing], 0)]
-        raise differ(missing, next((joint for joint in siblings if joint not in partners.values()), None))
+        other = next((joint for joint in siblings if joint not in partners.values()), None)
+        if other is not None or reference.children[missing]:  # one joint at the end of a chain is a tip, and no limb
+            raise differ(missing, other)
     return partners
 
 

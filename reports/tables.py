@@ -4,7 +4,6 @@ import csv
 import io
 import json
 import numbers
-import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -14,7 +13,7 @@ from ..core.atomic import check_outputs, write_text
 from ..core.console import print_result
 from ..core.errors import UserError
 from ..core.log import log
-from ..core.text import printable
+from ..core.text import as_cell, printable
 
 Row = Sequence[Any]
 TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl")
@@ -43,14 +42,13 @@ def write_predictions(header: Row, rows: Iterable[Row], output: str | None) -> N
 
 
 def write_csv(path: Path, rows: Iterable[Row]) -> None:
+    write_text(path, csv_text(rows))
+
+
+def csv_text(rows: Iterable[Row]) -> str:
     content = io.StringIO()
-    csv.writer(content).writerows([_without_formula(cell) for cell in row] for row in rows)
-    write_text(path, content.getvalue())
-
-
-def _without_formula(cell: Any) -> Any:
-    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
-    return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]", cell) else cell
+    csv.writer(content).writerows([as_cell(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+    return content.getvalue()
 
 
 def aligned(rows: Sequence[Row]) -> list[str]:

@@ -27,6 +27,7 @@ def _list_inputs(
     if not config.trains:
         for path in (folder.config, folder.best, folder.final, folder.metrics, *folder.path.glob("checkpoints/*")):
             yield Input(path, "part of the run")
+        yield Input(folder.examples, "part of the run")
     if config.output is not None:  # other outputs stay in the run, and this reads every label
         with contextlib.suppress(UserError, OSError):  # as in `_files_of`
             for path in listed_files():
@@ -34,7 +35,7 @@ def _list_inputs(
     shares_folder_with_data = config.data_dir is not None and is_inside(config.data_dir, folder.path)
     if not (config.trains and shares_folder_with_data):  # runs of format 1 may, and must still write their own files
         yield from _files_of("data_dir", config.data_dir)
-    yield from _files_of("labels", getattr(config, "labels", None))
+    yield from _files_of("labels", config.labels)
     if config.checkpoint not in ("best", "latest"):
         yield from _files_of("checkpoint", config.checkpoint)
     for names in config.input:

@@ -27,10 +27,6 @@ _ADDED_SETTINGS: dict[str, Content] = {
     "cifar_crnn": {
         "backbone": None,
         "views": None,
-        "labels": None,
-        "image_column": None,
-        "text_column": None,
-        "name_pattern": None,
         "value_range": None,
         "old_reader": True,
         "balance_classes": False,
@@ -39,19 +35,14 @@ _ADDED_SETTINGS: dict[str, Content] = {
     },
     "ocr_ctc": {
         "text_order": "visual",
-        "image_column": None,
-        "text_column": None,
-        "name_pattern": None,
         "label_format": "plain",
         "language_model": "none",
         "warp": 1.0,
         "erase": 0.0,
     },
     "motion_rnn": {
-        "labels": None,
-        "class_column": None,
-        "name_pattern": None,
         "clip_format": "plain",
+        "columns": None,
         "mirror": "all_or_none",
         "key_poses": 0,
         "joint_inputs": False,
@@ -71,8 +62,11 @@ _ADDED_SETTINGS: dict[str, Content] = {
         "crop": True,
     },
 }
-_ADDED_TO_EVERY_TASK: Content = {"backend": "tensorflow", "save_every_seconds": None}
-_REMOVED_SETTINGS = ("muon_by_gate",)
+_ADDED_TO_EVERY_TASK: Content = {"backend": "tensorflow"} | dict.fromkeys(
+    ["save_every_seconds", "labels", "encoding", "name_pattern", "split_names"]
+    + [f"{name}_column" for name in ("image", "text", "class", "split", "group")]
+)
+_REMOVED_SETTINGS = ("muon_by_gate", "old_reader", "clip_format")
 
 
 def _to_version_3(content: Content) -> None:
@@ -85,7 +79,19 @@ def _to_version_3(content: Content) -> None:
         settings["mirror"] = "none" if has_sides else "by_class"
     if content["task"] == "cifar_crnn" and settings["mirror"] is None:  # it went by the names of the classes
         settings["mirror"] = True  # the model's own argument says what came of that
+    _keep_old_reading(content, settings)
+    content["data"]["examples"] = None  # `old_examples.py` finds them
     content["settings"] = {name: value for name, value in settings.items() if name not in _REMOVED_SETTINGS}
+
+
+def _keep_old_reading(content: Content, settings: Content) -> None:
+    """Says with today's flags what the first release's readers did."""
+    if content["task"] == "video_pixel" and settings["old_reader"]:
+        settings |= {"frame_number": "none"} if settings["dataset"] == "auto" else {"mirror": False}
+    if settings.get("clip_format") == "plain" and (columns := content["model"].get("columns")):
+        settings["columns"] = ",".join(columns)
+    if settings.get("label_format") == "plain" and "serial numbers" in content["data"]["layout"]:
+        settings["name_pattern"] = settings["name_pattern"] or r"(.+)_\d+(?: \(\d+\))?"
 
 
 MIGRATIONS: list[Callable[[Content], None]] = [_to_version_2, _to_version_3]

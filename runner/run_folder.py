@@ -4,7 +4,7 @@ import contextlib
 import datetime
 import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,6 +30,10 @@ class RunFolder:
     @property
     def config(self) -> Path:
         return self.path / "config.json"
+
+    @property
+    def examples(self) -> Path:
+        return self.path / "examples.csv"
 
     @property
     def checkpoints(self) -> Place:
@@ -79,7 +83,7 @@ class RunFolder:
         needed = {"the working folder": "."}
         if config.checkpoint not in (None, "latest", "best"):
             needed[f"--checkpoint={config.checkpoint}"] = config.checkpoint
-        if (labels := getattr(config, "labels", None)) and os.path.exists(labels):
+        if (labels := config.labels) and os.path.exists(labels):
             needed[f"--labels={labels}"] = labels
         for what, path in needed.items():
             if is_inside(os.path.expanduser(path), self.path):
@@ -89,7 +93,7 @@ class RunFolder:
                 )
 
     @contextlib.contextmanager
-    def claim(self, record: RunRecord, fresh: bool) -> Iterator[None]:
+    def claim(self, record: RunRecord, fresh: bool, store_examples: Callable[[], None]) -> Iterator[None]:
         """Holds the folder's lock for training, and begins it with `record` if the run is new."""
         if self.record is None and (taken := self._taken()):
             if not (fresh and self._holds_a_run()):
@@ -100,6 +104,7 @@ class RunFolder:
                 self.copy.move_aside(record.started_from)
         lock = lock_folder(self.path)
         try:
+            store_examples()  # first, so that a run that has begun has them
             if self.record is None:
                 record.write(self.path)
             if self.copy is not None:

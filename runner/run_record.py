@@ -27,7 +27,7 @@ ENTRIES = {
     "precision": str | None,
     "paths_key": str | None,
 }
-DATA_ENTRIES = {"name": str, "layout": str, "sizes": str, "fingerprint": str}
+DATA_ENTRIES = {"name": str, "layout": str, "sizes": str, "fingerprint": str, "examples": str | None}
 PRECISIONS = set(Config.settings()["precision"][1].choices) - {"auto"}
 
 
@@ -37,15 +37,21 @@ class FromNewerVersion(UserError):
 
 @dataclass(frozen=True)
 class DataRecord:
-    """The data that a run trains on. Only the fingerprint is compared; the rest is for people."""
+    """The data that a run trains on. Only the fingerprints are compared; the rest is for people.
+
+    Attributes:
+        fingerprint: Of the examples as they were read.
+        examples: Of the same with their splits, as in `examples.csv`. A run of format 1 or 2 has none until it trains.
+    """
 
     name: str
     layout: str
     sizes: str
     fingerprint: str
+    examples: str | None
 
     def __str__(self) -> str:
-        return f"{self.name} ({self.sizes}; fingerprint {self.fingerprint})"
+        return f"{self.name} ({self.sizes})"
 
 
 @dataclass(frozen=True)
@@ -105,7 +111,7 @@ class RunRecord:
         return cls(
             task=content["task"],
             settings=_read_settings(content["task"], settings),
-            data=DataRecord(data["name"], data["layout"], data["sizes"], data["fingerprint"]),
+            data=DataRecord(**{name: data[name] for name in DATA_ENTRIES}),
             model_arguments=content["model"],
             model_version=content["model_version"],
             versions=content["versions"],
@@ -116,11 +122,10 @@ class RunRecord:
         )
 
     def _to_json(self, run_dir: Path) -> dict[str, Any]:
-        data = self.data
         content = {
             "task": self.task,
             "settings": without_absolute_paths(self.settings, run_dir),
-            "data": {"name": data.name, "layout": data.layout, "sizes": data.sizes, "fingerprint": data.fingerprint},
+            "data": {name: getattr(self.data, name) for name in DATA_ENTRIES},
             "model": self.model_arguments,
             "model_version": self.model_version,
             "versions": self.versions,

@@ -13,7 +13,7 @@ from typing import Any
 
 import platformdirs
 
-from ..data.splits import fingerprint
+from ..data.examples import fingerprint
 
 PATH_NAMES = ("data_dir", "labels", "language_model", "backbone", "cache_dir", "summary_dir", "started_from")
 RUN = "<run>/"

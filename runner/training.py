@@ -31,10 +31,10 @@ from . import hardware, weights
 from .backends import framework
 from .backends.base import Replicas
 from .epoch_reports import MetricsFile, Previews, UnmeasuredAsNan, read_epochs, read_history
-from .inheritance import WAY_OUT
-from .modes import read_data
+from .example_list import write_list
 from .precision import dtype_policy, recorded_precision, warn_of_change
 from .recorded_model import blame_record, recorded_model
+from .run_data import RunData, read_data
 from .run_folder import RunFolder
 from .run_record import RunRecord
 from .stored_paths import without_absolute_paths
@@ -63,7 +63,8 @@ def train(task: Task, folder: RunFolder, started_at: float, watchers: Sequence[k
     replicas = framework.choose_replicas(config)
     is_chief = replicas.is_chief
     with replicas.training(), contextlib.ExitStack() as claim:
-        record, splits = _describe_run(task, folder)
+        record, data = _describe_run(task, folder)
+        splits = data.splits
         trained_in = recorded_precision(folder)
         model = _build_model(task, folder, record, splits, replicas, trained_in)
         precision = model.dtype_policy.name
@@ -74,7 +75,7 @@ def train(task: Task, folder: RunFolder, started_at: float, watchers: Sequence[k
         start = weights.load_starting_point(task, model, record.started_from, folder)
         jit_compile = hardware.choose_compilation(config, model, replicas.count)
         if is_chief:
-            claim.enter_context(folder.claim(record, config.fresh))
+            claim.enter_context(folder.claim(record, config.fresh, lambda: _store_examples(folder, data)))
             if start is not None:
                 store = CheckpointStore(folder.checkpoints)
                 store.save(start.state)
@@ -125,7 +126,8 @@ def model_and_batches(
     """The compiled model that a new run on one device would begin with, and its batch of each step. It makes no run."""
     task = task_of(config, model_class)
     folder = RunFolder(Path(), None)
-    record, splits = _describe_run(task, folder)
+    record, data = _describe_run(task, folder)
+    splits = data.splits
     model = _build_model(task, folder, record, splits, Replicas(has_gpu=False), None)
     examples = task.examples(model, splits["train"], training=True)
     length = plan_length(config, examples.count, None)
@@ -133,20 +135,25 @@ def model_and_batches(
     return model, training_batches(examples, config.batch_size, config.seed)
 
 
-def _describe_run(task: Task, folder: RunFolder) -> tuple[RunRecord, Splits]:
+def _describe_run(task: Task, folder: RunFolder) -> tuple[RunRecord, RunData]:
     """Reads the data, and makes the record of this launch."""
+    data = read_data(task, folder)
     config = task.config
-    corpus, splits, data = read_data(task)
     record = folder.record
     if record is None:
-        arguments = task.model_arguments(corpus, splits)
-        record = RunRecord(config.task, config.stored(), data, arguments, model_migrations.newest_version())
-    elif data.fingerprint != record.data.fingerprint:
-        raise UserError(f"The run in {folder.path} has other data: it was {record.data} and is now {data}.\n{WAY_OUT}")
+        arguments = task.model_arguments(data.corpus, data.splits)
+        record = RunRecord(config.task, config.stored(), data.record, arguments, model_migrations.newest_version())
     versions = {"reprise": __version__, "python": platform.python_version()}
     versions |= {"keras": keras.__version__, "numpy": np.__version__, keras.config.backend(): framework.VERSION}
     start = weights.starting_point(config, folder)
-    return dataclasses.replace(record, settings=config.stored(), versions=versions, started_from=start), splits
+    return dataclasses.replace(
+        record, settings=config.stored(), data=data.record, versions=versions, started_from=start
+    ), data
+
+
+def _store_examples(folder: RunFolder, data: RunData) -> None:
+    if folder.record is None or folder.record.data.examples is None or not folder.examples.exists():
+        write_list(folder.examples, data.corpus, data.assignment)
 
 
 def _refuse_other_backend(config: Config, folder: RunFolder) -> None:

@@ -24,7 +24,8 @@ from ..core.storage import StorageError, Url, list_folder, locate, scratch_folde
 from ..core.uploads import Upload, uploader
 
 CONFIG = "config.json"
-DOWNLOADED = (CONFIG, "metrics.jsonl", "curves.png", "best.keras", "model.keras")  # all that a command may look at
+# All that a command may look at.
+DOWNLOADED = (CONFIG, "examples.csv", "metrics.jsonl", "curves.png", "best.keras", "model.keras")
 LOCAL_ONLY_FLAGS = ("data_dir", "labels", "language_model", "backbone", "input", "output", "cache_dir")
 Signature = tuple[int, int, int]  # a file's inode, size and time of change
 

@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,18 +17,17 @@ from ..core.atomic import check_outputs
 from ..core.errors import UserError, listing
 from ..core.log import log
 from ..core.pictures import save_png
-from ..data.files import named_inputs, natural_key, walk, with_suffix
+from ..data.files import IMAGE_SUFFIXES, named_inputs, natural_key
 from ..data.images.augmentation import augment_images, is_mirrored
 from ..data.images.balancing import balanced_order, class_weights
-from ..data.images.decoding import IMAGE_SUFFIXES, read_in_batches
+from ..data.images.decoding import read_in_batches
 from ..data.images.demo import demo_images
-from ..data.images.labelled import Images, LabelledImage, read_labelled_images, read_tfds_images
-from ..data.images.layouts import ClassOptions, ways_to_label
+from ..data.images.labelled import IMAGES, Images, LabelledImage, read_labelled_images, read_tfds_images
 from ..data.images.photographs import are_photographs
 from ..data.images.squares import SquareFormat, SquareReader
+from ..data.labels.usable import ways_to_label
 from ..data.splits import Splits, evenly_spaced
 from ..data.stream import Example, Examples, SampleContext, evaluation_stream
-from ..data.tables import TABLE_SUFFIXES
 from ..models.calibration import fit_temperature
 from ..models.image_classifier import ImageClassifier
 from ..models.layers.scaling import resize_squares
@@ -52,6 +51,7 @@ class ImageClassification(Task[CifarConfig, ImageClassifier, LabelledImage]):
     model_class = ImageClassifier
     monitor = ("accuracy", "max")
     unit = "images"
+    kind = IMAGES
     tuning_settings = ("calibrate",)
 
     def read(self) -> Images:
@@ -59,22 +59,21 @@ class ImageClassification(Task[CifarConfig, ImageClassifier, LabelledImage]):
         value_range = None if given is None else (given[0], given[1])
         return self._read(SquareFormat(self.config.image_size, resize_squares, value_range, crop=self.config.crop))
 
+    def read_again(self, model_arguments: Mapping[str, Any]) -> Images:
+        value_range = model_arguments.get("value_range")
+        size, crop = self.config.image_size, self.config.crop
+        return self._read(SquareFormat(size, resize_squares, value_range and tuple(value_range), True, crop))
+
     def read_for(self, model: ImageClassifier) -> Images:
         return self._read(_format_of(model))
 
     def _read(self, square_format: SquareFormat) -> Images:
         config = self.config
         if config.data_dir is not None:
-            flags = self.settings("labels", "image_column", "text_column", "name_pattern", "old_reader")
-            return read_labelled_images(Path(config.data_dir), square_format, self.read_options, ClassOptions(**flags))
+            return read_labelled_images(Path(config.data_dir), square_format, self.read_options, self.label_options)
         if config.dataset == "demo":
             return demo_images(square_format.size)
         return read_tfds_images(config.dataset, square_format, self.read_options)
-
-    def listed_files(self) -> list[Path]:
-        """A table that is given as `--data_dir` lists images beside it."""
-        source = Path(self.config.data_dir or "")
-        return with_suffix(walk(source.parent), IMAGE_SUFFIXES) if source.suffix.lower() in TABLE_SUFFIXES else []
 
     def model_arguments(self, corpus: Images, splits: Splits[LabelledImage]) -> dict[str, Any]:
         class_names = corpus.facts["class_names"]
@@ -95,7 +94,7 @@ class ImageClassification(Task[CifarConfig, ImageClassifier, LabelledImage]):
         if len(counts) < 2:
             raise UserError(
                 f"The data has only one class, {largest!r}, and a classifier needs two or more. "
-                + ways_to_label([Path(image.name) for image in images])
+                + ways_to_label([Path(image.name) for image in images], IMAGES)
             )
         if most >= UNEQUAL_RATIO * fewest and not self.config.balance_classes:
             log.warning(

@@ -17,16 +17,23 @@ from ..core.atomic import check_outputs, write_bytes
 from ..core.errors import UserError, listing
 from ..core.log import log
 from ..core.pictures import encode_gif, save_png
+from ..data.corpus import Corpus
 from ..data.files import named_inputs, natural_key
 from ..data.motion.bvh import write_bvh
-from ..data.motion.classes import DEFAULT_CLASS, MOTION_SUFFIXES
-from ..data.motion.clips import match_channels, read_motion_clip, read_motion_clips
+from ..data.motion.clips import (
+    BVH_CLIPS,
+    DEFAULT_CLASS,
+    MOTION_SUFFIXES,
+    match_channels,
+    read_motion_clip,
+    read_motion_clips,
+)
 from ..data.motion.demo import demo_motion
 from ..data.motion.mirroring import Mirror, find_mirror, has_handedness
 from ..data.motion.motion_clip import ClipOptions, MotionClip
 from ..data.motion.rigs import Rig, retarget, with_up_axes
 from ..data.motion.windows import Augmentation, frames_of, motion_examples
-from ..data.splits import Corpus, Splits, split_recordings
+from ..data.splits import Splits
 from ..data.stream import Examples, evaluation_stream
 from ..kinematics.feet import find_feet
 from ..kinematics.locomotion import from_frames
@@ -60,29 +67,26 @@ class MotionGeneration(Task[MotionConfig, MotionGenerator, MotionClip]):
     model_class = MotionGenerator
     monitor = ("error", "min")
     unit = "clips"
+    kind = BVH_CLIPS
 
     @property
     def clip_options(self) -> ClipOptions:
         config = self.config
         up_axis = None if config.up_axis == "auto" else "xyz".index(config.up_axis)
-        labels = self.settings("labels", "class_column", "name_pattern")
-        return ClipOptions(**labels, up_axis=up_axis, plain=config.clip_format == "plain")
+        return ClipOptions(up_axis, tuple(map(str.strip, config.columns.split(","))) if config.columns else ())
 
     def read(self) -> Corpus[MotionClip]:
-        if self.config.data_dir is None:
-            return demo_motion(self.config.fps)
-        return read_motion_clips(Path(self.config.data_dir), self.config.fps, self.read_options, self.clip_options)
-
-    def split(self, corpus: Corpus[MotionClip]) -> Splits[MotionClip]:
         config = self.config
+        if config.data_dir is None:
+            return demo_motion(config.fps)
+        root = Path(config.data_dir)
+        return read_motion_clips(root, config.fps, self.read_options, self.clip_options, self.label_options)
 
-        def min_piece_length(clip: MotionClip, clips_in_class: int) -> int | None:
-            """Room for evaluation's context and a horizon as long: twice 400 ms, or twice 10 frames."""
-            if clips_in_class >= MIN_CLIPS_TO_HOLD_OUT:
-                return None
-            return int(clip.step * config.fps * 0.8) + 2 if clip.skeleton else 20
-
-        return split_recordings(corpus, min_piece_length, config.val_fraction, config.test_fraction, config.seed)
+    def piece_length(self, item: MotionClip, groups_in_class: int) -> int | None:
+        """Room for evaluation's context and a horizon as long: twice 400 ms, or twice 10 frames."""
+        if groups_in_class >= MIN_CLIPS_TO_HOLD_OUT:
+            return None
+        return int(item.step * self.config.fps * 0.8) + 2 if item.skeleton else 20
 
     def model_arguments(self, corpus: Corpus[MotionClip], splits: Splits[MotionClip]) -> dict[str, Any]:
         clips = splits["train"]
@@ -270,7 +274,7 @@ class MotionGeneration(Task[MotionConfig, MotionGenerator, MotionClip]):
         return [None if has_handedness(name) else mirror for name in names]
 
     def _match_model(self, clips: Sequence[MotionClip], model: MotionGenerator) -> list[MotionClip]:
-        if model.skeleton and all(clip.skeleton for clip in clips) and not self.clip_options.plain:
+        if model.skeleton and all(clip.skeleton for clip in clips):
             return retarget(clips, Rig(model.skeleton, model.up_axis, "the model"))
         return [match_channels(clip, model.skeleton, model.columns, model.width, "the model") for clip in clips]
 

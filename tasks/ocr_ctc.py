@@ -1,7 +1,8 @@
 """Reading lines of text."""
 
+import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +15,16 @@ from ..core.atomic import check_outputs, write_text
 from ..core.errors import listing
 from ..core.log import log
 from ..core.pictures import save_png
+from ..data.corpus import Corpus
+from ..data.labels.options import LabelOptions
 from ..data.pages.corpus import page_files, read_pages
-from ..data.splits import Corpus, Splits, evenly_spaced
+from ..data.splits import Splits, evenly_spaced
 from ..data.stream import Example, Examples, SampleContext, evaluation_stream
 from ..data.text.augmentation import distort_line
 from ..data.text.demo import demo_lines
 from ..data.text.direction import detect_order, prevailing_direction, to_visual, without_direction_marks
-from ..data.text.labels import LabelOptions
 from ..data.text.language_texts import language_texts, lines_with, read_text_file
-from ..data.text.layouts import pair_lines
-from ..data.text.lines import LineFormat, TextLine, frames_needed, read_text_lines
+from ..data.text.lines import LINES, LineFormat, TextLine, frames_needed, read_text_lines
 from ..models.language_model import LanguageModel, NGrams
 from ..models.language_model_tuning import tune
 from ..models.layers.scaling import resize_line
@@ -48,11 +49,12 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
     model_class = LineReader
     monitor = ("cer", "min")
     unit = "lines"
+    kind = LINES
     tuning_settings = ("language_model",)
 
     @property
     def label_options(self) -> LabelOptions:
-        return LabelOptions(**self.settings("image_column", "text_column", "name_pattern", "label_format"))
+        return dataclasses.replace(super().label_options, label_format=self.config.label_format)
 
     def read(self) -> Corpus[TextLine]:
         config = self.config
@@ -61,24 +63,14 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
         line_format = LineFormat(config.line_height, resize_line, frames_in)
         if config.data_dir is None:
             return demo_lines(line_format)
-        if xml_files := page_files(Path(config.data_dir), config.labels):
-            return read_pages(Path(config.data_dir), xml_files, line_format, self.read_options)
-        return read_text_lines(Path(config.data_dir), config.labels, line_format, self.read_options, self.label_options)
+        if xml_files := page_files(Path(config.data_dir), self.label_options):
+            return read_pages(Path(config.data_dir), xml_files, line_format, self.read_options, self.label_options)
+        return read_text_lines(Path(config.data_dir), line_format, self.read_options, self.label_options)
 
     def preset_for_data(self) -> str | None:
         """Pages are mostly handwritten, and their lines are cut with margins that leave the letters small."""
         config = self.config
-        return "handwriting" if config.data_dir and page_files(Path(config.data_dir), config.labels) else None
-
-    def listed_files(self) -> Iterator[Path]:
-        config = self.config
-        if config.data_dir is not None and Path(config.data_dir).exists():
-            pairing = pair_lines(Path(config.data_dir), config.labels, self.label_options)
-        elif config.labels not in (None, "filenames"):  # prediction needs no --data_dir
-            pairing = pair_lines(Path(str(config.labels)).expanduser(), None, self.label_options)
-        else:
-            return
-        yield from pairing.accounted_for
+        return "handwriting" if config.data_dir and page_files(Path(config.data_dir), self.label_options) else None
 
     def model_arguments(self, corpus: Corpus[TextLine], splits: Splits[TextLine]) -> dict[str, Any]:
         direction = self._direction(splits["train"])

@@ -1,9 +1,11 @@
 """What a task supplies to the shared path."""
 
 import abc
+import collections
+import dataclasses
 import importlib
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
@@ -13,8 +15,13 @@ import numpy as np
 
 from ..callbacks import Summaries
 from ..configs.base import Config
-from ..data.files import ReadOptions
-from ..data.splits import Corpus, Splits, split_corpus
+from ..core.log import quiet
+from ..data.corpus import Corpus
+from ..data.examples import SPLITS, Row
+from ..data.files import ReadOptions, with_suffix
+from ..data.labels.listing import DataFolder, list_examples
+from ..data.labels.options import Kind, LabelOptions
+from ..data.splits import Assignment, Splits, assign_splits, items_by_split
 from ..data.stream import Examples
 from ..models.base import BaseModel
 
@@ -59,6 +66,7 @@ class Task(abc.ABC, Generic[ConfigT, ModelT, ItemT]):
     model_class: type[ModelT]
     monitor: ClassVar[tuple[str, str]]  # the validation metric that picks the best model, and "min" or "max"
     unit: ClassVar[str]  # what its items are called, such as "images"
+    kind: ClassVar[Kind]  # of the files that it learns from
     tuning_settings: ClassVar[tuple[str, ...]] = ()  # the settings that only `tune` depends on
 
     def __init__(self, config: ConfigT) -> None:
@@ -68,6 +76,17 @@ class Task(abc.ABC, Generic[ConfigT, ModelT, ItemT]):
     def read_options(self) -> ReadOptions:
         return ReadOptions(self.config.cache_dir, self.config.skip_bad_files)
 
+    @property
+    def label_options(self) -> LabelOptions:
+        config = self.config
+        flags = self.settings("labels", "encoding", "name_pattern", "split_names")
+        columns = self.settings("image_column", "split_column", "group_column")
+        return LabelOptions(**flags, **columns, label_column=config.class_column or config.text_column)
+
+    @property
+    def fractions(self) -> dict[str, float]:
+        return {"validation": self.config.val_fraction, "test": self.config.test_fraction}
+
     def settings(self, *names: str) -> dict[str, Any]:
         """These settings by name, for those that a model takes as they are."""
         return {name: getattr(self.config, name) for name in names}
@@ -75,6 +94,10 @@ class Task(abc.ABC, Generic[ConfigT, ModelT, ItemT]):
     @abc.abstractmethod
     def read(self) -> Corpus[ItemT]:
         """Reads and checks the data that the config names."""
+
+    def read_again(self, model_arguments: Mapping[str, Any]) -> Corpus[ItemT]:
+        """Like `read`, for a run that has begun and has stored what it chose from its data."""
+        return self.read()
 
     def read_for(self, model: ModelT) -> Corpus[ItemT]:
         """Like `read`, for evaluation: what training chose from its data, such as a scale, comes from the model."""
@@ -84,12 +107,38 @@ class Task(abc.ABC, Generic[ConfigT, ModelT, ItemT]):
         """The preset of a new run that names none, if the data calls for another than the default."""
         return None
 
-    def listed_files(self) -> Iterable[Path]:
-        """The files that the data's label files name. They may lie outside `--data_dir`; no output may replace one."""
-        return ()
+    def listed_files(self) -> Iterator[Path]:
+        """The files that the data's tables name. They may lie outside `--data_dir`; no output may replace one."""
+        options = self.label_options
+        if self.config.data_dir is not None and Path(self.config.data_dir).exists():
+            folder = DataFolder.open(Path(self.config.data_dir), self.kind, options)
+        elif Path(options.labels or "").is_file():  # prediction needs no --data_dir
+            folder = DataFolder.open(Path(str(options.labels)), self.kind, dataclasses.replace(options, labels=None))
+        else:
+            return
+        files = with_suffix(folder.files, self.kind.suffixes)
+        yield from files
+        with quiet():
+            listing = list_examples(folder, files, self.kind)
+        yield from (*listing.files, *listing.label_files)
+
+    def piece_length(self, item: ItemT, groups_in_class: int) -> int | None:
+        """For a recording that is to be split by time, the fewest frames that a piece may have."""
+        return None
+
+    def assign(self, corpus: Corpus[ItemT]) -> Assignment:
+        return assign_splits(corpus, self.fractions, self.config.seed, self.piece_length)
+
+    def splits_of(self, assignment: Assignment) -> Splits[ItemT]:
+        return items_by_split(assignment)
 
     def split(self, corpus: Corpus[ItemT]) -> Splits[ItemT]:
-        return split_corpus(corpus, self.config.val_fraction, self.config.test_fraction, self.config.seed)
+        """As a new run would."""
+        return self.splits_of(self.assign(corpus))
+
+    def describe_sizes(self, rows: Sequence[Row]) -> str:
+        counts = collections.Counter(row.split for row in rows)
+        return ", ".join(f"{counts[split]:,} {split}" for split in SPLITS) + f" {self.unit}"
 
     @abc.abstractmethod
     def model_arguments(self, corpus: Corpus[ItemT], splits: Splits[ItemT]) -> dict[str, Any]:

@@ -17,10 +17,13 @@ from ..core.atomic import check_outputs
 from ..core.errors import UserError, listing
 from ..core.log import log
 from ..core.pictures import save_png
-from ..data.splits import SPLITS, Corpus, Splits, split_recordings
+from ..data.corpus import Corpus
+from ..data.examples import SPLITS
+from ..data.labels.options import LabelOptions
+from ..data.splits import Assignment, Splits
 from ..data.stream import Example, Examples, SampleContext
 from ..data.video.bouncing import GeneratedClip, bouncing_shapes, fixed_test_set, moving_mnist
-from ..data.video.clips import Clip, VideoOptions, read_clips
+from ..data.video.clips import VIDEOS, Clip, VideoOptions, read_clips
 from ..data.video.encoding import VALUE_SUFFIXES, check_format, grid_shape, write_clips
 from ..data.video.units import are_pictures, as_pictures, warn_of_markers, warn_of_misfit
 from ..models.layers.value_scale import fit_value_scale
@@ -35,10 +38,6 @@ EVAL_PREDICTED = 10
 EVAL_LENGTH = EVAL_CONTEXT + EVAL_PREDICTED
 PREVIEW_CLIPS = 4
 SHEET_CLIPS = 8
-OLD_READER_NOTE = (
-    "Files are read as in version 1.0 (--old_reader): each is scaled to bytes by itself, a folder is one film, "
-    "a TIFF is one frame, and timestamps are not used"
-)
 Video = Clip | GeneratedClip
 
 
@@ -54,7 +53,8 @@ class VideoPrediction(Task[VideoConfig, VideoPixelNetwork, Video]):
     model_class = VideoPixelNetwork
     monitor = ("loss", "min")
     unit = "clips"
-    _training_videos: Sequence[Video] = ()  # of the last `split`; evaluating other data makes none
+    kind = VIDEOS
+    _training_videos: Sequence[Video] = ()  # of the last `splits_of`; evaluating other data makes none
 
     @property
     def length(self) -> int:
@@ -62,12 +62,12 @@ class VideoPrediction(Task[VideoConfig, VideoPixelNetwork, Video]):
         return self.config.context_frames + self.config.truncated_steps
 
     def read(self) -> Corpus[Any]:
-        return self._read(self.config.frame_size, self.config.crop)
+        return self._read(self.config.frame_size, self.config.crop, self.config.fps)
 
     def read_for(self, model: VideoPixelNetwork) -> Corpus[Any]:
-        return self._read(model.frame_size, model.crop)
+        return self._read(model.frame_size, model.crop, self._rate_of(model))
 
-    def _read(self, size: Sequence[int], crop: bool) -> Corpus[Any]:
+    def _read(self, size: Sequence[int], crop: bool, fps: float | None) -> Corpus[Any]:
         config = self.config
         root = Path(config.data_dir) if config.data_dir else None
         if config.dataset == "moving_mnist":
@@ -76,21 +76,20 @@ class VideoPrediction(Task[VideoConfig, VideoPixelNetwork, Video]):
             return bouncing_shapes((size[0], size[-1]))
         if root is None or config.dataset != "auto":
             raise UserError(f"--dataset cannot be {config.dataset!r}. Choose moving_mnist or demo, or give --data_dir.")
-        return self._read_clips(root, size, crop, self.length, config.fps)
+        return self._read_clips(root, size, crop, self.length, fps, self.label_options)
 
-    def split(self, corpus: Corpus[Video]) -> Splits[Video]:
-        config = self.config
+    def piece_length(self, item: Video, groups_in_class: int) -> int | None:
+        """A few long videos are split by time, as holding out one of them would leave too little to train on."""
         full_length = max(EVAL_LENGTH, self.length)
-
-        def min_piece_length(video: Video, num_videos: int) -> int | None:
-            """A few long videos are split by time, as holding out one of them would leave too little to train on."""
-            if not isinstance(video, Clip):
-                return None
-            if num_videos < 3 or (num_videos < 20 and len(video.frames) >= 10 * full_length):
-                return full_length if len(video.frames) >= 3 * full_length else self.length
+        if not isinstance(item, Clip):
             return None
+        if groups_in_class < 3 or (groups_in_class < 20 and len(item.frames) >= 10 * full_length):
+            return full_length if len(item.frames) >= 3 * full_length else self.length
+        return None
 
-        splits = split_recordings(corpus, min_piece_length, config.val_fraction, config.test_fraction, config.seed)
+    def splits_of(self, assignment: Assignment) -> Splits[Video]:
+        config = self.config
+        splits = super().splits_of(assignment)
         if config.overfitting:
             batch = _cut(splits["train"], self.length)[: config.batch_size]
             fixed = [clip if isinstance(clip, Clip) else Clip(clip.window(self.length), "the batch") for clip in batch]
@@ -107,8 +106,6 @@ class VideoPrediction(Task[VideoConfig, VideoPixelNetwork, Video]):
         if config.dataset != "auto" or config.data_dir is None:
             return arguments
         arguments["frame_size"] = corpus.facts["frame_size"]
-        if config.old_reader:
-            return arguments
         fps = corpus.facts["fps"]
         return arguments | {"fps": fps and fps / config.frame_stride} | self._value_scale_arguments(corpus, splits)
 
@@ -123,8 +120,6 @@ class VideoPrediction(Task[VideoConfig, VideoPixelNetwork, Video]):
             lines.append(f"The model's 256 levels stand for {model.value_scale} (--value_range, --value_scale)")
         if self._mirrors:
             lines.append("Half of the training clips are mirrored from left to right (--mirror)")
-        if config.old_reader and config.dataset == "auto":
-            lines.append(OLD_READER_NOTE)
         return "\n".join(lines)
 
     def summarize(self, splits: Splits[Video]) -> DataSummary:
@@ -191,7 +186,7 @@ class VideoPrediction(Task[VideoConfig, VideoPixelNetwork, Video]):
             source = "TFDS moving_mnist"
         plot = Path(f"{stem}-lead-times.png")
         check_outputs(plot)
-        items = self._for_model(model, self._at_rate_of(model, items), warn=True)
+        items = self._for_model(model, items, warn=True)
         full = _cut(items, EVAL_LENGTH)
         short = _cut([item for item in items if not item.cut(EVAL_LENGTH, overlapping=False)], self.length)
         ensemble = Ensemble(config.samples, config.temperature, config.seed) if config.samples > 1 else None
@@ -210,13 +205,11 @@ class VideoPrediction(Task[VideoConfig, VideoPixelNetwork, Video]):
         check_outputs(*self._output_files(output, 1))
         if not config.input:
             raise UserError("--mode=predict needs --input=<a video, a GIF, an array or a folder of frames>.")
-        if config.old_reader:
-            log.info(OLD_READER_NOTE)
-        fps = model.fps * config.frame_stride if model.fps else config.fps
+        fps = self._rate_of(model)
         roots = (Path(name).expanduser() for name in config.input)
         by_shape = collections.defaultdict(list)
         for clip in (
-            one for root in roots for one in self._read_clips(root, model.frame_size, model.crop, 1, fps).items
+            one for root in roots for one in self._read_clips(root, model.frame_size, model.crop, 1, fps, None).items
         ):
             height, width = model.frame_size if model.crop else clip.facts.size
             shape = Shape(height, width, 1.0 if model.crop else clip.facts.pixel_aspect)
@@ -278,17 +271,22 @@ class VideoPrediction(Task[VideoConfig, VideoPixelNetwork, Video]):
     @property
     def _mirrors(self) -> bool:
         config = self.config
-        is_old_generated_run = config.old_reader and config.dataset != "auto"  # version 1.0 never mirrored those
-        return config.mirror and config.augment_data and not config.overfitting and not is_old_generated_run
+        return config.mirror and config.augment_data and not config.overfitting
 
     def _read_clips(
-        self, root: Path, size: Sequence[int], crop: bool, min_frames: int, fps: float | None
+        self,
+        root: Path,
+        size: Sequence[int],
+        crop: bool,
+        min_frames: int,
+        fps: float | None,
+        labels: LabelOptions | None,
     ) -> Corpus[Clip]:
         video = VideoOptions(
-            fps=fps, crop=crop, **self.settings("color", "missing_value", "frame_number", "frame_stride", "old_reader")
+            fps=fps, crop=crop, **self.settings("color", "missing_value", "frame_number", "frame_stride")
         )
         resize = functools.partial(resize_images, crop=crop)
-        return read_clips(root, size, resize, min_frames, self.config.array_order, self.read_options, video)
+        return read_clips(root, size, resize, min_frames, self.config.array_order, self.read_options, video, labels)
 
     def _value_scale_arguments(self, corpus: Corpus[Video], splits: Splits[Video]) -> dict[str, Any]:
         config = self.config
@@ -308,21 +306,15 @@ class VideoPrediction(Task[VideoConfig, VideoPixelNetwork, Video]):
     def _for_model(self, model: VideoPixelNetwork, videos: Sequence[Video], warn: bool = False) -> Sequence[Video]:
         """The videos, with values that the model takes."""
         if model.value_scale is None:
-            return [as_pictures(video) if isinstance(video, Clip) else video for video in videos]
+            maximum = max((clip.facts.maximum for clip in _recorded(self._training_videos)), default=255)
+            return [as_pictures(video, maximum) if isinstance(video, Clip) else video for video in videos]
         if warn:
             warn_of_misfit(_recorded(videos), model.value_scale.low, model.value_scale.high)
         return videos
 
-    def _at_rate_of(self, model: VideoPixelNetwork, videos: Sequence[Video]) -> Sequence[Video]:
-        """Other data than the run's was read at a rate of its own, before the model was known."""
-        config = self.config
-        if not model.fps or config.data_dir is None or all(clip.fps in (None, model.fps) for clip in _recorded(videos)):
-            return videos
-        names = {clip.name for clip in _recorded(videos)}
-        corpus = self._read_clips(
-            Path(config.data_dir), model.frame_size, model.crop, self.length, model.fps * config.frame_stride
-        )
-        return [clip for clip in corpus.items if clip.name in names]
+    def _rate_of(self, model: VideoPixelNetwork) -> float | None:
+        """At which to read files, before the stride."""
+        return model.fps * self.config.frame_stride if model.fps else self.config.fps
 
     def _mean_frame(self, model: VideoPixelNetwork) -> np.ndarray | None:
         def blocks() -> Iterator[np.ndarray]:

@@ -6,9 +6,13 @@ import numpy as np
 from PIL import Image
 
 from reprise.configs.command_line import parse
+from reprise.data.labels.listing import DataFolder, list_examples
+from reprise.data.labels.options import LabelOptions
 from reprise.data.motion.bvh import write_bvh
 from reprise.data.motion.demo import FPS, GAITS, perform, stick_figure
+from reprise.data.splits import assign_splits, items_by_split
 from reprise.data.text.demo import render
+from reprise.data.text.lines import LINES
 from reprise.data.video.bouncing import bouncing_clip, shapes
 from reprise.runner import run
 
@@ -57,6 +61,18 @@ def write(path, content):
     else:
         path.write_bytes(content.encode() if isinstance(content, str) else content)
     return path
+
+
+def split(corpus, val_fraction=0.1, test_fraction=0.1, seed=0, piece_length=None):
+    fractions = {"validation": val_fraction, "test": test_fraction}
+    return items_by_split(assign_splits(corpus, fractions, seed, piece_length))
+
+
+def listed_texts(path):
+    """What a table says of the images 0.png to 9.png, which need not be there."""
+    files = [path.parent / f"{number}.png" for number in range(10)]
+    folder = DataFolder(path.parent, files, LabelOptions(path.name), path, only_listed=True)
+    return list_examples(folder, files, LINES).rows
 
 
 def write_photos(root, count=8, seed=0):

@@ -6,6 +6,7 @@ import errno
 import functools
 import itertools
 import os
+import re
 import struct
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -20,15 +21,10 @@ from ...core.errors import UserError
 from ...core.heap import release_freed_memory
 from ...core.pictures import flatten, is_deep
 from ..cache import CacheKey, Decoding, Entry, cached_arrays
-from ..files import MAX_PIXELS, ReadOptions, digest_file, unreadable
+from ..files import IMAGE_SUFFIXES, MAX_PIXELS, ReadOptions, digest_file, unreadable
 from ..problems import report_problems
 
 FORMATS = ("PNG", "JPEG", "JPEG2000", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "TGA")  # not EPS, which is a program
-# HEIC is read only on request. It is always listed, so that it is reported and not passed over.
-IMAGE_SUFFIXES = frozenset(
-    f".{name}"
-    for name in "png jpg jpeg jpe jfif jp2 bmp gif tif tiff webp ppm pgm pbm pnm avif tga heic heif".split()  # noqa: SIM905
-)
 HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 MAX_THREADS = 8
 FILES_IN_FLIGHT = 256
@@ -36,18 +32,33 @@ FILES_IN_FLIGHT = 256
 ImageReader = Callable[[Path], np.ndarray]
 
 
-def read_image(path: Path, mode: str | None, min_side: int | None = None, heic: bool = False) -> np.ndarray:
+def image_files(files: Sequence[Path]) -> list[Path]:
+    """Those with an image's suffix, and those with none, or only a number, whose content is an image."""
+
+    def holds_image(path: Path) -> bool:
+        with contextlib.suppress(UserError, OSError), explain_decoding(path):
+            if path.is_file():  # TGA has no signature, so it is known by its suffix alone
+                Image.open(path, formats=[name for name in _formats_for(path) if name != "TGA"]).close()
+                return True
+        return False
+
+    return [
+        path
+        for path in files
+        if path.suffix.lower() in IMAGE_SUFFIXES or (not re.search("[^0-9.]", path.suffix) and holds_image(path))
+    ]
+
+
+def read_image(path: Path, mode: str | None, min_side: int | None = None) -> np.ndarray:
     """An upright uint8 image.
 
     Args:
         mode: "L" for (height, width), "RGB" for (height, width, 3), or None for whichever of them the file is.
         min_side: Lets a large JPEG be decoded coarsely, as long as both sides keep this many pixels.
-        heic: Whether to read HEIC too. A run that has skipped such files must go on skipping them.
     """
     if not path.is_file():
         raise UserError(f"{path}: it is a broken link, or no ordinary file.")
-    formats = (*FORMATS, _load_heif()) if heic and _is_heif(path) else FORMATS
-    return decode_image(path, path, mode, min_side, formats)
+    return decode_image(path, path, mode, min_side, _formats_for(path))
 
 
 def decode_image(
@@ -66,6 +77,10 @@ def decode_image(
         ImageOps.exif_transpose(image, in_place=True)
         is_grey = image.mode in ("1", "L", "LA") or is_deep(image)
         return flatten(image, mode or ("L" if is_grey else "RGB"))
+
+
+def _formats_for(path: Path) -> tuple[str, ...]:
+    return (*FORMATS, _load_heif()) if _is_heif(path) else FORMATS
 
 
 def _is_heif(path: Path) -> bool:
@@ -112,7 +127,7 @@ class ImageHeader:
 
 def read_header(path: Path) -> ImageHeader:
     """Of an image that `read_image` has accepted."""
-    with warnings.catch_warnings(action="ignore"), Image.open(path, formats=FORMATS) as image:
+    with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_formats_for(path)) as image:
         # Pillow decodes a whole PNG to look for EXIF data, unless that came before the pixels.
         has_exif = image.format != "PNG" or "exif" in image.info
         orientation = image.getexif().get(ExifTags.Base.Orientation, 1) if has_exif else 1

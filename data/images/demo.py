@@ -3,7 +3,8 @@
 import numpy as np
 from PIL import Image, ImageDraw
 
-from .labelled import Images, packed_corpus
+from ..corpus import Corpus, generated_rows
+from .labelled import Images, LabelledImage
 
 COUNTS = {"train": 4000, "validation": 500, "test": 1000}
 CANVAS = 64  # shapes are drawn at this size, and then scaled
@@ -31,11 +32,11 @@ OUTLINES = {
 
 def demo_images(size: int) -> Images:
     parts = [part for part, count in COUNTS.items() for _ in range(count)]
-    labels = [index % len(OUTLINES) for index in range(len(parts))]
-    outlines = list(OUTLINES.values())
+    names = list(OUTLINES)
+    rows = generated_rows("demo", parts, [names[index % len(names)] for index in range(len(parts))])
     rng = np.random.RandomState(0)  # NumPy never changes this generator's numbers
-    pixels = np.stack([_draw(outlines[label], size, rng) for label in labels])
-    return packed_corpus(f"generated shapes, at {size}x{size}", pixels, labels, parts, list(OUTLINES), digest="demo")
+    items = [LabelledImage(_draw(OUTLINES[row.label], size, rng), row.label, f"demo image {row.item}") for row in rows]
+    return Corpus(f"generated shapes, at {size}x{size}", rows, items, has_classes=True, facts={"class_names": names})
 
 
 def _draw(outline: np.ndarray, size: int, rng: np.random.RandomState) -> np.ndarray:

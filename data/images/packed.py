@@ -12,7 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from ...core.errors import UserError, listing
-from ..files import check_pixels, part_named
+from ..files import check_pixels
+from ..labels.parts import PartNames
 
 ARCHIVE_SUFFIXES = (".tar.gz", ".tgz", ".tar")
 MAX_UNPACKED_BYTES = 2**31  # in one file or archive
@@ -29,6 +30,7 @@ IDX_IMAGES = re.compile(r"(.*)images([-._]idx)3(-ubyte(\.gz)?)", re.IGNORECASE)
 class Pack:
     """Images of one size and one part, with their class indexes."""
 
+    file: str  # its name
     part: str
     images: np.ndarray  # (count, height, width, channels)
     labels: np.ndarray
@@ -109,7 +111,8 @@ def _cifar_pack(file: _CifarFile, part: str, is_cifar_100: bool, num_classes: in
         raise UserError(
             f"{file.place} has the label {labels.max()}, but there are {num_classes} classes. Download it again."
         )
-    return Pack(part, records[:, label_bytes:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1), labels)
+    images = records[:, label_bytes:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
+    return Pack(Path(file.place).name, part, images, labels)
 
 
 def _map_file(path: Path) -> _CifarFile:
@@ -153,7 +156,7 @@ def idx_files(files: Sequence[Path]) -> list[Path]:
 
 
 def idx_part(path: Path) -> str:
-    return "test" if "t10k" in path.name.lower() else part_named(path.name, exactly=False) or "train"
+    return "test" if "t10k" in path.name.lower() else PartNames().loose(path.name) or "train"
 
 
 def idx_labels_of(images: Path, files: Sequence[Path]) -> Path:

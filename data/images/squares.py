@@ -50,8 +50,8 @@ class SquareFormat:
             images = self.resize(images, self.size, self.crop)
         return np.broadcast_to(images, (len(images), self.size, self.size, 3))
 
-    def read_ordinary(self, path: Path, heic: bool = True) -> np.ndarray:
-        image = np.atleast_3d(read_image(path, None, JPEG_OVERSAMPLING * self.size, heic))
+    def read_ordinary(self, path: Path) -> np.ndarray:
+        image = np.atleast_3d(read_image(path, None, JPEG_OVERSAMPLING * self.size))
         return self.squares(image[None])[0]
 
 
@@ -105,14 +105,6 @@ def cached_squares(
         key = CacheKey("deep photos", root, list(levels), [square_format.cache_key, square_format.value_range])
         entries |= zip(levels, cached_images(key, SquareReader(square_format).read, options), strict=True)
     return list(entries.values()), square_format.value_range
-
-
-def cached_old_squares(
-    root: Path, paths: Sequence[Path], square_format: SquareFormat, options: ReadOptions
-) -> list[Entry]:
-    """Runs of the first release go on without HEIC files, and with each deep image scaled by its type's range."""
-    key = CacheKey("photos", root, paths, ["old", square_format.cache_key])
-    return cached_images(key, lambda path: square_format.read_ordinary(path, heic=False), options)
 
 
 def _range_of_type(levels: Levels, dtype: np.dtype) -> ValueRange:

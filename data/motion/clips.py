@@ -14,89 +14,129 @@ from ...core.log import log
 from ...kinematics.retargeting import Retargeting
 from ...kinematics.skeleton import Skeleton
 from ..cache import CacheKey, Entry, cached_arrays
-from ..files import ReadOptions, note_unused, walk, with_suffix
+from ..copies import Signatures, with_changes
+from ..corpus import Corpus, join
+from ..examples import Row
+from ..files import ReadOptions, class_named, with_suffix
+from ..labels.listing import DataFolder, list_examples
+from ..labels.names import classes_between_numbers
+from ..labels.options import NO_FLAGS, Kind, LabelOptions
+from ..labels.usable import ways_to_label
 from ..problems import report_problems
 from ..side_by_side import in_processes
-from ..splits import Corpus, fingerprint
 from . import rigs
-from .classes import DEFAULT_CLASS, label_clips, named_table
 from .decoding import decode_clip
-from .motion_clip import ClipOptions, MotionClip
+from .mirroring import find_mirror
+from .motion_clip import ClipOptions, MotionClip, in_chunks
 from .number_tables import TABLE_SUFFIXES
 
 MIN_FRAMES = 3
+DEFAULT_CLASS = "motion"  # of BVH files that nothing gives a class
+MOTION_SUFFIXES = TABLE_SUFFIXES | {".bvh"}
+# Where there are no class folders, each number table is a class, and all BVH files are one.
+BVH_CLIPS = Kind(
+    "clip", frozenset({".bvh"}), "class", classes_between_numbers, lambda _, some: "" if some else DEFAULT_CLASS
+)
+TABLE_CLIPS = Kind("clip", TABLE_SUFFIXES, "class", classes_between_numbers, lambda path, _: class_named(path.stem))
+MAX_COPY_DISTANCE = 0.02  # two takes of one walk are not much further apart
+COPY_LAG = 4  # frames
+COPY_WIDTH = 24  # random directions that a frame is compared along
 DEFAULTS = ClipOptions()
 Clips = dict[Path, MotionClip]
 
 
 def read_motion_clips(
-    root: Path, fps: float, options: ReadOptions, reading: ClipOptions = DEFAULTS
+    root: Path,
+    fps: float,
+    options: ReadOptions,
+    reading: ClipOptions = DEFAULTS,
+    label_options: LabelOptions = NO_FLAGS,
 ) -> Corpus[MotionClip]:
     """All clips come with the same joints or columns: those that most files have."""
-    files = walk(root)
-    if table := named_table(root, reading.labels):
-        files = [path for path in files if path.name != table.name or not path.samefile(table)]
-    paths = with_suffix(files, {".bvh"}) or with_suffix(files, TABLE_SUFFIXES)
+    folder = DataFolder.open(root, TABLE_CLIPS, label_options)
+    kind = BVH_CLIPS if with_suffix(folder.files, BVH_CLIPS.suffixes) else TABLE_CLIPS
+    paths = with_suffix(folder.files, kind.suffixes)
     if not paths:
         raise UserError(f"{root} holds no clips. Expected <class>/*.bvh, <class>/*.csv, <class>/*.npy or <class>.csv.")
-    labelling = label_clips(root, paths, files, reading)
-    note_unused(files, [*paths, *filter(None, [labelling.table])], "clips of the same kind")
-    entries = dict(zip(paths, _cached(root, paths, options, reading), strict=True))
-    problems = list(labelling.problems)
+    found = list_examples(folder, paths, kind)
+    entries = dict(zip(found.files, _cached(root, found.files, options, reading), strict=True))
+    problems: dict[Path, str] = {}
 
     def usable(path: Path) -> MotionClip:
-        clip = _clip_from_cache(path, entries[path], fps, labelling.classes[path])
+        clip = _clip_from_cache(path, entries[path], fps)
         if clip.length < MIN_FRAMES:
             raise UserError(f"{path}: it gives {clip.length} frames, and a motion needs {MIN_FRAMES} or more.")
         return clip
 
-    clips = _for_each([path for path in paths if path in labelling.classes], usable, problems)
-    if clips and paths[0].suffix.lower() == ".bvh" and not reading.plain:
-        clips = _on_one_rig(clips, CacheKey("retargeted motion", root, paths), options, reading, problems)
+    clips = _for_each(found.files, usable, problems)
+    if clips and kind is BVH_CLIPS:
+        clips = _on_one_rig(clips, CacheKey("retargeted motion", root, found.files), options, reading, problems)
     elif clips:
-        clips = _with_same_channels(clips, reading, problems)
-    report_problems(problems, len(clips), "clips", root, options)
+        clips = _with_same_channels(clips, problems)
+    decoded = {path: [(Row(path, digest=entries[path].facts["digest"]), clip)] for path, clip in clips.items()}
+    rows, items = join(
+        found, {**decoded, **problems}, lambda row, clip: dataclasses.replace(clip, class_name=row.label)
+    )
+    report_problems(found.problems, len(clips), "clips", root, options)
     _log_repairs([entries[path] for path in clips])
+    if kind is BVH_CLIPS and not found.origin and len(clips) > 1:
+        _warn_of_one_class(list(clips), rows[0].label)
 
-    items = list(clips.values())
-    digests = [entries[path].facts["digest"] for path in clips]
-    parts = [labelling.parts[path] for path in clips]
-    classes = [clip.class_name for clip in items]
-    layout = f"BVH files, resampled to {fps:g} frames a second" if items[0].skeleton else "number tables"
-    layout += f", with classes from {labelling.source}" if labelling.source else ""
-    return Corpus(layout, fingerprint(digests, parts, classes), items, parts, digests, classes)
+    layout = f"BVH files, resampled to {fps:g} frames a second" if kind is BVH_CLIPS else "number tables"
+    layout += f", with {found.origin}" if found.origin else ""
+    return Corpus(layout, rows, items, folder.root, True, lambda: _signatures(items))
+
+
+def _warn_of_one_class(paths: Sequence[Path], name: str) -> None:
+    """One folder may be a class's, or only where the clips are kept."""
+    counts = collections.Counter(classes_between_numbers(paths, NO_FLAGS))
+    if name == DEFAULT_CLASS or (len(counts) > 1 and min(counts.values()) > 1):
+        log.warning(f"All {len(paths):,} clips count as one class, {name!r}. {ways_to_label(paths, BVH_CLIPS)}")
+
+
+def _signatures(clips: Sequence[MotionClip]) -> Signatures:
+    """Of a figure's joints without its root, so that a copy may stand anywhere and face any way."""
+    first = clips[0]
+    mirror = first.skeleton and find_mirror(first.skeleton, 2 if first.up == 2 else 1)
+    start = 9 if first.skeleton else 0
+    directions = np.random.RandomState(0).choice([-1.0, 1.0], (first.frames.shape[1] - start, COPY_WIDTH))
+
+    def vectors(clip: MotionClip) -> tuple[np.ndarray, np.ndarray]:
+        chunks = in_chunks(clip.frames, clip.frames.shape[1])
+        own = np.concatenate([chunk[:, start:] @ directions for chunk in chunks])
+        other = np.concatenate([mirror.of_poses(chunk)[:, start:] @ directions for chunk in chunks]) if mirror else own
+        return with_changes(own, other, COPY_LAG)
+
+    return Signatures.of_clips(map(vectors, clips), MAX_COPY_DISTANCE)
 
 
 def read_motion_clip(path: Path, fps: float, options: ReadOptions, reading: ClipOptions = DEFAULTS) -> MotionClip:
     (entry,) = _cached(path, [path], options, reading)
-    clip = _clip_from_cache(path, entry, fps, DEFAULT_CLASS)
+    clip = _clip_from_cache(path, entry, fps)
     _log_repairs([entry])
     return clip
 
 
 def _cached(source: Path, paths: Sequence[Path], options: ReadOptions, reading: ClipOptions) -> list[Entry]:
-    key = CacheKey("motion", source, paths, {"plain": reading.plain})
-    decode = functools.partial(decode_clip, plain=reading.plain)
+    key = CacheKey("motion", source, paths, reading.columns)
+    decode = functools.partial(decode_clip, columns=reading.columns)
     return cached_arrays(options.cache_dir, key, len(paths), lambda: in_processes(decode, paths))
 
 
-def _for_each(paths: Sequence[Path], make: Callable[[Path], MotionClip], problems: list[str]) -> Clips:
+def _for_each(paths: Sequence[Path], make: Callable[[Path], MotionClip], problems: dict[Path, str]) -> Clips:
     clips = {}
     for path in paths:
         try:
             clips[path] = make(path)
         except UserError as error:
-            problems.append(str(error))
+            problems[path] = str(error)
     return clips
 
 
-def _with_same_channels(clips: Clips, reading: ClipOptions, problems: list[str]) -> Clips:
-    usual = list(clips.values())
-    if not reading.plain:
-        usual = rigs.commonest(usual, lambda clip: clip.frames.shape[1])
-        with_header = [clip for clip in usual if clip.header] or usual
-        usual = rigs.commonest(with_header, lambda clip: frozenset(map(str.casefold, clip.header or ())))
-    first = usual[0]
+def _with_same_channels(clips: Clips, problems: dict[Path, str]) -> Clips:
+    usual = rigs.commonest(clips.values(), lambda clip: clip.frames.shape[1])
+    with_header = [clip for clip in usual if clip.header] or usual
+    first, *_ = rigs.commonest(with_header, lambda clip: frozenset(map(str.casefold, clip.header or ())))
 
     def match(path: Path) -> MotionClip:
         return match_channels(clips[path], first.skeleton, first.header, first.frames.shape[1], first.name)
@@ -104,7 +144,9 @@ def _with_same_channels(clips: Clips, reading: ClipOptions, problems: list[str])
     return _for_each(list(clips), match, problems)
 
 
-def _on_one_rig(clips: Clips, key: CacheKey, options: ReadOptions, reading: ClipOptions, problems: list[str]) -> Clips:
+def _on_one_rig(
+    clips: Clips, key: CacheKey, options: ReadOptions, reading: ClipOptions, problems: dict[Path, str]
+) -> Clips:
     upright = dict(zip(clips, rigs.with_up_axes(list(clips.values()), reading.up_axis), strict=True))
     rig = rigs.commonest_rig(list(upright.values()))
     plans: dict[Path, Retargeting] = {}
@@ -140,7 +182,7 @@ def _log_repairs(entries: Sequence[Entry]) -> None:
 def match_channels(
     clip: MotionClip, skeleton: Skeleton | None, header: Sequence[str] | None, width: int, reference: str
 ) -> MotionClip:
-    """Checks that a clip has these joints or columns, and puts its columns in this order.
+    """Checks that a clip is of this kind, and puts a table's columns in this order.
 
     Args:
         reference: Whose they are, for messages: another file, or the model.
@@ -149,7 +191,6 @@ def match_channels(
         kind = "BVH file" if skeleton else "number table"
         raise UserError(f"{clip.name}: it is no {kind}, unlike the data of {reference}.")
     if skeleton is not None:
-        _check_joints(clip, skeleton, reference)
         return clip
     if clip.frames.shape[1] != width:
         raise UserError(f"{clip.name}: it has {clip.frames.shape[1]} columns, and {reference} has {width}.")
@@ -168,27 +209,7 @@ def match_channels(
     return dataclasses.replace(clip, frames=clip.frames[:, [column_of[name] for name in wanted]], header=list(header))
 
 
-def _check_joints(clip: MotionClip, skeleton: Skeleton, reference: str) -> None:
-    def joints(of: Skeleton) -> list[tuple[str, int]]:
-        """Each joint's name, without a rig's prefix such as `mixamorig:`, and its parent."""
-        return [(name.rpartition(":")[2], parent) for name, parent in zip(of.names, of.parents, strict=True)]
-
-    def describe(joint: tuple[str, int] | None) -> str:
-        return f"the joint {joint[0]!r}" if joint else "no further joint"
-
-    assert clip.skeleton is not None
-    for index, (found, wanted) in enumerate(itertools.zip_longest(joints(clip.skeleton), joints(skeleton))):
-        if found == wanted:
-            continue
-        if describe(found) == describe(wanted):
-            cause = f"{describe(found)} has another parent in {reference}"
-        else:
-            cause = f"it has {describe(found)} where {reference} has {describe(wanted)}"
-        line = clip.joint_lines[min(index, len(clip.joint_lines) - 1)]
-        raise UserError(f"{clip.name}, line {line}: the skeletons differ: {cause}.")
-
-
-def _clip_from_cache(path: Path, entry: Entry, fps: float, class_name: str) -> MotionClip:
+def _clip_from_cache(path: Path, entry: Entry, fps: float) -> MotionClip:
     if entry.problem:
         raise UserError(entry.problem)
     facts = entry.facts
@@ -196,7 +217,7 @@ def _clip_from_cache(path: Path, entry: Entry, fps: float, class_name: str) -> M
         log.warning(warning)
     frames = entry.array.view(np.float32)
     if "skeleton" not in facts:
-        return MotionClip(frames, 1, class_name, str(path), header=facts["header"])
+        return MotionClip(frames, 1, DEFAULT_CLASS, str(path), header=facts["header"])
     skeleton = Skeleton(**facts["skeleton"])
     step = facts["fps"] / fps
-    return MotionClip(frames, step, class_name, str(path), skeleton, None, facts["lines"], facts["up_scores"])
+    return MotionClip(frames, step, DEFAULT_CLASS, str(path), skeleton, None, facts["lines"], facts["up_scores"])

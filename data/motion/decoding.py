@@ -1,6 +1,7 @@
 """Turns a BVH file or a number table into what the cache holds: the bytes of float32 frames, and facts about them."""
 
 import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -18,22 +19,22 @@ from .root_motion import path_to_hips, poses_with_root_at_hips, with_root_at_hip
 UP_SAMPLE = 100  # frames
 
 
-def decode_clip(path: Path, plain: bool = False) -> Decoding:
-    return _decode_bvh(path, plain) if path.suffix.lower() == ".bvh" else _decode_table(path, plain)
+def decode_clip(path: Path, columns: Sequence[str] = ()) -> Decoding:
+    return _decode_bvh(path) if path.suffix.lower() == ".bvh" else _decode_table(path, columns)
 
 
-def _decode_table(path: Path, plain: bool) -> Decoding:
-    table = read_table(path, plain)
+def _decode_table(path: Path, columns: Sequence[str]) -> Decoding:
+    table = read_table(path, columns)
     for chunk in table.chunks():
         yield np.ascontiguousarray(chunk, np.float32).view(np.uint8)
     return {"digest": digest_file(path), "header": table.header, "warnings": [table.note] if table.note else []}
 
 
-def _decode_bvh(path: Path, plain: bool) -> Decoding:
+def _decode_bvh(path: Path) -> Decoding:
     bvh = read_bvh(path)
-    before, after = _rest_frames(bvh, plain)
+    before, after = _rest_frames(bvh)
     rows = bvh.rows[before : len(bvh.rows) - after]
-    to_hips = [0] if plain else path_to_hips(bvh.skeleton, rows)
+    to_hips = path_to_hips(bvh.skeleton, rows)
     skeleton, bones_stretch = _with_recorded_bones(bvh.skeleton, rows, to_hips)
     if to_hips[1:]:
         _fill_empty_positions(bvh.skeleton, rows, to_hips[1:])
@@ -55,16 +56,14 @@ def _decode_bvh(path: Path, plain: bool) -> Decoding:
         "lines": bvh.joint_lines,
         "rest_frames": [before, after],
         "hips": skeleton.names[to_hips[-1]] if to_hips[1:] else None,
-        "up_scores": [] if plain else up_scores(skeleton, poses_of(sample)).tolist(),
+        "up_scores": up_scores(skeleton, poses_of(sample)).tolist(),
         "warnings": warnings,
     }
 
 
-def _rest_frames(bvh: Bvh, plain: bool) -> tuple[int, int]:
+def _rest_frames(bvh: Bvh) -> tuple[int, int]:
     """How many there are before the motion, and after it."""
     before = int(begins_with_rest_pose(bvh.skeleton, bvh.rows))
-    if plain:
-        return before, 0
     before = before or leading_rest_frames(bvh.skeleton, bvh.rows, bvh.fps)
     before += leading_rest_frames(bvh.skeleton, bvh.rows[before:], bvh.fps)  # a performer's may follow a converter's
     return before, leading_rest_frames(bvh.skeleton, bvh.rows[before:][::-1], bvh.fps)

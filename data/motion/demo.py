@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...kinematics.skeleton import Skeleton
-from ..splits import Corpus
+from ..corpus import Corpus, generated_rows
 from .motion_clip import MotionClip
 
 FPS = 60
@@ -71,7 +71,7 @@ def demo_motion(fps: float) -> Corpus[MotionClip]:
                 poses = skeleton.to_poses(perform(gait, rng.uniform(3, 6), rng)).astype(np.float32)
                 clips.append(MotionClip(poses, FPS / fps, name, f"{part}/{name} {number}", skeleton))
                 parts.append(part)
-    return Corpus("a generated stick figure", "demo", clips, parts, range(len(clips)))
+    return Corpus("a generated stick figure", generated_rows("demo", parts, [clip.class_name for clip in clips]), clips)
 
 
 def perform(gait: Gait, seconds: float, rng: np.random.RandomState) -> np.ndarray:

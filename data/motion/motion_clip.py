@@ -12,13 +12,10 @@ CHUNK_ROTATIONS = 2**19  # how many are converted at a time
 
 @dataclass(frozen=True)
 class ClipOptions:
-    """The settings of these names. `plain` is `--clip_format=plain`, and `up_axis` is None for auto."""
+    """The settings of these names. `up_axis` is None for auto."""
 
-    labels: str | None = None
-    class_column: str | None = None
-    name_pattern: str | None = None
     up_axis: int | None = None
-    plain: bool = False
+    columns: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

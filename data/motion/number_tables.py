@@ -5,7 +5,7 @@ import collections
 import csv
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,6 +30,7 @@ TIME_COLUMN = re.compile(
     r"|frames?([ _]?(#|no\.?|num|number|id|idx|index))?|index",
     re.IGNORECASE,
 )
+WORD = re.compile(r"(?!nan$|inf(inity)?$|n/?a$|null$)[^\W\d]", re.IGNORECASE)
 CLOCK = re.compile(r"[0-9]:[0-9]{2}")
 
 
@@ -51,9 +52,9 @@ class _Row:
     cells: list[str]
 
 
-def read_table(path: Path, plain: bool = False) -> Table:
-    """Leaves out the columns that count time or frames. If `plain`, only the first column may be one."""
-    table = _read_array(path) if path.suffix.lower() == ".npy" else _read_delimited(path, plain)
+def read_table(path: Path, columns: Sequence[str] = ()) -> Table:
+    """The named `columns`, or else all but those that count time or frames, or that hold one name throughout."""
+    table = _read_array(path) if path.suffix.lower() == ".npy" else _read_delimited(path, columns)
     usable = np.concatenate([(np.abs(chunk) < MAX_VALUE).all(axis=1) for chunk in table.chunks()])
     if not usable.all():
         raise UserError(f"{path}, frame {usable.argmin() + 1}: it holds NaN, or a number over 1e30.")
@@ -73,7 +74,7 @@ def _read_array(path: Path) -> Table:
     return Table(rows.reshape(len(rows), -1), None)
 
 
-def _read_delimited(path: Path, plain: bool) -> Table:
+def _read_delimited(path: Path, columns: Sequence[str]) -> Table:
     text = read_text(path)
     last_lines = collections.deque(_filled_lines(path, text), maxlen=20)
     if not last_lines:
@@ -86,29 +87,63 @@ def _read_delimited(path: Path, plain: bool) -> Table:
     if header is None and heading:
         width = max(width, len(heading[-1].cells))  # the first frame is then reported as too short
     frames: Iterator[_Row] = itertools.chain([first_frame], rows)
-    if header is not None and not plain:
-        frames = _without_clock_times(frames, header, first_frame)
-    values = _read_numbers(path, next(frames), frames, width, separator)
     unused = [repr(separator.join(row.cells)[:60]) for row in heading if row.cells is not header]
-    notes = []
+    if header is None and columns:
+        raise UserError(f"{path}: it has no header for --columns to choose from.")
     if header is not None:
+        kept = _chosen_columns(path, header, columns) if columns else _number_columns(header, first_frame)
+        unused += [] if columns else [f"the column {name!r}" for at, name in enumerate(header) if at not in kept]
+        frames = _with_columns(path, _without_clock_times(frames, header, first_frame), kept, width, bool(columns))
+        header, width = [header[column] for column in kept], len(kept)
+    values = _read_numbers(path, next(frames), frames, width, separator)
+    notes = []
+    if header is not None and not columns:
         header = header[width - values.shape[1] :]
-        if (counters := _counter_columns(header, values, plain)) and len(counters) < len(header):
+        if (counters := _counter_columns(header, values)) and len(counters) < len(header):
             unused += [f"the column {header[column]!r}" for column in counters]
             header = [name for column, name in enumerate(header) if column not in counters]
             values = np.delete(values, counters, axis=1)
-        if not plain and (kept := [name for name in header if "time" in name.lower() and TIME_COLUMN.fullmatch(name)]):
-            notes.append(f"In {path}, the column {kept[0]!r} is learnt as motion. If it is the time, it must rise.")
+        if times := [name for name in header if "time" in name.lower() and TIME_COLUMN.fullmatch(name)]:
+            notes.append(f"In {path}, the column {times[0]!r} is learnt as motion. If it is the time, it must rise.")
     if unused:
         notes.append(f"Not read as frames in {path}: {listing(unused, 4)}")
     return Table(values, header, " ".join(notes) or None)
 
 
-def _counter_columns(header: list[str], values: np.ndarray, plain: bool) -> list[int]:
+def _chosen_columns(path: Path, header: list[str], columns: Sequence[str]) -> list[int]:
+    names = [name.casefold() for name in header]
+    if missing := [name for name in columns if name.casefold() not in names]:
+        raise UserError(f"{path}: it lacks {missing[0]!r} of --columns. It has {listing(map(repr, header))}.")
+    return [names.index(name.casefold()) for name in columns]
+
+
+def _number_columns(header: list[str], first: _Row) -> list[int]:
+    """All but those that start with a word, as a recording's name does."""
+    words = {column for column, cell in enumerate(first.cells) if WORD.match(cell)}
+    return [column for column in range(len(header)) if column not in words]
+
+
+def _with_columns(path: Path, rows: Iterator[_Row], kept: list[int], width: int, are_chosen: bool) -> Iterator[_Row]:
+    """Unless the user has chosen, a column that is left out must say the same in every row: else it may be a label."""
+    others = [] if are_chosen else sorted(set(range(width)) - set(kept))
+    first = None
+    for row in rows:
+        _check_cells(path, row, width)
+        first = first or row
+        for column in others:
+            if row.cells[column] != first.cells[column]:
+                raise UserError(f"{_no_number(path, first, column)} Name the columns to learn with --columns.")
+        yield _Row(row.line, [row.cells[column] for column in kept]) if others or are_chosen else row
+
+
+def _check_cells(path: Path, row: _Row, width: int) -> None:
+    if len(row.cells) != width:
+        raise UserError(f"{path}, line {row.line}: it has {len(row.cells)} cells, where the table has {width}.")
+
+
+def _counter_columns(header: list[str], values: np.ndarray) -> list[int]:
     """Those that are named as counters, and rise."""
     counters = [0] if INDEX_COLUMN.fullmatch(header[0]) and (np.diff(values[:, 0]) > 0).all() else []
-    if plain:
-        return counters
     named = [column for column, name in enumerate(header) if TIME_COLUMN.fullmatch(name) and column not in counters]
     return counters + [column for column in named if _rises(values[:, column])]
 
@@ -181,8 +216,7 @@ def _read_numbers(path: Path, first: _Row, others: Iterable[_Row], width: int, s
     has_points = False
     commas_are_decimal = separator == ";"
     for row in itertools.chain([first], others):
-        if len(row.cells) != width:
-            raise UserError(f"{path}, line {row.line}: it has {len(row.cells)} cells, where the table has {width}.")
+        _check_cells(path, row, width)
         if any(row.cells[:margin]):  # so that column is no margin, and the first frame has a gap in it
             raise _no_number(path, first, next(column for column, cell in enumerate(row.cells) if cell))
         cells = row.cells[margin:]

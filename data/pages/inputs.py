@@ -11,8 +11,7 @@ from PIL import Image
 
 from ...core.errors import UserError, listing
 from ...core.log import log
-from ..files import named_inputs, with_suffix
-from ..images.decoding import IMAGE_SUFFIXES
+from ..files import IMAGE_SUFFIXES, named_inputs, with_suffix
 from .pairing import IMAGE_FOLDERS, XML_SUFFIXES, Page, absolute, files_near, layout_files, page_name, pair_pages
 
 XML_FOLDERS = re.compile(r"(page|alto)?[ _-]?(xml)?|ocr-d-.*", re.IGNORECASE)

@@ -12,9 +12,8 @@ from pathlib import Path
 
 from ...core.errors import UserError, listing
 from ...core.log import log
-from ..files import IGNORED, with_suffix
-from ..images.decoding import IMAGE_SUFFIXES
-from ..splits import fingerprint
+from ..examples import fingerprint
+from ..files import IGNORED, IMAGE_SUFFIXES, with_suffix
 from .layout import Layout
 from .xml_files import READERS, read_layout, root_name
 
@@ -35,9 +34,11 @@ class Page:
     texts: str | None  # a digest, whatever their order; None if it has none
 
     @property
-    def merit(self) -> tuple[bool, bool, bool]:
+    def merit(self) -> tuple[bool, bool, bool, bool]:
         """An OCR-D workspace has a file for each stage of its work, and ground truth in a folder named so."""
-        return self.texts is not None, self.lines > 0, bool(GROUND_TRUTH_FOLDERS.fullmatch(self.xml.parent.name))
+        is_ground_truth = bool(GROUND_TRUTH_FOLDERS.fullmatch(self.xml.parent.name))
+        has_images_name = page_name(self.xml.name) == page_name(self.image.name)
+        return self.texts is not None, self.lines > 0, is_ground_truth, has_images_name
 
 
 @dataclass

@@ -6,7 +6,7 @@ import string
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from ..splits import Corpus
+from ..corpus import Corpus, generated_rows
 from .augmentation import distort_line
 from .lines import LineFormat, TextLine
 
@@ -25,7 +25,8 @@ def demo_lines(line_format: LineFormat) -> Corpus[TextLine]:
         image = render(text, size=rng.randint(24, 31), ink=rng.randint(0, 90), paper=rng.randint(170, 256))
         image = distort_line(image, np.random.default_rng(number))
         items.append(TextLine((line_format.resize(image, line_format.height),), text, f"demo line {number}"))
-    return Corpus(f"generated text, at height {line_format.height}", "demo", items, parts, range(len(items)))
+    rows = generated_rows("demo", parts, [line.text for line in items])
+    return Corpus(f"generated text, at height {line_format.height}", rows, items)
 
 
 def render(text: str, size: int = 28, ink: int = 0, paper: int = 255) -> np.ndarray:

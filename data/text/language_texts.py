@@ -6,8 +6,8 @@ from pathlib import Path
 from ...core.errors import UserError
 from ...core.log import log
 from ..files import numbered_lines, read_text
+from ..labels.usable import normalize_text
 from ..splits import Splits, evenly_spaced
-from .layouts import normalize_text
 from .lines import TextLine
 
 MAX_FILE_BYTES = 16 << 20

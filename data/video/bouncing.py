@@ -9,10 +9,11 @@ import numpy as np
 
 from ...core.errors import UserError
 from ..cache import CacheKey, Decoding, cached_arrays
+from ..corpus import Corpus, generated_rows
+from ..examples import SPLITS
 from ..files import ReadOptions, walk
 from ..images import packed
 from ..public_sets import prepared_builder
-from ..splits import SPLITS, Corpus
 from .clips import Clip
 from .conversion import Resize, resized_batches
 
@@ -91,7 +92,7 @@ def _generated_corpus(
 ) -> Corpus[GeneratedClip]:
     parts = [part for part, count in COUNTS.items() for _ in range(count)]
     items = [GeneratedClip(sprites[part], size, number) for number, part in enumerate(parts)]
-    return Corpus(f"{layout}, at {size[0]}x{size[1]}", digest, items, parts, range(len(items)))
+    return Corpus(f"{layout}, at {size[0]}x{size[1]}", generated_rows("generated", parts, digest=digest), items)
 
 
 def bouncing_clip(sprites: np.ndarray, frames: int, size: Sequence[int], rng: np.random.RandomState) -> np.ndarray:

@@ -14,16 +14,23 @@ import numpy as np
 from ...core.errors import UserError, listing
 from ...core.log import log
 from ..cache import CacheKey, Decoding, Entry, cached_arrays
-from ..files import ReadOptions, digest_file, part_of
+from ..copies import Signatures, halves, thumbnails, with_changes
+from ..corpus import Corpus, join
+from ..examples import Row, fingerprint
+from ..files import ReadOptions, digest_file
+from ..labels.listing import DataFolder, Listing, list_examples
+from ..labels.options import NO_FLAGS, Kind, LabelOptions
 from ..problems import report_problems
 from ..side_by_side import in_threads
-from ..splits import Corpus, evenly_spaced, fingerprint
-from . import old_reader
+from ..splits import evenly_spaced
 from .conversion import ClipFacts, Resize, converted_frames, frame_size_for, resized_batches
 from .decoding import open_clips
-from .sources import Source, find_sources
+from .sources import CLIP_SUFFIXES, FRAME_OR_CLIP_SUFFIXES, Source, find_sources
 from .timing import SAME_RATE, Retimed, Timing, common_rate, retime, retimed_length, timing_of
 
+VIDEOS = Kind("clip", CLIP_SUFFIXES | FRAME_OR_CLIP_SUFFIXES)
+MAX_COPY_DISTANCE = 0.3
+COPY_LAG = 2  # frames
 SHAPE_SOURCES = 15  # this many decide the shape of the frames
 MAX_STRETCH = 100  # a clip may have this many times more frames at the chosen rate than its file holds
 
@@ -37,7 +44,6 @@ class VideoOptions:
     frame_number: str = "auto"
     fps: float | None = None
     frame_stride: int = 1
-    old_reader: bool = False
     crop: bool = False
 
 
@@ -89,71 +95,68 @@ class _Recording:
     facts: ClipFacts
     timing: Timing | None
     note: str | None
-    part: str | None
-    key: str
 
 
 def read_clips(
-    root: Path,
+    path: Path,
     size: Sequence[int],
     resize: Resize,
     min_frames: int,
     array_order: str,
     options: ReadOptions,
     video: VideoOptions = VideoOptions(),
+    label_options: LabelOptions | None = NO_FLAGS,
 ) -> Corpus[Clip]:
     """Each video, film of frames or clip of an array is one item. The fact "fps" is the rate before the stride.
 
-    A `size` of one side takes the shape of the videos, and the fact "frame_size" has the outcome.
+    A `size` of one side takes the shape of the videos, and the fact "frame_size" has the outcome. With no
+    `label_options`, as for prediction, every clip is read whatever its part.
     """
-    sources = old_reader.find_sources(root) if video.old_reader else find_sources(root, video.frame_number)
+    folder = DataFolder.open(path, VIDEOS, label_options or NO_FLAGS)
+    by_file = {source.paths[0]: source for source in find_sources(path, folder.files, video.frame_number)}
+    frames = {file for source in by_file.values() for file in source.paths[1:]}
+    others = [file for file in folder.files if file not in frames]
+    found = Listing(folder.root, list(map(Row, by_file)))
+    if label_options is not None:
+        found = list_examples(dataclasses.replace(folder, files=others), list(by_file), VIDEOS)
+    sources = [by_file[file] for file in found.files]
     if len(size) == 1:
         sample = evenly_spaced(sources, SHAPE_SOURCES)
         size = frame_size_for((open_clips(source.paths, array_order, video.color) for source in sample), size[0])
     films = fingerprint([[path.name for path in source.paths] for source in sources])
     files = sorted(itertools.chain(*(source.paths for source in sources)))
-    key = CacheKey(
-        "video", root, files, [size, array_order, video.color, video.missing_value, video.old_reader, video.crop, films]
-    )
+    key = CacheKey("video", path, files, [size, array_order, video.color, video.missing_value, video.crop, films])
     decodings = (_decode(source, size, resize, array_order, video) for source in sources)
     entries = cached_arrays(options.cache_dir, key, len(sources), lambda: in_threads(decodings))
-    recordings = [
-        recording
-        for source, entry in zip(sources, entries, strict=True)
-        for recording in _recordings(entry, part_of(source.paths[0], root))
-    ]
+    decoded = {
+        file: entry.problem or _recordings(file, entry, folder.options)
+        for file, entry in zip(found.files, entries, strict=True)
+    }
+    rows, recordings = join(dataclasses.replace(found, problems=[]), decoded, lambda _, recording: recording)
     fps = video.fps or None
     if video.fps is None:
-        timed = [recording for recording in recordings if recording.timing]
-        training = [recording for recording in timed if recording.part in (None, "train")]
-        fps = common_rate([recording.timing for recording in training or timed if recording.timing])
-    clips = []
-    used = []
-    problems = [entry.problem for entry in entries if entry.problem]
-    for recording in recordings:
-        try:
-            clips.append(_usable_clip(recording, fps, video.frame_stride, min_frames))
-            used.append(recording)
-        except UserError as problem:
-            problems.append(str(problem))
+        timings = [(row.split or "train", one.timing) for row, one in zip(rows, recordings, strict=True) if one.timing]
+        fps = common_rate([timing for part, timing in timings if part == "train"] or [timing for _, timing in timings])
+    rows, clips = join(found, decoded, lambda _, one: _usable_clip(one, fps, video.frame_stride, min_frames))
     _log_rates(recordings, clips, fps)
-    report_problems(problems, len(clips), "clips", root, options)
-    _log_conversions(used, video)
-    keys = [recording.key for recording in used]
-    parts = [recording.part for recording in used]
+    report_problems(found.problems, len(clips), "clips", path, options)
+    names = {clip.name for clip in clips}
+    _log_conversions([recording for recording in recordings if recording.name in names], video)
+
+    def signatures() -> Signatures:
+        small = (np.concatenate([thumbnails(block, 8, 8) for block in clip.blocks()]) for clip in clips)
+        return Signatures.of_clips((with_changes(*halves(frames), COPY_LAG) for frames in small), MAX_COPY_DISTANCE)
+
     kinds = {"folders of frames" if len(one.paths) > 1 else f"{one.paths[0].suffix.lower()} files" for one in sources}
     layout = f"{listing(sorted(kinds))}, at {size[0]}x{size[1]}"
-    return Corpus(layout, fingerprint(keys, parts), clips, parts, keys, facts={"fps": fps, "frame_size": size})
+    return Corpus(layout, rows, clips, folder.root, False, signatures, {"fps": fps, "frame_size": size})
 
 
 def _decode(source: Source, size: Sequence[int], resize: Resize, array_order: str, video: VideoOptions) -> Decoding:
     """The cache holds bytes, so each clip's facts give its shape and type."""
     clips = []
     paths = source.paths
-    opened = (
-        old_reader.open_clips(paths, array_order) if video.old_reader else open_clips(paths, array_order, video.color)
-    )
-    for clip in opened:
+    for clip in open_clips(paths, array_order, video.color):
         clip = dataclasses.replace(clip, name=source.name or clip.name)
         facts = ClipFacts()
         length = 0
@@ -168,14 +171,20 @@ def _decode(source: Source, size: Sequence[int], resize: Resize, array_order: st
     return {"clips": clips, "digest": fingerprint([digest_file(path) for path in paths], len(clips))}
 
 
-def _recordings(entry: Entry, part: str | None) -> Iterator[_Recording]:
+def _recordings(file: Path, entry: Entry, options: LabelOptions) -> list[tuple[Row, _Recording]]:
+    """The arrays of an .npz file may be parts, as `x_train` and `x_test` are."""
+    clips = entry.facts["clips"]
+    arrays = [name.removeprefix(f"{file}[").rpartition("]")[0] for name, *_ in clips]
+    parts = options.part_names.among(arrays)
+    recordings = []
     start = 0
-    for number, (name, shape, dtype, facts, timing, note) in enumerate(entry.facts.get("clips", [])):
+    for number, (array, (name, shape, dtype, facts, timing, note)) in enumerate(zip(arrays, clips, strict=True), 1):
         end = start + math.prod(shape) * np.dtype(dtype).itemsize
         frames = entry.array[start:end].view(dtype).reshape(shape)
-        key = f"{entry.facts['digest']} {number}"
-        yield _Recording(name, frames, ClipFacts(**facts), timing and Timing(**timing), note, part, key)
+        row = Row(file, split=parts.get(array, ""), item=str(number) if clips[1:] else "", digest=entry.facts["digest"])
+        recordings.append((row, _Recording(name, frames, ClipFacts(**facts), timing and Timing(**timing), note)))
         start = end
+    return recordings
 
 
 def _usable_clip(recording: _Recording, fps: float | None, stride: int, min_frames: int) -> Clip:

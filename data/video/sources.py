@@ -1,7 +1,6 @@
 """Finds the sources of clips in a folder: each file of clips alone, and each film's frames together."""
 
 import collections
-import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,8 +10,7 @@ import numpy as np
 
 from ...core.errors import UserError, listing
 from ...core.log import log
-from ..files import note_unused, walk, with_suffix
-from ..images.decoding import IMAGE_SUFFIXES
+from ..files import IMAGE_SUFFIXES, with_suffix
 from .decoding import holds_one_frame, read_frame
 from .frame_names import films_of
 from .video_files import VIDEO_SUFFIXES
@@ -27,8 +25,7 @@ class Source:
     name: str | None = None  # of a film that shares its folder with others
 
 
-def find_sources(root: Path, frame_number: str) -> list[Source]:
-    files = walk(root)
+def find_sources(root: Path, files: Sequence[Path], frame_number: str) -> list[Source]:
     alone = set(with_suffix(files, CLIP_SUFFIXES))
     kinds = collections.defaultdict(list)
     for path in with_suffix(files, FRAME_OR_CLIP_SUFFIXES):
@@ -50,7 +47,6 @@ def find_sources(root: Path, frame_number: str) -> list[Source]:
     if not sources:
         suffixes = listing(sorted(CLIP_SUFFIXES | {".gif", ".npy", ".tif"}))
         raise UserError(f"{root} holds no clips: no folder of frames, and no {suffixes} file of several frames.")
-    note_unused(files, itertools.chain(*(source.paths for source in sources)), "clips")
     return sources
 
 

@@ -30,8 +30,10 @@ def are_pictures(clips: Sequence[Clip]) -> bool:
     return True
 
 
-def as_pictures(clip: Clip) -> Clip:
-    """For a model of bytes."""
+def as_pictures(clip: Clip, training_maximum: float = 255) -> Clip:
+    """For a model of bytes. Runs of format 1 trained such models on masks of 0 and 1, and on 16-bit frames too."""
+    if training_maximum == 1 or (training_maximum > 255 and clip.facts.dtype == "uint16"):
+        return dataclasses.replace(clip, white=1 if training_maximum == 1 else 65535)
     if clip.frames.dtype == np.uint8:
         return clip
     if (white := _white(clip)) is None:

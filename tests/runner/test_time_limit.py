@@ -74,9 +74,9 @@ def test_the_clock_saves_between_the_steps_that_would_be_saved_anyway(cli):
 
 @pytest.mark.parametrize("caller", ["train.py", "reprise.fit"])
 def test_reading_the_data_counts_towards_the_limit_and_time_is_kept_for_the_end(caller, cli, monkeypatch):
-    def read_for_an_hour(task):
+    def read_for_an_hour(task, folder):
         monkeypatch.setattr(time, "monotonic", lambda: monotonic() + 3_600)
-        return read_data(task)
+        return read_data(task, folder)
 
     def note_limit(*arguments, time_limit, **keywords):
         limits.append(time_limit)

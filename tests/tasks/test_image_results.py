@@ -12,8 +12,8 @@ from samples import TINY, write
 from scipy.special import softmax
 
 from reprise.configs import CONFIGS
+from reprise.data.corpus import Corpus
 from reprise.data.images.labelled import LabelledImage
-from reprise.data.splits import Corpus
 from reprise.data.stream import training_batches
 from reprise.models.calibration import fit_temperature
 from reprise.models.image_classifier import ImageClassifier
@@ -50,7 +50,7 @@ def test_eighteen_right_answers_are_worth_19_in_20():
 def test_unequal_classes_get_a_warning_and_a_flag_that_balances_them(log):
     names = ["common"] * 27 + ["rare"] * 3
     images = [LabelledImage(np.full((9, 9, 3), index, np.uint8), name, "") for index, name in enumerate(names)]
-    corpus = Corpus("", "", images, [], [], facts={"class_names": ["common", "rare"]})
+    corpus = Corpus("", [], images, facts={"class_names": ["common", "rare"]})
     task = task_of(CONFIGS["cifar_crnn"](balance_classes=True, augment_data=False))
     task.model_arguments(corpus, {"train": images})
     assert "unequal" not in log.text
@@ -88,7 +88,7 @@ def test_a_run_on_12_bit_images_in_a_table(cli):
 
     # Alone, the dim images would be stretched from black to white.
     for name, _ in rows[:9:3]:
-        write(f"other/dim/{name}", Path("data/images", name).read_bytes())
+        write(f"other/dim/{name}", (levels["dim"] + rng.randint(-200, 201, (12, 12))).astype(np.uint16))
     report = json.loads(cli("--run_dir=run", "--mode=eval", "--data_dir=other").out)
     assert report["classes"] == {"dim": {"precision": 1, "recall": 1, "count": 3}}
     assert report["balanced_accuracy"] == 1
@@ -108,10 +108,3 @@ def test_a_run_on_12_bit_images_in_a_table(cli):
     assert model.classify([np.full((5, 5), 3500.0)]) == [("lit", pytest.approx(confidences[0], abs=0.05))]
     pixels = np.full((1, 5, 5, 3), 240, np.uint8)
     assert model.probabilities(pixels).numpy().max() == pytest.approx(model.classify(pixels)[0][1], abs=1e-5)
-
-
-def test_a_run_of_the_first_release_passes_over_a_table_as_it_did(cli, stored):
-    flags = stored("cifar_crnn")
-    write("data/labels.csv", "red/0.png,a\nred/1.png,b\n")
-    assert "3 classes" in cli(*flags, "--dry_run").out
-    assert "disagree" in cli(*flags, "--mode=eval", "--noold_reader", status=2).err

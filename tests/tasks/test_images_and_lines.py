@@ -7,11 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from samples import tiny, write
+from samples import split, tiny, write
 
 from reprise.configs import CONFIGS
 from reprise.data.images.labelled import LabelledImage
-from reprise.data.splits import split_corpus
 from reprise.models.image_classifier import ImageClassifier
 from reprise.models.line_reader import LineReader
 from reprise.tasks.task import task_of
@@ -22,7 +21,7 @@ LATIN_1 = os.fsdecode(b"caf\xe9")
 def summary_of(task_name):
     tiny(task_name)
     task = task_of(CONFIGS[task_name](data_dir="data"))
-    return task.summarize(split_corpus(task.read(), 0.125, 0.25, 0))
+    return task.summarize(split(task.read(), 0.125, 0.25, 0))
 
 
 def test_the_summary_of_images_has_counts_and_files_with_their_classes():

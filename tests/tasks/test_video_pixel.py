@@ -153,8 +153,8 @@ def test_floats_beside_8_bit_clips_are_taken_as_pictures_or_refused():
 
 def test_other_data_is_evaluated_at_the_models_rate():
     write_clips(Path("data/a.gif"), np.arange(16, dtype=np.uint8)[None, :, None, None] + RAMP[0] // 2, fps=10)
-    task, _, splits = task_and_model()
-    (clip,) = task._at_rate_of(SimpleNamespace(fps=5.0, frame_size=(6, 6), crop=False), splits["train"])
+    task, _, _ = task_and_model()
+    (clip,) = task.read_for(SimpleNamespace(fps=5.0, frame_size=(6, 6), crop=False)).items
     assert clip.frames[:, 0, 0].tolist() == list(range(0, 16, 2))
 
 
@@ -165,7 +165,6 @@ def test_other_data_is_evaluated_at_the_models_rate():
         ({"samples": 4, "temperature": 0}, "all --samples=4 are the same"),
         ({"coarse_path": False, "free_steps": 3}, "--free_steps needs --coarse_path"),
         ({"dataset": "demo", "color": True}, "--color is for your own clips"),
-        ({"old_reader": True, "missing_value": 0}, "--missing_value does not work with --old_reader"),
     ],
 )
 def test_settings_that_would_do_nothing_are_refused(settings, message):

@@ -190,12 +190,6 @@ def test_all_bad_files_are_listed_and_can_be_skipped(capsys):
     assert "cut.png" in capsys.readouterr().err
 
 
-def unlike_parts():
-    write_photos("data/train", 2)
-    write_photos("data/Val", 1, seed=1)
-    shutil.rmtree("data/Val/red")
-
-
 def cut_archive():
     write_cifar("whole")
     content = io.BytesIO()
@@ -209,7 +203,6 @@ def cut_archive():
     [
         (lambda: None, "does not exist"),
         (lambda: Path("data").mkdir(), "holds no folders of images"),
-        (unlike_parts, "validation lacks red"),
         (lambda: write("data/data_batch_1", b"\x80\x04"), "Download the binary version"),
         (lambda: write("data/test_batch.bin", cifar_records([1, 0, 1, 0])[:-9]), "test_batch.bin is cut off"),
         (cut_archive, "cut off or damaged"),

@@ -13,7 +13,7 @@ from samples import write
 from reprise.core.errors import UserError
 from reprise.data.files import ReadOptions
 from reprise.data.images.deep import read_deep_image
-from reprise.data.images.squares import SquareFormat, SquareReader, cached_old_squares, cached_squares
+from reprise.data.images.squares import SquareFormat, SquareReader, cached_squares
 
 SIDE = 32
 BRIGHT = np.linspace(0, 255, SIDE * SIDE).round().reshape(SIDE, SIDE)
@@ -129,12 +129,10 @@ def test_many_bands_are_refused():
 
 
 @pytest.mark.parametrize("name", ["IMG_1.HEIC", "renamed.jpg"])
-def test_heic_is_read_upright_but_not_by_a_run_that_skipped_it(name):
+def test_heic_is_read_upright(name):
     exif = Image.Exif()
     exif[0x0112] = 6
     sideways = colour(np.rot90(BRIGHT)).astype(np.uint8)
     pillow_heif.from_pillow(Image.fromarray(sideways)).save(name, quality=95, exif=exif.tobytes())
     (image,), _ = read(name)
     np.testing.assert_allclose(image, BRIGHT, atol=6)
-    (entry,) = cached_old_squares(Path(), [Path(name)], FORMAT, ReadOptions("cache"))
-    assert "no image that can be read" in entry.problem

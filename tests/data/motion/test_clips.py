@@ -248,7 +248,7 @@ def test_a_column_stays_if_it_does_not_rise_or_the_run_is_old():
     table = read_table(write("a.csv", "x,time\n1,2\n3,1\n"))
     assert table.header == ["x", "time"]
     assert "'time' is learnt as motion" in table.note
-    assert read_table(write("a.csv", "x,time\n1,1\n3,2\n"), plain=True).header == ["x", "time"]
+    assert read_table(write("a.csv", "x,time\n1,1\n3,2\n"), ["X", "time"]).header == ["x", "time"]
 
 
 def test_the_table_that_differs_from_most_is_the_one_named():

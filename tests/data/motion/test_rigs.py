@@ -130,11 +130,8 @@ def test_bones_point_the_same_way_whatever_each_joints_own_axes():
     np.testing.assert_allclose(FIGURE.positions(odd.frames, with_ends=True), POSITIONS, atol=0.2)
 
 
-def test_a_taller_performer_is_left_alone_and_an_old_run_turns_nothing():
+def test_a_taller_performer_is_left_alone():
     assert not any(clip.retargeted for clip in read((FIGURE, WALK), (stick_figure(1.2), WALK)))
-    skeleton, rows = RIGS["z up"]()
-    _, lying = read((FIGURE, WALK), (skeleton, rows), plain=True)
-    np.testing.assert_allclose(lying.frames, skeleton.to_poses(rows), atol=1e-3)
 
 
 def test_joints_that_are_left_out_are_named(capsys):
@@ -226,6 +223,5 @@ def test_rest_poses_are_trimmed_at_either_end(before, after):
     np.testing.assert_allclose(clip.frames, POSES, atol=1e-3)
 
 
-def test_a_pause_is_no_rest_pose_and_an_old_run_keeps_its_frames():
+def test_a_pause_is_no_rest_pose():
     assert len(read((FIGURE, WALK[[0] * 20 + list(range(60)) + [59] * 20]))[0].frames) == 100
-    assert len(read((FIGURE, np.vstack([t_pose(3), WALK, t_pose(3)])), plain=True)[0].frames) == 66

@@ -8,13 +8,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from samples import write
+from samples import listed_texts, split, write
 
 from reprise.core.errors import UserError
 from reprise.data.files import ReadOptions
-from reprise.data.splits import split_corpus
-from reprise.data.text.label_files import read_label_file
-from reprise.data.text.labels import LabelFile, LabelOptions
+from reprise.data.labels.options import LabelOptions
 from reprise.data.text.lines import LineFormat, read_text_lines
 from reprise.models.layers.scaling import resize_line
 from reprise.models.line_reader import frames_in
@@ -29,16 +27,13 @@ def images(*names, width=400):
 
 
 def read(labels=None, root="data", **options):
-    return read_text_lines(Path(root), labels, LineFormat(32, resize_line, frames_in), ReadOptions(**options))
+    return read_text_lines(
+        Path(root), LineFormat(32, resize_line, frames_in), ReadOptions(**options), LabelOptions(labels)
+    )
 
 
 def texts(corpus):
     return [line.text for line in corpus.items]
-
-
-def labels_in(path):
-    reading = read_label_file(LabelFile(path, lambda _: False, LabelOptions()))
-    return reading.labels if reading else []
 
 
 def table(rows, **dialect):
@@ -83,15 +78,15 @@ def test_every_kind_of_label_file_gives_the_texts_as_typed(name):
 )
 def test_whatever_a_csv_writer_writes_is_read_back(labels, separator):
     path = write("labels.csv", table([(f"{n}.png", text) for n, text in enumerate(labels)], delimiter=separator))
-    assert [label.text for label in labels_in(path)] == labels
+    assert [label.label for label in listed_texts(path)] == labels
 
 
 @given(st.text('a.png,;\t\n"{}[]: text', max_size=60), st.sampled_from(["a.txt", "a.json"]), st.integers(0, 60))
 def test_any_file_gives_labels_or_a_message(content, name, place):
     try:
-        labels = labels_in(write(name, f"{content[:place]}1.png{content[place:]}"))
+        labels = listed_texts(write(name, f"{content[:place]}1.png{content[place:]}"))
     except UserError as error:
-        assert name in str(error)
+        assert name in str(error) or "no texts for them" in str(error)
     else:
         assert all(name in label.place for label in labels)
 
@@ -119,7 +114,7 @@ def test_texts_beside_images_with_parts_and_several_images_of_a_line():
             images(f"{part}/{number}.bin.png", f"{part}/{number}.nrm.png")
             write(f"data/{part}/{number}.gt.txt", f"{part} {number}\n")
     write("data/training/0.txt", "what an OCR engine read")
-    splits = split_corpus(read(), 0.2, 0.2, 0)
+    splits = split(read(), 0.2, 0.2, 0)
     assert [line.text for line in splits["test"]] == ["testing 0", "testing 1"]
     assert sorted(line.text for line in splits["train"] + splits["validation"]) == [f"training {n}" for n in range(6)]
     assert {len(line.images) for line in splits["train"]} == {2}
@@ -187,13 +182,12 @@ def test_one_report_lists_every_problem(capsys):
         ("a.json", "[" * 100_000, "nested too deeply"),
         ("a.jsonl", '{"file": "1.png", "text": "a"}\n{"file": ', "line 2: it is not JSON"),
         ("a.csv", "1.png,é".encode("latin-1"), "line 1: it is not UTF-8"),
-        ("a.csv", "1.png,12,ab\n", "several columns that could be the text"),
-        ("a.tsv", 'a"\t1.png\nb', "its quotes hide the images' names"),
+        ("a.csv", "1.png,12,ab\n", "unclear which column has the text"),
         ("1.gt.txt", "a" * 2001, "limit of 2,000 characters"),
         ("1.gt.txt", "two\nlines", "several lines"),
         ("2.gt.txt", "lost", "2.gt.txt: it has no image"),
     ],
-    ids=range(8),
+    ids=range(7),
 )
 def test_bad_labels_are_named(name, content, message):
     images("1.png")
@@ -216,7 +210,7 @@ def test_a_label_file_past_the_limits_is_refused_before_it_is_parsed(name, start
     tracemalloc.start()
     try:
         with pytest.raises(UserError, match=message):
-            labels_in(path)
+            listed_texts(path)
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
@@ -224,9 +218,9 @@ def test_a_label_file_past_the_limits_is_refused_before_it_is_parsed(name, start
 
 
 def test_json_lines_may_hold_more_values_than_one_document(monkeypatch):
-    monkeypatch.setattr("reprise.data.text.json_labels.MAX_VALUES", 5)
+    monkeypatch.setattr("reprise.data.labels.json_tables.MAX_VALUES", 5)
     path = write("lines.jsonl", LABEL_FILES["lines.jsonl"])
-    assert [label.text for label in labels_in(path)] == TEXTS
+    assert [label.label for label in listed_texts(path)] == TEXTS
 
 
 def test_odd_spaces_are_spaces_and_a_line_break_in_a_cell_is_reported():

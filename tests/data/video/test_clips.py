@@ -46,7 +46,6 @@ def test_arrays(array):
     np.savez_compressed("a.npz", clips=array, labels=np.arange(5))
     for path in ("a.npy", "a.npz"):
         np.testing.assert_allclose(read(path), CLIPS * (array.max() / CLIPS.max()), rtol=1e-6)
-        np.testing.assert_array_equal(read(path, old_reader=True), CLIPS)
 
 
 def test_several_arrays_of_frames_in_one_file_are_named_as_one_may_be_a_mask(log):

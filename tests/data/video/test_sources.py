@@ -62,13 +62,6 @@ def test_files_of_a_frame_each_keep_their_values(suffix, frames, save):
     np.testing.assert_array_equal(read(color=frames.ndim == 4), [frames])
 
 
-def test_the_old_reader_keeps_what_old_runs_were_trained_on():
-    for film in "ab":
-        for time, frame in enumerate(DEEP):
-            write(f"data/{film}{time}.png", frame)
-    np.testing.assert_array_equal(read(old_reader=True), [np.tile(np.rint(DEEP / 257), (2, 1, 1))])
-
-
 def save_pages(path, frames, mode=None):
     first, *others = [Image.fromarray(frame).convert(mode) for frame in frames]
     first.save(path, save_all=True, append_images=others, lossless=True)

@@ -4,8 +4,8 @@ import collections
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..files import part_named
-from .name_labels import line_name
+from .names import line_name
+from .parts import PartNames
 
 LineId = tuple[Path, str]  # a folder, and a line's name in it
 
@@ -60,6 +60,6 @@ def _match_across_folders(images: Sequence[LineId], texts: Sequence[LineId]) -> 
     return matched
 
 
-def _parts_in(line: LineId) -> set[str | None]:
+def _parts_in(line: LineId) -> set[str]:
     folder, _ = line
-    return {part_named(name, exactly=False) for name in folder.parts} - {None}
+    return {PartNames().loose(name) for name in folder.parts} - {""}

@@ -1,23 +1,25 @@
 """Reads Parquet tables that hold images or name them, as Hugging Face's data sets do."""
 
 import contextlib
+import itertools
 import json
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import UserError, listing
-from ..core.log import log
-from .files import MAX_TEXT_BYTES
-from .tables import MAX_LINES, MAX_ROW_LENGTH
+from ...core.errors import UserError, listing
+from ...core.log import log
+from ..files import MAX_TEXT_BYTES
+from .finder import FileFinder
+from .tables import MAX_ROW_LENGTH, MAX_ROWS, Table, chosen_column, describe_columns, file_column
 
 MAX_CHUNK_BYTES = 2**31  # of one column in one row group, unpacked; a reader may have to hold that much at once
 BATCH_ROWS = 64
 SHARD_NAME = re.compile(r"(.*)-(\d{5})-of-(\d{5})\b.*")
 
 
-class ParquetTable:
+class ParquetFile:
     """One file. Its columns are read one at a time, a few rows at once."""
 
     def __init__(self, path: Path) -> None:
@@ -31,7 +33,6 @@ class ParquetTable:
             self._schema = parquet.schema_arrow
             self._check_size(parquet.metadata)
             self.names: list[str] = self._schema.names
-            self.row_count: int = parquet.metadata.num_rows
 
     def holds_images(self, column: int) -> bool:
         """Whether it has files' bytes, alone or as the `bytes` and `path` of Hugging Face's `Image`."""
@@ -40,14 +41,12 @@ class ParquetTable:
             str(kind).startswith("struct") and any(field.name in ("bytes", "path") for field in kind)
         )
 
-    def holds_strings(self, column: int) -> bool:
-        return bool(re.match(r"(dictionary<values=)?(large_)?string", str(self._schema.field(column).type)))
+    def holds_text(self, column: int) -> bool:
+        kind = str(self._schema.field(column).type)
+        return bool(re.match(r"(dictionary<values=)?((large_)?string|u?int|bool|null)", kind))
 
     def strings(self, column: int) -> Iterator[str]:
         """A column as text. An empty cell gives "", and the number of a `ClassLabel` gives its name."""
-        kind = self._schema.field(column).type
-        if not self.holds_strings(column) and not re.match("u?int|null", str(kind)):
-            raise UserError(f"{self.path}: its column {self.names[column]!r} holds {kind}, not text. Choose another.")
         class_names = self._class_names(column)
         total = 0
         for value in self._values(column):
@@ -62,9 +61,6 @@ class ParquetTable:
 
     def images(self, column: int) -> Iterator[bytes | str]:
         """For each row, its image file's bytes, or else that file's path, or else ""."""
-        if not self.holds_images(column):
-            yield from self.strings(column)
-            return
         for value in self._values(column):
             image = (value.get("bytes") or value.get("path")) if isinstance(value, dict) else value
             yield image if image and isinstance(image, bytes | str) else ""
@@ -88,8 +84,8 @@ class ParquetTable:
             return {}
 
     def _check_size(self, metadata: Any) -> None:
-        if metadata.num_rows > MAX_LINES:
-            raise UserError(f"{self.path}: it is over the limit of {MAX_LINES:,} rows. Split it.")
+        if metadata.num_rows > MAX_ROWS:
+            raise UserError(f"{self.path}: it is over the limit of {MAX_ROWS:,} rows. Split it.")
         for group in map(metadata.row_group, range(metadata.num_row_groups)):
             if any(group.column(i).total_uncompressed_size > MAX_CHUNK_BYTES for i in range(group.num_columns)):
                 raise UserError(
@@ -109,6 +105,35 @@ class ParquetTable:
                 f"{self.path}: it cannot be read as Parquet ({cause}). Download it again; after `git clone`, "
                 "that takes `git lfs pull`."
             ) from None
+
+
+def read_parquet(path: Path, finder: FileFinder, choice: str | None) -> Table | None:
+    """Its columns of text, and that of its images. A row that holds an image is an item of the file: `image 7`."""
+    file = ParquetFile(path)
+    images = [column for column in range(len(file.names)) if file.holds_images(column)]
+    if images and choice is not None:
+        images = [chosen_column(path, "--image_column", choice, file.names)]
+    if len(images) > 1:
+        choices = describe_columns(file.names)
+        raise UserError(f"{path} has several columns of images. Choose with --image_column from: {choices}.")
+    columns = [list(file.strings(column)) if file.holds_text(column) else [] for column in range(len(file.names))]
+    items = {}
+    for column in filter(file.holds_images, images):
+        for row, image in enumerate(file.images(column), 1):
+            columns[column].append(image if isinstance(image, str) else "")
+            if isinstance(image, bytes):
+                items[row] = f"{file.names[column]} {row}"
+    rows = {row: list(cells) for row, cells in enumerate(itertools.zip_longest(*columns, fillvalue=""), 1)}
+    named = images[0] if images else file_column(path, file.names, rows, finder, choice)
+    return None if named is None or not rows else Table(path, path.stem, file.names, rows, named, "row", items=items)
+
+
+def embedded_images(path: Path, name: str) -> Iterator[tuple[str, bytes]]:
+    """The images in the column of this name, each with its item."""
+    file = ParquetFile(path)
+    for row, image in enumerate(file.images(chosen_column(path, "the item ", name, file.names)), 1):
+        if isinstance(image, bytes):
+            yield f"{name} {row}", image
 
 
 def warn_of_missing_shards(paths: Iterable[Path]) -> None:

@@ -12,13 +12,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from samples import write
+from samples import listed_texts, split, write
 
 from reprise.core.errors import UserError
 from reprise.data.files import ReadOptions
-from reprise.data.splits import split_corpus
-from reprise.data.text.label_files import read_label_file
-from reprise.data.text.labels import LabelFile, LabelOptions
+from reprise.data.labels.options import LabelOptions
 from reprise.data.text.lines import LineFormat, read_text_lines
 
 WORDS = ["north", "river", "stone", "light", "mouse", "grant", "pilot", "sugar"]
@@ -48,8 +46,9 @@ def rows(path, form, texts, names=NUMBERED):
     write(f"data/{path}", "".join(form.format(name, text) + "\n" for name, text in zip(names, texts, strict=False)))
 
 
-def read(labels=None, root="data", skip_bad_files=False, **flags):
-    return read_text_lines(Path(root), labels, UNSCALED, ReadOptions(None, skip_bad_files), LabelOptions(**flags))
+def read(labels=None, root="data", skip_bad_files=False, text_column=None, **flags):
+    options = LabelOptions(labels, label_column=text_column, **flags)
+    return read_text_lines(Path(root), UNSCALED, ReadOptions(None, skip_bad_files), options)
 
 
 def texts(*arguments, **flags):
@@ -78,10 +77,10 @@ def test_icdar_with_its_escapes_and_its_file_of_boxes(box, warnings):
     assert not warnings()
 
 
-@given(st.lists(st.text('ab ,;"\\', min_size=1, max_size=8), min_size=1, max_size=4))
+@given(st.lists(st.text('ab ,;"\\', max_size=8).map("x{}".format), min_size=1, max_size=4))
 def test_whatever_is_escaped_as_icdar_does_is_read_back(labels):
     path = write("gt.txt", "".join(f"{number}.png, {json.dumps(text)}\n" for number, text in enumerate(labels)))
-    assert [label.text for label in read_label_file(LabelFile(path, bool, LabelOptions())).labels] == labels
+    assert [row.label for row in listed_texts(path)] == [text.strip() for text in labels]
 
 
 @pytest.mark.parametrize("form", ['{} "{}"', '{}\t"{}"'])
@@ -168,8 +167,8 @@ def test_iam_keeps_a_form_in_one_split(warnings):
     assert [line.text for line in corpus.items[::3]] == ["# of a01 ,", "# of a01 ,", "# of b02 ,", "# of c03 ,"]
     assert not warnings()
     for seed in range(3):
-        splits = split_corpus(corpus, 0.1, 0.1, seed).values()
-        assert [(len(split), len({Path(line.name).parent for line in split})) for split in splits] == [
+        splits = split(corpus, 0.1, 0.1, seed).values()
+        assert [(len(part), len({Path(line.name).parent for line in part})) for part in splits] == [
             (6, 2),
             (3, 1),
             (3, 1),
@@ -178,7 +177,7 @@ def test_iam_keeps_a_form_in_one_split(warnings):
 
 def test_iam_with_one_form_still_has_three_splits(warnings):
     write_iam(["a01-000u"])
-    assert all(split_corpus(read(), 0.1, 0.1, 0).values())
+    assert all(split(read(), 0.1, 0.1, 0).values())
     assert "Too few forms" in warnings()
 
 
@@ -196,8 +195,8 @@ def test_iam_takes_its_parts_from_lists_of_lines_or_forms():
     write("data/task/trainset.txt", "a01-000u-00\r\na01-000u-01\r\n")
     write("data/task/validationset1.txt", "b02-045x-00\nb02-045x-01\nb02-045x-02\n")
     write("data/splits/test.uttlist", "c03-007\n")
-    splits = split_corpus(read(), 0.1, 0.1, 0)
-    assert [[line.text[5:8] for line in split] for split in splits.values()] == [["a01"] * 6, ["b02"] * 3, ["c03"] * 3]
+    splits = split(read(), 0.1, 0.1, 0)
+    assert [[line.text[5:8] for line in part] for part in splits.values()] == [["a01"] * 6, ["b02"] * 3, ["c03"] * 3]
     write("data/task/testset.txt", "a01-000u-01\n")
     with pytest.raises(UserError, match="both list a01-000u-01"):
         read()
@@ -211,10 +210,12 @@ def test_a_damaged_row_of_iam_is_reported():
         read()
 
 
-def test_a_list_that_was_made_from_iam_comes_before_it():
+def test_a_list_that_was_made_from_iam_and_differs_needs_a_choice():
     write_iam(["a01-000u"])
     write("data/mine.csv", "".join(f"a01-000u-0{number}.png,mended\n" for number in range(3)))
-    assert texts() == ["mended"] * 3
+    with pytest.raises(UserError, match=r"disagree.*--labels=mine\.csv"):
+        read()
+    assert texts("mine.csv") == ["mended"] * 3
 
 
 def parquet(name, metadata=None, **columns):
@@ -235,7 +236,7 @@ def test_parquet_shards_give_their_parts_and_each_row_its_own_image(warnings):
     images(["figure.png"])
     corpus = read()
     assert [line.text for line in corpus.items] == names
-    assert corpus.parts == ["train"] * 73 + ["validation", "test"]
+    assert [row.split for row in corpus.rows] == ["train"] * 73 + ["validation", "test"]
     assert all(np.array_equal(line.images[0], pixels(line.text)) for line in corpus.items)
     assert not warnings()
     assert texts(root="data/data/train-00001-of-00002.parquet") == names[70:73]
@@ -246,7 +247,9 @@ def test_parquet_with_paths_and_rows_that_cannot_be_used():
     images(["img/0.png"])
     cells = [{"bytes": None, "path": "/home/me/img/0.png"}, {"bytes": b"?", "path": None}, None, *embedded("ab")]
     parquet("all.parquet", image=cells, text=["file", "broken", "none", None, "bytes"])
-    with pytest.raises(UserError, match=r"(?s)3 problems.*row 3: it names no.*row 2: it is no image.*row 4: .* empty"):
+    with pytest.raises(
+        UserError, match=r"(?s)3 problems.*row 3: it names no.*row 4: .* empty.*image 2: it is no image"
+    ):
         read()
     assert texts(skip_bad_files=True) == ["bytes", "file"]
 
@@ -263,7 +266,7 @@ def test_parquet_asks_for_its_columns():
         read()
     with pytest.raises(UserError, match=r"--text_column from: .*4 \('modern'\)"):
         read(image_column="grey")
-    with pytest.raises(UserError, match="'boxes' holds list"):
+    with pytest.raises(UserError, match="column 5 is empty, or holds no text"):
         read(image_column="grey", text_column="boxes")
     for column, name in (("grey", "a"), ("2", "b")):
         (line,) = read(image_column=column, text_column="modern").items
@@ -278,7 +281,7 @@ def test_parquet_that_is_damaged_or_too_large(monkeypatch):
     parquet("a.parquet", image=embedded("ab"), text=["a", "b" * 1_000_001])
     with pytest.raises(UserError, match="limit of 1,000,000 characters"):
         read()
-    monkeypatch.setattr("reprise.data.parquet.MAX_CHUNK_BYTES", 1000)
+    monkeypatch.setattr("reprise.data.labels.parquet.MAX_CHUNK_BYTES", 1000)
     with pytest.raises(UserError, match="smaller row groups"):
         read()
 
@@ -296,7 +299,7 @@ def test_hugging_faces_image_folders(suffix):
             }
             write(f"data/{part}/metadata.{suffix}", content[suffix])
     corpus = read()
-    assert [line.text for line in corpus.items] == corpus.parts == ["test", "train"]
+    assert [line.text for line in corpus.items] == [row.split for row in corpus.rows] == ["test", "train"]
 
 
 @pytest.mark.parametrize(
@@ -307,11 +310,10 @@ def test_hugging_faces_image_folders(suffix):
         lambda name, text: {"image": {"path": name}, "annotation": {"utf8": text}},
     ],
 )
-def test_json_with_one_other_key_is_read_with_a_warning(entry, warnings):
+def test_json_with_one_other_key(entry):
     images(NUMBERED)
     write("data/labels.json", json.dumps(list(map(entry, NUMBERED, TEXTS))))
     assert texts() == TEXTS
-    assert "--text_column" in warnings()
 
 
 def test_json_keyed_by_names_without_a_suffix():
@@ -348,7 +350,7 @@ def test_a_column_of_a_space_separated_list():
 def test_a_column_flag_is_never_passed_over():
     images(["word.png"])
     write("data/word.gt.txt", "word")
-    with pytest.raises(UserError, match="no label file for --image_column or --text_column"):
+    with pytest.raises(UserError, match="no table to choose a column from"):
         read(text_column="2")
 
 
@@ -391,9 +393,9 @@ def test_a_pattern_settles_names_that_are_refused(warnings):
     assert texts(name_pattern="(.+)")[0] == "grant-5"
     assert not warnings()
     images(["stray.png"])
-    with pytest.raises(UserError, match=r"1 problem:\ndata/stray.png: --name_pattern finds no text"):
+    with pytest.raises(UserError, match=r"1 problem:\ndata/stray.png: it has no text.*--name_pattern"):
         read(name_pattern=r"(.+)-\d+")
-    with pytest.raises(UserError, match="fits no image's name"):
+    with pytest.raises(UserError, match="fits no name"):
         read(name_pattern="(x)")
 
 
@@ -452,7 +454,7 @@ def test_odd_labels_are_refused_unless_they_are_meant(oddity, warnings):
     with pytest.raises(UserError, match=f"labels.json: .*{oddity}.*--label_format=plain"):
         read()
     assert texts(label_format="plain") == ODD_TEXTS[oddity]
-    assert "as they stand" in warnings()
+    assert not warnings()
 
 
 def test_a_notation_can_be_insisted_on():
@@ -477,13 +479,3 @@ def test_ordinary_labels_pass_without_a_word(meant, warnings):
     write("data/syms.txt", "a 1\n")
     assert texts() == meant
     assert not warnings()
-
-
-@pytest.mark.parametrize(
-    ("form", "written"),
-    [("{}, {}", [f'"{text}"' for text in TEXTS]), ("{} {}", [tokens(text) for text in TEXTS])],
-)
-def test_plain_reads_as_runs_of_format_1_did(form, written):
-    rows("gt.txt", form, written)
-    parquet("more.parquet", image=embedded("a"), text=["not read then"])
-    assert texts(label_format="plain") == written

@@ -6,22 +6,23 @@ import pytest
 from samples import write
 
 from reprise.core.errors import UserError
-from reprise.data.files import walk, with_suffix
-from reprise.data.images.decoding import IMAGE_SUFFIXES
-from reprise.data.images.layouts import ClassOptions, label_images
+from reprise.data.images.decoding import image_files
+from reprise.data.images.labelled import IMAGES
+from reprise.data.labels.listing import DataFolder, list_examples
+from reprise.data.labels.options import LabelOptions
 
 
 def label(images, tables=None, **options):
     for name, content in (dict.fromkeys(images, "") | (tables or {})).items():
         write(f"data/{name}", content)
-    files = walk(Path("data"))
-    return label_images(Path("data"), files, with_suffix(files, IMAGE_SUFFIXES), ClassOptions(**options))
+    folder = DataFolder.open(Path("data"), IMAGES, LabelOptions(**options))
+    return list_examples(folder, image_files(folder.files), IMAGES)
 
 
 def assigned(images, tables=None, **options):
-    labelling = label(images, tables, **options)
-    assert labelling.problems == []
-    return {path.relative_to("data").as_posix(): (one.part, one.class_name) for path, one in labelling.images.items()}
+    found = label(images, tables, **options)
+    assert found.problems == []
+    return {row.file.relative_to("data").as_posix(): (row.split or None, row.label) for row in found.rows}
 
 
 def pets(folder, part):
@@ -83,20 +84,12 @@ def test_a_test_folder_beside_the_classes_is_one_only_on_request():
 
 def test_a_stray_image_in_a_labelled_part_stays_a_problem():
     images = [*pets("train/{}", "train"), *pets("test/{}", "test"), "train/stray.jpg", "test/stray.jpg"]
-    found = assigned(images)
-    assert found["train/stray.jpg"] == ("train", None)
-    assert found["test/stray.jpg"] == ("test", None)
+    assert label(images).problems == ["data/test/stray.jpg: it has no class.", "data/train/stray.jpg: it has no class."]
 
 
 def test_the_same_folders_in_every_class_get_a_warning(log):
     assigned([*pets("monday/{}", None), *pets("tuesday/{}", None)])
     assert "each has the folders cat, dog" in log.text
-
-
-def test_the_first_release_keeps_its_reading():
-    images = [*pets("seg_train/{}", None), *pets("seg_test/{}", None)]
-    found = assigned(images, {"labels.csv": "seg_train/cat/1.jpg,a\nseg_train/dog/1.jpg,b\n"}, old_reader=True)
-    assert found == {name: (None, name.partition("/")[0]) for name in images}
 
 
 FLAT = {"images/0.jpg": (None, "cat"), "images/1.jpg": (None, "dog"), "images/2.jpg": (None, "cat")}
@@ -132,14 +125,14 @@ def test_a_list_of_numbered_classes_is_no_table_of_images():
 
 def test_flags_choose_the_columns():
     table = {"labels.csv": "mask,photo,kind,coat\n2.jpg,0.jpg,cat,a\n0.jpg,1.jpg,dog,b\n1.jpg,2.jpg,cat,b\n"}
-    with pytest.raises(UserError, match=r"several columns.*--text_column.*3 \('kind'\)"):
+    with pytest.raises(UserError, match=r"unclear which column.*--class_column.*3 \('kind'\)"):
         label(FLAT, table)
-    assert assigned(FLAT, table, image_column="photo", text_column="3") == FLAT
+    assert assigned(FLAT, table, image_column="photo", label_column="3") == FLAT
 
 
 def test_a_mistake_in_a_one_hot_table_is_named():
     table = "file,cat,dog\n0.jpg,1,0\n1.jpg,0,1\n2.jpg,1,0\n3.jpg,#REF!,0\n"
-    with pytest.raises(UserError, match="line 5: it has '#REF!' where other rows have 0 or 1"):
+    with pytest.raises(UserError, match="line 5: it has '#REF!' where others have 0 or 1"):
         label([*FLAT, "images/3.jpg"], {"labels.csv": table})
 
 
@@ -174,7 +167,7 @@ def test_a_submission_tells_test_images_in_the_same_folder():
 
 def test_a_missing_training_image_is_not_replaced_by_a_test_image_of_its_name():
     labelling = label(["train/1.jpg", "train/2.jpg", "test/3.jpg"], {"train.csv": "1.jpg,a\n2.jpg,b\n3.jpg,a\n"})
-    assert labelling.problems == ['data/train.csv, line 3: "3.jpg" is only among the test images.']
+    assert labelling.problems == ['data/train.csv, line 3: "3.jpg" is only among the test files (data/test/3.jpg).']
 
 
 def test_parts_come_from_a_column_or_from_the_tables_names():
@@ -195,7 +188,7 @@ def test_several_classes_on_one_image_are_refused(rows):
     labelling = label(FLAT, {"labels.csv": rows})
     (problem,) = labelling.problems
     assert "several classes ('cat', 'dog')" in problem
-    assert [one.class_name for one in labelling.images.values()] == ["cat", "dog"]
+    assert [row.label for row in labelling.rows] == ["cat", "dog"]
 
 
 @pytest.mark.parametrize(
@@ -221,13 +214,19 @@ def test_tags_are_told_from_names_of_several_words(names, problems):
     assert len(label([f"{number}.jpg" for number in range(len(names))], {"labels.csv": table}).problems) == problems
 
 
-def test_a_table_that_contradicts_the_folders_needs_a_choice():
+def test_a_table_whose_classes_are_not_the_folders_is_used():
     images = ["part_1/0.jpg", "part_1/1.jpg", "part_2/2.jpg"]
     table = {"metadata.csv": "image_id,dx,age\n0,cat,3\n1,dog,4\n2,cat,5\n"}
-    with pytest.raises(UserError, match=r"line 3: .* disagree.*--labels=folders or --labels=metadata\.csv"):
-        label(images, table)
-    assert [name for _, name in assigned(images, labels="metadata.csv").values()] == ["cat", "dog", "cat"]
+    assert [name for _, name in assigned(images, table).values()] == ["cat", "dog", "cat"]
     assert [name for _, name in assigned(images, labels="folders").values()] == ["part_1", "part_1", "part_2"]
+
+
+def test_a_table_that_contradicts_the_folders_needs_a_choice():
+    images = ["cat/0.jpg", "cat/1.jpg", "dog/2.jpg"]
+    with pytest.raises(UserError, match=r"line 2: .* disagree.*--labels=folders or --labels=checked\.csv"):
+        label(images, {"checked.csv": "0.jpg,cat\n1.jpg,dog\n2.jpg,dog\n"})
+    assert [name for _, name in assigned(images, labels="checked.csv").values()] == ["cat", "dog", "dog"]
+    assert [name for _, name in assigned(images, labels="folders").values()] == ["cat", "cat", "dog"]
 
 
 def test_a_table_may_number_the_folders_and_label_the_test_images():
@@ -247,7 +246,8 @@ def test_classes_in_file_names(form):
 
 def test_a_pattern_picks_the_class_from_two_numbers():
     images = ["3_17.png", "4_18.png"]
-    assert [name for _, name in assigned(images, labels="filenames").values()] == [None, None]
+    with pytest.raises(UserError, match="--name_pattern"):
+        label(images, labels="filenames")
     assert [name for _, name in assigned(images, name_pattern=r"(\d)_\d+").values()] == ["3", "4"]
 
 
