@@ -215,9 +215,9 @@ def _numbers_in(folder: CheckpointStore) -> list[int]:
 
 def _read_history(folder: CheckpointStore) -> _History:
     """Reads only the records that are new to this process. A folder that has been emptied is forgotten."""
-    if folder.key not in _histories or folder.read_note(NOTE) is None:
-        _histories[folder.key] = _History()
-    history = _histories[folder.key]
+    history = _histories.get(folder.key)
+    if history is None or _store_of(folder, next(reversed(history.uses), 0)).read_note(NOTE) is None:
+        history = _histories[folder.key] = _History()
     found = {number: history.records.get(number) or _read_record(folder, number) for number in _numbers_in(folder)}
     history.records = {number: record for number, record in found.items() if record is not None}
     return history

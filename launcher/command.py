@@ -7,11 +7,9 @@ import time
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ..checkpoint.store import CheckpointStore
 from ..configs.duration import FORMS, to_seconds
 from ..core.errors import UserError
 from ..core.log import log
-from ..core.storage import locate
 from .check import check
 from .every_fit import USED_UP, auto_resume
 from .script import run_script
@@ -39,14 +37,13 @@ def main(command: str, arguments: list[str], started_at: float) -> None:
         _start_again_with_fixed_hashes()
     if command == "check":
         sys.exit(0 if check(script, script_arguments, **flags) else 1)
-    run_dir = locate(flags.pop("run_dir") or f"runs/{Path(script).stem}")
-    checkpoints = CheckpointStore(run_dir / "checkpoints")
+    flags["run_dir"] = flags["run_dir"] or f"runs/{Path(script).stem}"
     if (flags["time_limit"] or 0) > 0:
         flags["time_limit"] = max(started_at + flags["time_limit"] - time.monotonic(), USED_UP)
-    auto_resume(run_dir, **flags)
+    has_fitted = auto_resume(**flags)
     run_script(script, script_arguments)
-    if not checkpoints.paths() and not checkpoints.substore_names():
-        log.warning(f"Nothing was saved in {checkpoints.folder}. Only what `keras.Model.fit` trains resumes.")
+    if not has_fitted.is_set():
+        log.warning(f"{script} did not call `keras.Model.fit`, so nothing of it would have resumed.")
 
 
 def parser_of(command: str) -> argparse.ArgumentParser:
@@ -80,5 +77,6 @@ def duration(text: str) -> float:
 
 def _start_again_with_fixed_hashes() -> None:
     """They decide the order of a set of strings, such as a vocabulary, and Python fixes them as it starts."""
-    if os.name == "posix":  # on Windows the shell would take the command for ended
+    is_this_command = sys.orig_argv[1 - len(sys.argv) :] == sys.argv[1:]  # and not a program that calls `main`
+    if is_this_command and os.name == "posix":  # on Windows the shell would take the command for ended
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"PYTHONHASHSEED": "0"})

@@ -5,6 +5,7 @@ import inspect
 import threading
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from ..checkpoint.schedule import check_options
@@ -17,8 +18,8 @@ USED_UP = 1e-6  # seconds; a fit that begins after the time limit still takes a 
 AddCallbacks = Callable[[list[Any]], list[Any]]  # from a fit's own callbacks to all that it is to have
 
 
-def auto_resume(run_dir: PlaceName, seed: int | None, deterministic: bool, **options: Any) -> None:
-    """`options` are `Resume`'s."""
+def auto_resume(run_dir: PlaceName, seed: int | None, deterministic: bool, **options: Any) -> threading.Event:
+    """`options` are `Resume`'s. The event is set once `fit` has been called."""
     check_options(**options)
     deadline = time.monotonic() + (options["time_limit"] or 0)
     place = locate(run_dir)
@@ -27,11 +28,14 @@ def auto_resume(run_dir: PlaceName, seed: int | None, deterministic: bool, **opt
     seed_everything(seed)
     if deterministic:
         use_deterministic_kernels()
-    folder = full_name((place.absolute() if hasattr(place, "absolute") else place) / "checkpoints")
+    folder = full_name((place.absolute() if isinstance(place, Path) else place) / "checkpoints")
+
+    has_fitted = threading.Event()
 
     def add_resume(callbacks: list[Any]) -> list[Any]:
         from ..callbacks import Resume
 
+        has_fitted.set()
         if any(isinstance(callback, Resume) for callback in callbacks):
             log.warning("This fit has a `Resume` of its own, whose folder, saves and time limit hold for it.")
             return callbacks
@@ -40,6 +44,7 @@ def auto_resume(run_dir: PlaceName, seed: int | None, deterministic: bool, **opt
         return [*callbacks, Resume(folder, **options)]
 
     change_every_fit(add_resume)
+    return has_fitted
 
 
 def change_every_fit(add_callbacks: AddCallbacks) -> None:
