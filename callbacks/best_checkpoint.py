@@ -81,7 +81,8 @@ class BestCheckpoint(keras.callbacks.Callback):
             uploader.finish(self._path.bucket)  # an earlier `fit` in this process may have left a better model waiting
             self._path.check_writable()
         self._best = self._read(self._path)
-        self._experiment: Facts | None = None
+        self._experiment = _experiments.get(self.model) or _experiments.set(self.model, fixed_facts(self._progress.fit))
+        self._has_file = False
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
         self._take_over_file()
@@ -98,22 +99,23 @@ class BestCheckpoint(keras.callbacks.Callback):
 
     def _take_over_file(self) -> None:
         """Not when the fit begins, since `Resume` may yet refuse it."""
-        if self._experiment is not None:
+        if self._has_file:
             return
-        model, backend = self.model, self._progress.backend
-        self._experiment = _experiments.get(model) or _experiments.set(model, fixed_facts(self._progress.fit))
+        self._has_file = True
+        backend = self._progress.backend
         other = self._best
         changed = changes(other.experiment, self._experiment) if other else {}
-        if other is not None and not changed:
-            return
+        is_own = other is not None and not changed
         own = self._path_aside(self._experiment)
-        self._best = self._read(own)
+        self._best = other if is_own else self._read(own)
         backend.of_each_replica(0)  # every worker has read the files
-        if other is not None and backend.is_chief:
+        if is_own or not backend.is_chief:
+            return
+        if other is not None:
             aside = self._path_aside(other.experiment)
             self._path.rename(aside)  # type: ignore[arg-type]  # both are paths, or both URLs
             log.info(f"{self._path} was another experiment's, and is now {aside.name}: {listing(changed.values(), 2)}.")
-        if self._best is not None and backend.is_chief:
+        if self._best is not None:
             own.rename(self._path)  # type: ignore[arg-type]
 
     def _path_aside(self, experiment: Facts) -> Place:
@@ -152,7 +154,7 @@ class BestCheckpoint(keras.callbacks.Callback):
 
     def _make_record(self, logs: Logs) -> Record:
         value, loss = float(logs[self._monitor]), float(logs.get("val_loss", 0))
-        return Record(self._monitor, value, loss, self._progress.step, self._experiment or {})
+        return Record(self._monitor, value, loss, self._progress.step, self._experiment)
 
     def _infer_mode(self) -> str:
         """Asks the metric itself, and failing that goes by its name."""

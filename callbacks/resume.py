@@ -83,6 +83,10 @@ class Resume(keras.callbacks.Callback):
         self._has_noted_settings = False
 
     @property
+    def is_positioned(self) -> bool:
+        return self._plan.positioned
+
+    @property
     def step(self) -> int:
         """The step of the newest whole checkpoint, or 0. It can be read before `fit`, to start the input there."""
         store = self._folder if self._plan.positioned else newest_store(self._folder)
@@ -100,7 +104,6 @@ class Resume(keras.callbacks.Callback):
         fit = progress.fit
         if self._plan.positioned and fit.steps_per_epoch is None:
             raise UserError("`positioned=True` needs `steps_per_epoch`, or each epoch would start the input anew.")
-        fit.is_positioned = self._plan.positioned
         if not self._has_noted_settings:
             self._note_settings(progress.callbacks)
         self._has_noted_settings = False

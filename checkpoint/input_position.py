@@ -41,7 +41,7 @@ class InputPosition:
         self._rows: set[int] = set()  # noted in this launch
         # Arrays are compared whole, and a generator cannot be read again to look for its examples.
         has_passes = fit.epochs.kind not in ("Array", "Generator") and fit.steps_per_epoch is None
-        self._steps_to_note = NOTED_ROWS if has_passes else 0
+        self._steps_to_note = NOTED_ROWS if has_passes and not backend.has_peers else 0
         self._before_iterator: InputState | None = None
         self._next_iterator_at = 0.0
         if fit.steps_per_epoch is not None:

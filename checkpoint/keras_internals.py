@@ -93,7 +93,7 @@ class RunningFit:
             self.validation = {name: names[f"val_{name}"] for name in ("x", "y", "sample_weight")}
         self.class_weight = names["class_weight"]
         self.is_task = values.inherits_from(self.model, "reprise.models")
-        self.is_positioned = False
+        self.is_positioned = any(getattr(callback, "is_positioned", False) for callback in self._beginning)
         self._validation_options = {
             "batch_size": names["validation_batch_size"] or names["batch_size"],
             "steps_per_epoch": names["validation_steps"],

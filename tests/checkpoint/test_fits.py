@@ -71,6 +71,29 @@ def test_each_fit_has_its_own_checkpoints(script, log):
     assert not log.warnings
 
 
+def test_models_that_share_a_best_file_each_get_their_own_back_after_a_kill():
+    class Unbuilt(keras.Model):
+        def __init__(self, width):
+            super().__init__()
+            self.dense = keras.layers.Dense(width)
+
+        def call(self, x):
+            return self.dense(x)
+
+    def script(callbacks):
+        for width in (1, 2):
+            (model := Unbuilt(width)).compile("sgd", "mse")
+            trained(model, callbacks(BestCheckpoint("best.weights.h5", "loss", mode="max")), 2)
+            model.load_weights("best.weights.h5")
+        return model.get_weights()
+
+    launch(script, "run", kill=15)
+    found = launch(script, "run")
+    for path in Path().glob("best.*"):
+        path.unlink()
+    assert same(found, launch(script))
+
+
 def test_a_later_phase_starts_anew_when_the_one_before_it_was_made_longer():
     launch(two_phases, "run")
     assert same(
