@@ -2,6 +2,7 @@
 
 import collections
 import hashlib
+import re
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -37,19 +38,16 @@ def assign_splits(
     """Keeps the owner's parts, and cuts those that are lacking from the rest, a whole group at a time."""
     keys = _group_keys(corpus)
     assigned = split_by_keys(corpus, keys, fractions, seed, piece_length)
-    files: dict[Hashable, dict[Hashable, Row]] = collections.defaultdict(
-        dict
-    )  # copies that share a split are grouped under the first one's name
+    # Copies that share a split are shown as a group, under the first one's name.
+    members: dict[Hashable, list[Row]] = collections.defaultdict(list)
     for index, row in assigned:
-        files[keys[index], row.split].setdefault((row.file, row.item), row)
-    names = {key: corpus.name_of(next(iter(rows.values()))) for key, rows in files.items() if len(rows) > 1}
-    assignment = [
-        (
-            row if row.group or row.frames else row._replace(group=names.get((keys[index], row.split), "")),
-            corpus.items[index],
-        )
-        for index, row in assigned
-    ]
+        members[keys[index], row.split].append(row)
+    assignment = []
+    for index, row in assigned:
+        together = members[keys[index], row.split]
+        if len(together) > 1 and not row.group and not row.frames:
+            row = row._replace(group=corpus.name_of(together[0]))
+        assignment.append((row, corpus.items[index]))
     _warn_of_gaps([row for row, _ in assignment], corpus.has_classes, fractions["validation"])
     return assignment
 
@@ -68,17 +66,12 @@ def split_by_keys(
     """
     rows = corpus.rows
     fractions = {name: share for name, share in fractions.items() if share and all(row.split != name for row in rows)}
-    split_of = dict.fromkeys(keys, "")
-    latest: dict[Hashable, str] = {}
-    for row, key in zip(rows, keys, strict=True):
-        split_of[key] = max(split_of[key], row.split or "train", key=("", *SPLITS).index)
-        latest[row.content, row.frames] = max(
-            latest.get((row.content, row.frames), "train"), row.split or "train", key=SPLITS.index
-        )
+    split_of = _latest_splits(rows, keys)
+    held_out = {key for key, split in split_of.items() if split != "train"}
+    latest = _latest_splits(rows, [(row.content, row.frames) for row in rows])
     used = [index for index, row in enumerate(rows) if (row.split or "train") == latest[row.content, row.frames]]
     if repeated := len(rows) - len(used):
         log.warning(f"{repeated:,} examples are in two parts of the data. Each is used in the held-out one alone.")
-    held_out = {key for key, split in split_of.items() if split != "train"}
 
     members = collections.defaultdict(list)
     for index in used:
@@ -110,16 +103,21 @@ def items_by_split(assignment: Assignment) -> Splits[Any]:
     splits: Splits[Any] = {name: [] for name in SPLITS}
     for row, item in assignment:
         if row.frames:
-            start, _, end = row.frames.partition("..")
-            if not (
-                start.isdecimal() and end.isdecimal() and int(start) < min(int(end), len(getattr(item, "frames", ())))
-            ):
-                raise UserError(
-                    f'{row.place or row.file}: the frames "{row.frames[:40]}" are no piece of a clip, as 0..70 is.'
-                )
-            item = replace(item, frames=item.frames[int(start) : int(end)])
+            span = re.fullmatch(r"([0-9]{1,9})\.\.([0-9]{1,9})", row.frames)
+            frames = getattr(item, "frames", ())[int(span[1]) : int(span[2])] if span else ()
+            if not len(frames):
+                raise UserError(f'{row.place or row.file}: "{row.frames[:40]}" is no piece of a clip, as 0..70 is.')
+            item = replace(item, frames=frames)
         splits[row.split].append(item)
     return splits
+
+
+def _latest_splits(rows: Sequence[Row], keys: Sequence[Any]) -> dict[Any, str]:
+    """For each key, the last of `SPLITS` that the owner has put one of its rows in."""
+    latest = dict.fromkeys(keys, "train")
+    for row, key in zip(rows, keys, strict=True):
+        latest[key] = max(latest[key], row.split or "train", key=SPLITS.index)
+    return latest
 
 
 def _hold_out(sizes: dict[str, int], fractions: dict[str, float], seed: int, large_share: float) -> dict[str, str]:

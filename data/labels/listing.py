@@ -105,7 +105,10 @@ def list_examples(folder: DataFolder, files: Sequence[Path], kind: Kind) -> List
     reader = TableReader(folder.files, FileFinder(root, parts, kind), options, classes, found.problems)
     listed = _text_files(folder, files, reader, found) if kind.label == "text" else []
     tables = _tables(folder, reader, set(found.label_files))
-    listed += reader.rows(tables, {table.path for table in tables if folder.table in (None, table.path)})
+    guesses = [table for table in tables if GUESSES.search(table.name) and table.path != folder.table]
+    to_predict = {row.file for row in reader.rows(guesses, ())}
+    said = [table for table in tables if table not in guesses]
+    listed += reader.rows(said, {table.path for table in said if folder.table in (None, table.path)})
     table_files = {table.path for table in tables}
     found.label_files += table_files
     files = [path for path in files if path not in table_files]  # motion's clips may be CSV files too
@@ -117,7 +120,7 @@ def list_examples(folder: DataFolder, files: Sequence[Path], kind: Kind) -> List
         if rest := len(set(files) - {row.file for row in rows}):
             log.info(f"{rest:,} files are not in {tables[0].path.name}, and are left out.")
     elif any(row.label for row in rows) and (folder.table or not _agree(rows, by_folder, classes, root, tables)):
-        found.origin = _origin(tables, found.label_files)
+        found.origin = _origin(said, bool(set(found.label_files) - table_files))
         are_classes = not classes.isdisjoint(row.label for row in rows)
         rows = _with_parts(rows, _parts_by_name(folders, options, are_classes), folders, folder)
     elif kind.label == "class" and not options.reads_names:
@@ -132,6 +135,7 @@ def list_examples(folder: DataFolder, files: Sequence[Path], kind: Kind) -> List
             rows = [row._replace(label=names.get(row.file, "")) for row in rows]
         rows = _with_parts(rows, parts, folders, folder)
 
+    rows = [row._replace(split=TO_PREDICT) if row.file in to_predict and not row.label else row for row in rows]
     found.rows = usable_rows(rows, kind, root, found.origin, found.problems)
     if not folder.only_listed:
         note_unused(folder.files, {*files, *found.label_files}, f"{kind.noun}s or labels in use")
@@ -202,7 +206,7 @@ def _merged(listed: Sequence[Row], others: Sequence[Path], root: Path) -> list[R
     for row in listed:
         examples = merged.setdefault(row.file, {})
         first = examples.setdefault((row.item, row.frames), row)
-        if first is row or (first.label and GUESSES.search(Path(row.place).name) and not row.label):
+        if first is row:
             continue
         label = first.label or row.label
         if row.label and normalize_text(row.label) != normalize_text(label):
@@ -298,8 +302,8 @@ def _with_parts(
     return [row if row.split else row._replace(split=parts.get(row.file, "")) for row in rows]
 
 
-def _origin(tables: Sequence[Table], label_files: Sequence[Path]) -> str:
+def _origin(tables: Sequence[Table], has_text_files: bool) -> str:
     sources = list(dict.fromkeys(printable(table.path.name) for table in tables))
-    if len(label_files) > len({table.path for table in tables}):
+    if has_text_files:
         sources.insert(0, "a file for each image")
     return f"labels in {listing(sources, 5)}"

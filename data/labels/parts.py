@@ -135,14 +135,17 @@ def class_folders(root: Path, folders: Sequence[Folders], names: PartNames, forc
     }
     subfolders = {top: set(within.values()) for top, within in seconds.items()}
     parts = _top_parts(root, subfolders, names, forced)
-    parts_lie_within = not parts and all(names.exact(name) for some in subfolders.values() for name in some)
     if not parts and not forced and len(inner) > 2:
         parts = {top: TO_PREDICT for top in inner if _usual_part(top, "{}") == "test" or NO_CLASS.fullmatch(top)}
-    places = {
-        whole: (parts[top], second) if top in parts else (names.exact(second) if parts_lie_within else "", top)
-        for top, within in seconds.items()
-        for whole, second in within.items()
-    }
+    places = {whole: (parts[top], second) for top in parts for whole, second in seconds[top].items()}
+    in_classes = {whole: (top, *rest) for top in inner if top not in parts for whole, rest in inner[top].items()}
+    within = [some[1:] for some in in_classes.values()]
+    inner_parts = folder_parts(within, names, may_be_classes=True)
+    unknown = strays(within, inner_parts, names) if len(set(inner_parts) - {""}) > 1 else {}
+    if unknown and not names.others:
+        raise unknown_parts(root, unknown.values(), names)
+    for index, (whole, (top, *_)) in enumerate(in_classes.items()):
+        places[whole] = (names.others if index in unknown else inner_parts[index], top)
     return [places.get(whole, ("", "")) for whole in folders]
 
 

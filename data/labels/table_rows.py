@@ -21,7 +21,7 @@ from .notations import SPACE_TOKEN, plain_texts
 from .options import LabelOptions
 from .parquet import read_parquet, warn_of_missing_shards
 from .parts import folder_parts, folders_of, unknown_parts
-from .tables import Table, column_named, read_workbook
+from .tables import Table, column_named, is_called_labels, read_workbook
 
 JSON_SUFFIXES = frozenset({".json", ".jsonl", ".ndjson"})
 PARQUET_SUFFIXES = frozenset({".parquet", ".parq"})
@@ -101,7 +101,7 @@ class TableReader:
     def part_of(self, table: Table) -> str:
         """The part that a table's name or folder gives its rows."""
         names = self.options.part_names
-        if GUESSES.search(table.name):
+        if GUESSES.search(table.name) and self.options.labels is None:
             return "test"
         by_name = [names.loose(table.name), names.loose(table.path.stem)]
         if table.separator == " ":
@@ -155,14 +155,18 @@ class TableReader:
 
     def _labels(self, columns: Columns, part: str) -> list[str]:
         table = columns.table
-        if GUESSES.search(table.name) and self.options.labels is None:
-            return columns.values(None)
         try:
             labels = columns.labels(self.folder_classes)
         except UserError:
             if part == "test" and (columns.label is None or not table.sample(columns.label)):
                 return columns.values(None)  # a competition keeps them to itself
             raise
+        is_expected = self.finder.kind.label and is_called_labels(table.name) and self.options.labels is None
+        if is_expected and not any(labels) and part != "test":
+            way_out = labels_flag(table.path, self.finder.root)
+            raise UserError(
+                f"{table.path} has no column of labels. Add one, or confirm that it has none with {way_out}"
+            )
         if self.finder.kind.label != "text" or table.is_example_list:
             return labels
         expected = self.expected_notation(labels, table.separator)

@@ -34,7 +34,7 @@ SPLIT_FIELDS = ["split", "partition", "subset", "set", "fold", "kfold", "usage"]
 Grid = dict[int, list[str]]  # each row's cells, by its number in the file
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Table:
     """Columns count from 0 here, and from 1 in flags and messages.
 
@@ -117,7 +117,7 @@ def table_in(path: Path, name: str, grid: Grid, finder: FileFinder, choice: str 
     votes = votes_for_files(list(sample.values()), finder)
     labels = LABEL_FIELDS[finder.kind.label]
     if not votes:
-        _refuse_unmatched(path, grid, finder)
+        _refuse_unmatched(path, name, grid, finder)
         return None
 
     def first_row(column: int) -> int:
@@ -156,13 +156,19 @@ def file_column(path: Path, header: list[str], rows: Grid, finder: FileFinder, c
     return max(votes, key=likelihood, default=None)
 
 
+def is_called_labels(name: str) -> bool:
+    return name.lower() in ("label", "labels")
+
+
 def _is_known(name: str, labels: Sequence[str]) -> bool:
     name = field_name(name)
     return bool(name) and (name in labels or name in SPLIT_FIELDS or bool(FILE_FIELD.fullmatch(name)))
 
 
-def _refuse_unmatched(path: Path, grid: Grid, finder: FileFinder) -> None:
+def _refuse_unmatched(path: Path, name: str, grid: Grid, finder: FileFinder) -> None:
     """A table that has about a row for each file and says that it holds labels is never passed over."""
+    if is_called_labels(name) and len(grid) < 2 and len(next(iter(grid.values()), "")) != 1:
+        raise UserError(f"{path} has no rows. Save it again.")
     sample = [row for row in itertools.islice(grid.values(), SAMPLE_ROWS) if len(row) > 1]
     fields = [*LABEL_FIELDS[finder.kind.label], *SPLIT_FIELDS]
     says_so = re.search("label|split", path.stem, re.I) or any(column_named(fields, row) for row in sample[:10])

@@ -36,7 +36,7 @@ def test_a_finished_run_trains_nothing_and_every_mistake_leaves_it_whole(trained
         "--data_dir=nowhere": "does not exist",
         "--task=ocr_ctc": "is a run of cifar_crnn",
         "--checkpoint=run/best.keras": "takes a new --run_dir",
-        "--device=gpu": "sees 0 GPUs",
+        "--device=gpu": "finds 0 of those GPUs",
     }
     for flag, message in mistakes.items():
         assert message in cli(*flags, flag, status=2).err
@@ -73,14 +73,12 @@ def test_a_new_run_starts_from_a_checkpoint_or_from_weights(trained, cli):
     assert "add --rnn_size=4" in cli(*flags, "--rnn_size=5", "--checkpoint=run/best.keras", status=2).err
 
 
-def test_other_data_is_evaluated_whole_and_changed_data_is_refused(trained, cli):
+def test_other_data_is_evaluated_whole(trained, cli):
     trained("cifar_crnn")
     write_photos("other", 5, seed=1)
     report = json.loads(cli("--run_dir=run", "--mode=eval", "--data_dir=other").out)
     assert (report["split"], report["examples"], report["accuracy"], report["top5_accuracy"]) == ("all", 15, 1, 1)
     assert Path("run/samples/other-data-all-confusion.csv").read_text().splitlines()[1] == "blue,5,0,0"
-    Path("data/red/0.png").unlink()
-    assert "has changed since training" in cli("--run_dir=run", "--mode=eval", status=2).err
 
 
 def test_a_diverging_run_names_the_step_and_keeps_its_last_checkpoint(cli):

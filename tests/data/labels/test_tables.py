@@ -108,6 +108,8 @@ def test_a_workbook_whose_sheets_are_the_parts(batches):
     ("name", "content", "cause"),
     [
         ("labels.xlsx", "PK", "cannot be read as a workbook"),
+        ("labels.csv", "", "has no rows"),
+        ("labels.csv", "file,label\n", "has no rows"),
         ("labels.ods", "PK", "Save it as .xlsx"),
         ("labels.csv", table("photo-{id},{1},{2}"), "names no image"),
         ("notes.csv", table("{},{id}0,{id}1", "file,width,height\n"), "unclear which column"),
@@ -164,11 +166,31 @@ def test_a_folder_beside_a_training_folder_is_a_part_too(kind, suffix):
     assert [split for _, split in read_as_advised("has unseen beside", kind)] == ["train"] * 3 + ["test"] * 3
 
 
+def test_parts_within_the_classes_hold_beside_other_files():
+    files(["cat/loose.png", *(f"{name}/{part}/1.png" for name in ("cat", "dog") for part in ("test", "train"))])
+    assert [split for _, split in read()] == ["", "test", "train", "test", "train"]
+    files(["dog/unseen/1.png"])
+    assert read_as_advised("has unseen beside")[-1] == ("dog", "test")
+
+
+def test_a_models_own_predictions_change_nothing():
+    files(["cat/1.png", "dog/2.png"])
+    write("data/predictions.csv", "file,class,confidence\ncat/1.png,dog,0.6\ndog/2.png,dog,0.9\n")
+    assert read() == [("cat", ""), ("dog", "")]
+
+
 def test_videos_get_their_parts_from_their_names_or_a_table():
     files(["x_test.npy", "x_train.npy"])
     assert read(VIDEOS) == [("", "test"), ("", "train")]
     write("data/clips.csv", "video,subset\nx_test,val\nx_train,train\n")
     assert read(VIDEOS) == [("", "validation"), ("", "train")]
+
+
+def test_a_table_of_labels_that_has_only_splits_needs_confirming(batches):
+    write("data/labels.csv", table("{0},{2}", "file,split\n"))
+    assert read_as_advised("no column of labels") == [
+        (day, split) for day in ("day1", "day2") for split in ("train", "test")
+    ]
 
 
 def test_a_group_that_the_splits_divide_is_refused(batches):
