@@ -1,10 +1,14 @@
 """What the models and the optimizer use of the private parts of Keras."""
 
+import contextlib
+import sys
+from collections.abc import Iterator
 from typing import Any
 
 import h5py
 import keras
 import numpy as np
+from keras.src.utils import module_utils
 
 
 class PrebuiltModel(keras.Model):
@@ -68,3 +72,14 @@ class SummedGradientsOptimizer(keras.optimizers.Optimizer):
 
     def index_of(self, variable: Any) -> int:
         return self._get_variable_index(variable)
+
+
+@contextlib.contextmanager
+def without_importing_tensorflow() -> Iterator[None]:
+    """On any backend, Keras imports it just to see whether it is there, as when it sets a seed. That takes seconds."""
+    if "tensorflow" not in sys.modules:
+        module_utils.tensorflow._available = False
+    try:
+        yield
+    finally:
+        module_utils.tensorflow._available = None  # not yet known

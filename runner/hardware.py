@@ -12,6 +12,7 @@ from ..core.cpu import cpu_has_bfloat16
 from ..core.errors import UserError
 from ..core.log import log
 from ..models.base import BaseModel
+from ..models.keras_internals import without_importing_tensorflow
 from .backends import framework
 from .devices import configure_devices
 
@@ -50,9 +51,12 @@ def is_deterministic(config: Config) -> bool:
     return bool(framework.gpus()) if config.deterministic is None else config.deterministic
 
 
-def switches_for_run(config: Config, model_class: type[BaseModel]) -> contextlib.AbstractContextManager[None]:
+@contextlib.contextmanager
+def switches_for_run(config: Config, model_class: type[BaseModel]) -> Iterator[None]:
     """They hold for the whole process, so they are put back for whatever a notebook does next."""
-    return framework.switches(is_deterministic(config), model_class.allows_tf32, config.log_device_placement)
+    switches = framework.switches(is_deterministic(config), model_class.allows_tf32, config.log_device_placement)
+    with switches, without_importing_tensorflow():
+        yield
 
 
 @contextlib.contextmanager

@@ -47,6 +47,8 @@ def load_backend(name: str, verbosity: int = 0, owns_process: bool = False) -> N
             + (f"\nAll but exports also work with {' or '.join(others)}." if others else "")
         )
     os.environ["KERAS_BACKEND"] = name
+    if name != "tensorflow":  # which may still read a set from TFDS, and would take the GPU's memory as it starts
+        os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     if platform.machine().lower() in ("x86_64", "amd64"):
         # TensorFlow turns oneDNN on only for AVX-512, though its convolutions are the faster with AVX2 as well.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")

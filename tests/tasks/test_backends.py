@@ -3,13 +3,15 @@
 import importlib
 import json
 import math
+import os
+import subprocess
 import sys
 from pathlib import Path
 
 import keras
 import pytest
 from backends import BACKEND, needs_tensorflow, only_on, tensor, tf
-from samples import PREDICTION, tiny
+from samples import PREDICTION, tiny, write
 
 from reprise.configs import CONFIGS
 from reprise.configs.command_line import parse
@@ -102,6 +104,17 @@ def test_another_backends_run_gives_its_latest_weights_but_trains_and_exports_on
     assert "red" in cli("--run_dir=run", "--mode=predict", "--checkpoint=latest", *PREDICTION["cifar_crnn"]).out
     assert "Go on with --backend=tensorflow" in cli(*flags, "--epochs=9", status=2).err
     assert "needs --backend=tensorflow" in cli(*flags, "--mode=export", status=2).err
+
+
+@only_on("torch")
+@pytest.mark.process
+def test_tensorflow_is_not_imported_even_where_it_is_installed():
+    write("site/tensorflow/__init__.py", "raise SystemExit('TensorFlow was imported.')")
+    variables = os.environ | {"PYTHONPATH": os.pathsep.join(["site", os.environ["PYTHONPATH"]]), "KERAS_BACKEND": ""}
+    for flags in ([*tiny("cifar_crnn"), "--backend=torch", "--max_steps=1"], ["--mode=eval"]):
+        command = [sys.executable, "-m", "reprise.train", "--run_dir=run", *flags]
+        ended = subprocess.run(command, env=variables, capture_output=True, text=True)
+        assert ended.returncode == 0, ended.stderr
 
 
 @pytest.mark.parametrize(
