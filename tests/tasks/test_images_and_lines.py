@@ -74,7 +74,7 @@ def test_predict_goes_batch_by_batch(task, model, expected, cli, trained, monkey
 
     def spy(self, batch, *arguments):
         sizes.append(len(batch))
-        return infer.__get__(self, model)(batch, *arguments)
+        return infer.func(self)(batch, *arguments)
 
     monkeypatch.setattr(model, "infer", spy)
     batched = cli("--run_dir=run", "--mode=predict", "--input=data", "--batch_size=10").out
