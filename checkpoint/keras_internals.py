@@ -9,6 +9,7 @@ import dis
 import functools
 import inspect
 import itertools
+import math
 import re
 import sys
 import types
@@ -116,13 +117,14 @@ class RunningFit:
             self.model._eval_epoch_iterator = self.epochs.new_like(options)
         return EpochIterator(self.model._eval_epoch_iterator)
 
-    def shorten_epochs(self, steps: int, validation_steps: int) -> None:
-        """As if `fit` had been given these numbers. Call it before the input is read."""
+    def shorten_epochs(self, steps: int) -> None:
+        """As if `fit` had been given this `steps_per_epoch`. Call it before the input is read."""
         self.steps_per_epoch = self.params["steps"] = self.epochs.inner.steps_per_epoch = steps
-        if self.validates:
-            length = self.validation_epochs().inner.num_batches
-            self.model._eval_epoch_iterator = None
-            self._validation_options["steps_per_epoch"] = min(length or validation_steps, validation_steps)
+
+    def shorten_validation(self, steps: int) -> None:
+        if self.validates and (self.validation_epochs().inner.num_batches or math.inf) > steps:
+            self._validation_options["steps_per_epoch"] = steps
+        self.model._eval_epoch_iterator = None
 
     def first_epoch(self) -> int:
         """`BackupAndRestore` may have overridden `initial_epoch`."""

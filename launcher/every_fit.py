@@ -15,7 +15,8 @@ from .imports import when_imported
 from .seeding import seed_everything, seed_of_run, use_deterministic_kernels
 
 USED_UP = 1e-6  # seconds; a fit that begins after the time limit still takes a step
-AddCallbacks = Callable[[list[Any]], list[Any]]  # from a fit's own callbacks to all that it is to have
+# From a fit's own callbacks, and its arguments by name, to all the callbacks that it is to have.
+AddCallbacks = Callable[[list[Any], dict[str, Any]], list[Any]]
 
 
 def auto_resume(run_dir: PlaceName, seed: int | None, deterministic: bool, **options: Any) -> threading.Event:
@@ -32,7 +33,7 @@ def auto_resume(run_dir: PlaceName, seed: int | None, deterministic: bool, **opt
 
     has_fitted = threading.Event()
 
-    def add_resume(callbacks: list[Any]) -> list[Any]:
+    def add_resume(callbacks: list[Any], arguments: dict[str, Any]) -> list[Any]:
         from ..callbacks import Resume
 
         has_fitted.set()
@@ -65,9 +66,10 @@ def _wrap_fit(keras: Any, add_callbacks: AddCallbacks) -> None:
         given = call.arguments.get("callbacks")
         if isinstance(given, keras.callbacks.CallbackList):
             model, params = call.arguments["self"], given.params | {"epochs": call.arguments.get("epochs", 1)}
-            call.arguments["callbacks"] = type(given)(add_callbacks(given.callbacks), model=model, **params)
+            callbacks = type(given)(add_callbacks(given.callbacks, call.arguments), model=model, **params)
         else:
-            call.arguments["callbacks"] = add_callbacks(keras.tree.flatten(given) if given else [])
+            callbacks = add_callbacks(keras.tree.flatten(given) if given else [], call.arguments)
+        call.arguments["callbacks"] = callbacks
         running.fit = True
         try:
             return stock_fit(*call.args, **call.kwargs)

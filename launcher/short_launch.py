@@ -32,12 +32,12 @@ def main(script: str, arguments: list[str], scratch: str, fit: int, seed: int, d
         Path(scratch, "report.json").write_text(json.dumps({"folder": folder, "warnings": warnings}))
         os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
 
-    def add_callbacks(callbacks: list[Any]) -> list[Any]:
+    def add_callbacks(callbacks: list[Any], arguments: dict[str, Any]) -> list[Any]:
         from ..callbacks import Resume
         from .short_fit import ShortFit
 
         has_resume = any(isinstance(callback, Resume) for callback in callbacks)
-        short_fit = ShortFit(die if next(numbers) == fit else None)
+        short_fit = ShortFit(arguments, die if next(numbers) == fit else None)
         return [*callbacks, *([] if has_resume else [Resume("checkpoints")]), short_fit]
 
     log.addFilter(note_warning)
