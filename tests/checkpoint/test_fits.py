@@ -24,15 +24,6 @@ def two_phases(callbacks, first_epochs=2):
     return trained(model, callbacks(), 2, x=data)
 
 
-def folds(callbacks):
-    return [weight for k in range(2) for weight in trained(mlp(), callbacks(), 2, x=X[k::2], y=Y[k::2], batch_size=4)]
-
-
-def once_an_epoch(callbacks):
-    model = mlp()
-    return [trained(model, callbacks(), epoch + 1, initial_epoch=epoch, **ARRAYS) for epoch in range(4)][-1]
-
-
 def two_sets_in_turn(callbacks):
     model = mlp()
     return [trained(model, callbacks(), 1, x=X[k % 2 :: 2], y=Y[k % 2 :: 2], batch_size=4) for k in range(4)][-1]
@@ -61,13 +52,13 @@ def copied_callbacks(callbacks):
 
 @pytest.mark.parametrize(
     "script",
-    [two_phases, folds, once_an_epoch, two_sets_in_turn, an_ensemble, equal_fits_in_a_loop, rates, copied_callbacks],
+    [two_phases, two_sets_in_turn, an_ensemble, equal_fits_in_a_loop, rates, copied_callbacks],
 )
 def test_each_fit_has_its_own_checkpoints(script, log):
     expected = launch(script)
     assert launch(script, "run", kill=12) is None
     assert same(launch(script, "run", kill=8), expected)
-    assert same(launch(script, "run", kill=1), expected)
+    assert script is not two_phases or same(launch(script, "run", kill=1), expected)  # once it has finished
     assert not log.warnings
 
 

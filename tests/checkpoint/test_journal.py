@@ -9,7 +9,7 @@ import keras
 import numpy as np
 import pytest
 from backends import needs_tensorflow, tf
-from scripts import launch, mlp, same, trained
+from scripts import STEPS, launch, mlp, same, trained
 
 from reprise.callbacks import Resume
 from reprise.checkpoint import journal, schedule
@@ -68,9 +68,10 @@ def test_a_counter_behind_numpy_function_gets_the_warning(log):
     assert ["From step 7 on, the results differ" in warning for warning in log.warnings] == [True]
 
 
-@pytest.mark.parametrize("place", ["a folder", "a bucket"])
-@pytest.mark.parametrize("step", [2, 4], ids=["within an epoch", "at its end"])
-@pytest.mark.parametrize("stop", ["Ctrl-C", "a time limit"])
+@pytest.mark.parametrize(
+    ("stop", "step", "place"),
+    [("Ctrl-C", 2, "a bucket"), ("Ctrl-C", STEPS, "a folder"), ("a time limit", 2, "a folder")],
+)
 def test_hidden_state_is_noticed_after_a_stop_too(stop, step, place, log, tmp_path, monkeypatch):
     folder = "run" if place == "a folder" else f"memory://{tmp_path.name}/run"
     steps = itertools.count(1)

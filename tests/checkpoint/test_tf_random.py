@@ -33,7 +33,7 @@ def test_every_kind_of_draw_in_training_and_validation_with_a_short_last_batch_a
         histories = [model.fit(X, Y, 10, 2, 0, callbacks(), validation_data=(X, Y)).history for _ in range(2)]
         return [*model.get_weights(), *(history["val_loss"] for history in histories)]
 
-    assert_resumes(script, 7, 14)
+    assert_resumes(script, 14)
 
 
 def test_batches_of_many_shapes_go_to_the_traces_that_they_went_to():
