@@ -79,10 +79,7 @@ def join(listing: Listing, decoded: Decoded, make: Callable[[Row, Any], Item]) -
             if not examples:
                 listing.problems.append(f'{listed.place}: {listed.file.name} has no item "{listed.item[:80]}".')
         for own, content in examples:
-            if listed.item:  # the list has the last word on an item that it names
-                row = listed._replace(digest=own.digest, label=listed.label or own.label)
-            else:
-                row = Row(listed.file, *(said or found for said, found in zip(listed[1:], own[1:], strict=True)))
+            row = Row(listed.file, *(said or found for said, found in zip(listed[1:], own[1:], strict=True)))
             try:
                 items.append(make(row, content))
                 rows.append(row)

@@ -112,7 +112,14 @@ def class_named(name: str) -> str:
     return unicodedata.normalize("NFC", valid_unicode(name))
 
 
-def read_text(path: Path, encoding: str | None = None) -> str:
+def read_text(path: Path) -> str:
+    """For files that `--encoding` is not meant for."""
+    text = decode_text(path)
+    check_decoded(path, text, "Save it as that.")
+    return text
+
+
+def read_encoded(path: Path, encoding: str | None) -> str:
     text = decode_text(path, encoding)
     check_decoded(path, text)
     return text
@@ -134,12 +141,10 @@ def decode_text(path: Path, encoding: str | None = None) -> str:
         raise UserError(unreadable(path, error)) from None
 
 
-def check_decoded(path: Path, text: str) -> None:
+def check_decoded(path: Path, text: str, way_out: str = "Name its encoding, as in --encoding=cp1252") -> None:
     if wrong := re.search("[\0\ud800-\udfff]", text):
         line = text.count("\n", 0, wrong.start()) + 1
-        raise UserError(
-            f"{path}, line {line}: it is not UTF-8 text. Save it as that, or name its encoding, as in --encoding=cp1252"
-        )
+        raise UserError(f"{path}, line {line}: it is not UTF-8 text. {way_out}")
 
 
 def numbered_lines(text: str) -> Iterator[tuple[int, str]]:

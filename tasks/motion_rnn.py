@@ -73,7 +73,8 @@ class MotionGeneration(Task[MotionConfig, MotionGenerator, MotionClip]):
     def clip_options(self) -> ClipOptions:
         config = self.config
         up_axis = None if config.up_axis == "auto" else "xyz".index(config.up_axis)
-        return ClipOptions(up_axis, tuple(map(str.strip, config.columns.split(","))) if config.columns else ())
+        columns = tuple(map(str.strip, config.columns.split(","))) if config.columns else ()
+        return ClipOptions(up_axis, columns, config.encoding)
 
     def read(self) -> Corpus[MotionClip]:
         config = self.config

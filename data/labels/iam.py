@@ -15,7 +15,7 @@ from pathlib import Path
 
 from ...core.errors import UserError
 from ...core.log import log
-from ..files import read_text, with_suffix
+from ..files import read_encoded, with_suffix
 from .delimited import filled_lines
 from .finder import FileFinder
 from .options import LabelOptions
@@ -82,7 +82,7 @@ def _listed_parts(files: Sequence[Path], options: LabelOptions) -> dict[str, str
     first_list: dict[str, Path] = {}
     part_of = {path: options.part_names.loose(path.stem) for path in files}
     for path in filter(part_of.get, with_suffix(files, {".txt", ".lst", ".list", ".uttlist"})):
-        for name in filter(unit_of, read_text(path, options.encoding).split()):
+        for name in filter(unit_of, read_encoded(path, options.encoding).split()):
             if part_of[other := first_list.setdefault(name, path)] != part_of[path]:
                 raise UserError(f"{other} and {path} both list {name}. Keep one set of lists, and move the other.")
     return {name: part_of[path] for name, path in first_list.items()}

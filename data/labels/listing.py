@@ -16,7 +16,7 @@ from ...core.errors import UserError, listing
 from ...core.log import log
 from ...core.text import printable
 from ..examples import SPLITS, Row
-from ..files import note_unused, read_text, walk, with_suffix
+from ..files import note_unused, read_encoded, walk, with_suffix
 from .columns import SEVERAL
 from .finder import FileFinder
 from .names import labels_by_pattern
@@ -119,6 +119,7 @@ def list_examples(folder: DataFolder, files: Sequence[Path], kind: Kind) -> List
         found.origin = f"the examples in {tables[0].path.name}"
         if rest := len(set(files) - {row.file for row in rows}):
             log.info(f"{rest:,} files are not in {tables[0].path.name}, and are left out.")
+        rows = [row._replace(split=row.split or parts.get(row.file, "")) for row in rows]
     elif any(row.label for row in rows) and (folder.table or not _agree(rows, by_folder, classes, root, tables)):
         found.origin = _origin(said, bool(set(found.label_files) - table_files))
         are_classes = not classes.isdisjoint(row.label for row in rows)
@@ -163,7 +164,7 @@ def _text_files(folder: DataFolder, images: Sequence[Path], reader: TableReader,
     rows = []
     for image, path in pairs.items():
         try:
-            rows.append(Row(image, read_text(path, options.encoding), place=str(path)))
+            rows.append(Row(image, read_encoded(path, options.encoding), place=str(path)))
         except UserError as error:
             found.problems.append(str(error))
     labels = [row.label for row in rows]

@@ -115,8 +115,8 @@ def _check_groups(rows: Sequence[Row]) -> None:
         if row.group and row.split and (other := first.setdefault(row.group, row)).split != row.split:
             raise UserError(
                 f'{row.place}: the group "{row.group[:80]}" is in {row.split} here, and in {other.split} at '
-                f"{other.place}. Pass --split_column=none to cut new splits that keep each group together, or "
-                "--group_column=none to keep the splits as they are."
+                f"{other.place}. To keep the splits as they are, pass --group_column=none. If they are from a column, "
+                "--split_column=none cuts new ones that keep each group together."
             )
 
 

@@ -27,7 +27,7 @@ from ..side_by_side import in_processes
 from . import rigs
 from .decoding import decode_clip
 from .mirroring import find_mirror
-from .motion_clip import ClipOptions, MotionClip, in_chunks
+from .motion_clip import DEFAULTS, ClipOptions, MotionClip, in_chunks
 from .number_tables import TABLE_SUFFIXES
 
 MIN_FRAMES = 3
@@ -41,7 +41,6 @@ TABLE_CLIPS = Kind("clip", TABLE_SUFFIXES, "class", classes_between_numbers, lam
 MAX_COPY_DISTANCE = 0.02  # two takes of one walk are not much further apart
 COPY_LAG = 4  # frames
 COPY_WIDTH = 24  # random directions that a frame is compared along
-DEFAULTS = ClipOptions()
 Clips = dict[Path, MotionClip]
 
 
@@ -118,8 +117,8 @@ def read_motion_clip(path: Path, fps: float, options: ReadOptions, reading: Clip
 
 
 def _cached(source: Path, paths: Sequence[Path], options: ReadOptions, reading: ClipOptions) -> list[Entry]:
-    key = CacheKey("motion", source, paths, reading.columns)
-    decode = functools.partial(decode_clip, columns=reading.columns)
+    key = CacheKey("motion", source, paths, [reading.columns, reading.encoding])
+    decode = functools.partial(decode_clip, options=reading)
     return cached_arrays(options.cache_dir, key, len(paths), lambda: in_processes(decode, paths))
 
 

@@ -1,7 +1,6 @@
 """Turns a BVH file or a number table into what the cache holds: the bytes of float32 frames, and facts about them."""
 
 import dataclasses
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,7 @@ from ...kinematics.up_axis import up_scores
 from ..cache import Decoding
 from ..files import digest_file
 from .bvh import Bvh, read_bvh
-from .motion_clip import in_chunks
+from .motion_clip import DEFAULTS, ClipOptions, in_chunks
 from .number_tables import read_table
 from .rest_frames import begins_with_rest_pose, leading_rest_frames
 from .root_motion import path_to_hips, poses_with_root_at_hips, with_root_at_hips
@@ -19,12 +18,12 @@ from .root_motion import path_to_hips, poses_with_root_at_hips, with_root_at_hip
 UP_SAMPLE = 100  # frames
 
 
-def decode_clip(path: Path, columns: Sequence[str] = ()) -> Decoding:
-    return _decode_bvh(path) if path.suffix.lower() == ".bvh" else _decode_table(path, columns)
+def decode_clip(path: Path, options: ClipOptions = DEFAULTS) -> Decoding:
+    return _decode_bvh(path) if path.suffix.lower() == ".bvh" else _decode_table(path, options)
 
 
-def _decode_table(path: Path, columns: Sequence[str]) -> Decoding:
-    table = read_table(path, columns)
+def _decode_table(path: Path, options: ClipOptions) -> Decoding:
+    table = read_table(path, options.columns, options.encoding)
     for chunk in table.chunks():
         yield np.ascontiguousarray(chunk, np.float32).view(np.uint8)
     return {"digest": digest_file(path), "header": table.header, "warnings": [table.note] if table.note else []}

@@ -16,6 +16,10 @@ class ClipOptions:
 
     up_axis: int | None = None
     columns: tuple[str, ...] = ()
+    encoding: str | None = None
+
+
+DEFAULTS = ClipOptions()
 
 
 @dataclass(frozen=True, eq=False)

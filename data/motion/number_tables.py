@@ -13,7 +13,7 @@ import numpy as np
 
 from ...core.errors import UserError, listing
 from ..array_files import read_arrays
-from ..files import read_text
+from ..files import read_encoded
 from .text_lines import MAX_VALUE, Line, numbered_lines
 
 TABLE_SUFFIXES = frozenset({".csv", ".tsv", ".npy"})
@@ -52,9 +52,9 @@ class _Row:
     cells: list[str]
 
 
-def read_table(path: Path, columns: Sequence[str] = ()) -> Table:
+def read_table(path: Path, columns: Sequence[str] = (), encoding: str | None = None) -> Table:
     """The named `columns`, or else all but those that count time or frames, or that hold one name throughout."""
-    table = _read_array(path) if path.suffix.lower() == ".npy" else _read_delimited(path, columns)
+    table = _read_array(path) if path.suffix.lower() == ".npy" else _read_delimited(path, columns, encoding)
     usable = np.concatenate([(np.abs(chunk) < MAX_VALUE).all(axis=1) for chunk in table.chunks()])
     if not usable.all():
         raise UserError(f"{path}, frame {usable.argmin() + 1}: it holds NaN, or a number over 1e30.")
@@ -74,8 +74,8 @@ def _read_array(path: Path) -> Table:
     return Table(rows.reshape(len(rows), -1), None)
 
 
-def _read_delimited(path: Path, columns: Sequence[str]) -> Table:
-    text = read_text(path)
+def _read_delimited(path: Path, columns: Sequence[str], encoding: str | None) -> Table:
+    text = read_encoded(path, encoding)
     last_lines = collections.deque(_filled_lines(path, text), maxlen=20)
     if not last_lines:
         raise UserError(f"{path}: it has no row of numbers.")

@@ -48,7 +48,7 @@ def page_files(root: Path, options: LabelOptions) -> list[Path]:
     xml_files = layout_files(files)
     if not xml_files:
         return []
-    labels = options.labels
+    labels = None if options.labels == "folders" else options.labels
     if labels is not None:
         chosen = {absolute(root / labels), absolute(Path(labels).expanduser())}
         if named := [
@@ -86,7 +86,7 @@ def read_pages(
     label_options: LabelOptions = NO_FLAGS,
 ) -> Corpus[TextLine]:
     """The transcribed lines of `page_files`. Those of one page are a group, and so stay in one split."""
-    if Path(label_options.labels or "").suffix.lower() not in TABLE_SUFFIXES:
+    if label_options.labels != "folders" and Path(label_options.labels or "").suffix.lower() not in TABLE_SUFFIXES:
         label_options = replace(label_options, labels=None)  # `page_files` has followed it
     folder = DataFolder.open(path, PAGES, label_options)
     images = with_suffix(folder.files, IMAGE_SUFFIXES)

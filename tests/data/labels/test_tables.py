@@ -195,8 +195,16 @@ def test_a_table_of_labels_that_has_only_splits_needs_confirming(batches):
 
 def test_a_group_that_the_splits_divide_is_refused(batches):
     write("data/labels.csv", table("{},{},{},ann", "file,label,split,group\n"))
-    assert {split for _, split in read_as_advised('the group "ann" is in test here')} == {""}
-    assert read(group_column="none") == EXPECTED
+    assert read_as_advised('the group "ann" is in test here') == EXPECTED
+    assert {split for _, split in read(split_column="none")} == {""}
+
+
+def test_an_edited_list_with_no_splits_keeps_the_owners_test_folder():
+    files(["train/cat/1.png", "train/dog/2.png", "test/cat/3.png"])
+    write(
+        "mine.csv", "file,label,split,digest\ntrain/cat/1.png,cat,,a\ntrain/dog/2.png,dog,,b\ntest/cat/3.png,cat,,c\n"
+    )
+    assert [split for _, split in read(labels="mine.csv")] == ["train", "train", "test"]
 
 
 def test_a_comma_at_the_end_of_some_texts_needs_a_choice():

@@ -300,3 +300,13 @@ def test_the_limit_on_columns_is_exact():
 def test_a_gap_in_the_first_frame_is_no_empty_column():
     with pytest.raises(UserError, match="line 1, column 1: '' is no number"):
         read_table(write("a.csv", ",2,3\n4,5,6\n"))
+
+
+def test_a_column_of_one_word_is_left_out_and_one_of_several_is_refused():
+    path = write("a.csv", "take,angle °,x\nnod-1,1,2\nnod-1,3,4\n".encode("cp1252"))
+    table = read_table(path, encoding="cp1252")
+    assert (table.header, table.rows.tolist()) == (["angle °", "x"], [[1, 2], [3, 4]])
+    write("a.csv", "doing,x,y\nnod,1,2\nshake,3,4\n")
+    with pytest.raises(UserError, match=r"'nod' is no number.*--columns"):
+        read_table(path)
+    assert read_table(path, ["y"]).rows.tolist() == [[2], [4]]
