@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from .configs.base import Config
 
 __version__ = "1.0.0"
-__all__ = ["auto_resume", "configure_devices", "fit", "load_weights"]
+__all__ = ["auto_resume", "configure_devices", "fit", "load", "load_weights"]
 
 
 def auto_resume(
@@ -73,6 +73,22 @@ def fit(config: "Config") -> "tuple[keras.Model, keras.callbacks.History]":
     from . import runner
 
     return runner.fit(config, started_at)
+
+
+def load(run_or_file: "str | os.PathLike[str]") -> "keras.Model":
+    """The best model of a run, or that of a `.keras` file. Either may be an fsspec URL.
+
+    Its methods take paths too, and read them as `--mode=predict` does.
+
+    Example:
+        reprise.load("runs/cifar_crnn-photos").classify("cat.jpg")  # [("cat", 0.97)]
+    """
+    from .runner.startup import choose_backend, load_backend
+
+    load_backend(choose_backend(None, None))
+    from .runner import loading
+
+    return loading.load(run_or_file)
 
 
 def load_weights(model: "keras.Model", path: "str | os.PathLike[str]") -> int:

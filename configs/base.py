@@ -38,7 +38,7 @@ class Config:
 
     _given: InitVar[tuple[str, ...]] = ()  # the names of the given settings; it must come before them, see `__new__`
 
-    mode: str = setting("train", "What to do.", COMMAND, choices=("train", "eval", "predict", "export"))
+    mode: str = setting("train", "What to do.", COMMAND, choices=("train", "eval", "predict", "audit", "export"))
     run_dir: str | None = setting(
         None,
         "Where the run lives; by default runs/<task>-<data>. The other modes need only this.",
@@ -87,7 +87,7 @@ class Config:
     example_budget: int = setting(
         100_000, "Without --epochs, show about this many examples, in 3 to 100 epochs.", Scope.UNTIL_CHANGED, minimum=1
     )
-    batch_size: int = setting(32, "Examples a step, over all devices.", minimum=1, free_in=("eval", "predict"))
+    batch_size: int = setting(32, "Examples a step, over all devices.", minimum=1, free_in=("eval", "predict", "audit"))
     learning_rate: float = setting(0.005, "The rate's peak. It rises to this, then falls to zero.", minimum=0)
     warmup: float = setting(0.05, "Share of the run over which the rate rises.", minimum=0, maximum=1)
     weight_decay: float = setting(0.1, "Each step shrinks kernels by this times the learning rate.", minimum=0)
@@ -116,8 +116,8 @@ class Config:
 
     split: str = setting("test", "The part to evaluate.", COMMAND, choices=("train", "validation", "val", "test"))
     input: tuple[str, ...] = setting((), "Files or folders to predict from.", COMMAND)
-    output: str | None = setting(None, "Where predictions, an evaluation's files or an export go.", COMMAND)
-    format: str = setting("saved_model", "What to export.", COMMAND, choices=("saved_model", "onnx", "graph"))
+    output: str | None = setting(None, "Where predictions, reports or an export go.", COMMAND)
+    format: str = setting("saved_model", "What to export.", COMMAND, choices=("saved_model", "onnx", "graph", "litert"))
 
     backend: str = setting(
         "tensorflow",

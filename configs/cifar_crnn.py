@@ -7,13 +7,22 @@ from ..core.errors import UserError
 from .base import COMMAND, Config, Values
 from .setting import setting
 
+# What changes when the backbone trains too: a step then costs as much as any network's.
+FINE_TUNING: Values = {
+    "batch_size": 32,
+    "steps_per_epoch": None,
+    "example_budget": 10_000,
+    "dropout": 0.1,
+    "log_every": 20,
+}
+
 
 @dataclass(frozen=True, kw_only=True)
 class CifarConfig(Config):
     task = "cifar_crnn"
     summary = "Classifies images: CIFAR, TFDS image sets, IDX files, or your own images with their classes."
     public_dataset = "cifar10"
-    formats = ("saved_model", "onnx", "graph")
+    formats = ("saved_model", "onnx", "graph", "litert")
     shape_settings = ("architecture", "widths", "blocks", "rnn_size", "image_size")
     task_defaults: ClassVar[Values] = {
         "batch_size": 256,  # smaller batches spend more of the time in the optimizer, and learn no more
@@ -65,9 +74,10 @@ class CifarConfig(Config):
     backbone: str | None = setting(
         None, "A pretrained network: its name on the Hugging Face hub, or its safetensors file."
     )
+    fine_tune: bool = setting(False, "Train the backbone too, after the linear layer. A GPU does so by default.")
     views: int | None = setting(
         None,
-        "How many views of each training image the backbone sees. By default, the fewer images the more.",
+        "How many views of each training image a frozen backbone sees. By default, the fewer images the more.",
         minimum=1,
         maximum=100,
     )
@@ -93,7 +103,13 @@ class CifarConfig(Config):
     def _finalize(self) -> None:
         if self.value_range is not None and (len(self.value_range) != 2 or self.value_range[0] >= self.value_range[1]):
             raise UserError("--value_range needs the value of black and the greater one of white, as in 0,4095.")
-        if self.views is not None and self.backbone is None:
-            raise UserError("--views needs a --backbone. Add --preset=photos, or leave it out.")
+        if self.backbone is None and "preset" in self.given() and (self.fine_tune or self.views):
+            flag = "--fine_tune" if self.fine_tune else "--views"
+            raise UserError(f"{flag} needs a --backbone. Start a run with --preset=photos, or leave it out.")
+        if self.fine_tune and self.views:
+            raise UserError("--views is for a frozen backbone: --fine_tune draws a new view each time. Leave one out.")
+        if self.fine_tune:
+            for name in FINE_TUNING.keys() - self.given().keys():
+                object.__setattr__(self, name, FINE_TUNING[name])
         if self.architecture == "crnn" and self.image_size <= 2 ** len(self.widths):
             raise UserError(f"--image_size={self.image_size} is too small to halve {len(self.widths)} times. Raise it.")

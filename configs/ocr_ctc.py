@@ -14,7 +14,7 @@ from .setting import setting
 class OcrConfig(Config):
     task = "ocr_ctc"
     summary = "Reads lines of text, learnt from line images and their texts."
-    formats = ("saved_model", "onnx", "graph")
+    formats = ("saved_model", "onnx", "graph", "litert")
     muon_by_gate = True  # whole, the LSTM's kernels would take a fifth of a step
     shape_settings = ("line_height", "widths", "rnn_size", "num_layers")
     task_defaults: ClassVar[Values] = {

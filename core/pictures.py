@@ -1,7 +1,8 @@
 """Turns pictures of any colour mode into plain pixels, and writes pictures and animations."""
 
 import io
-from collections.abc import Iterable, Iterator, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +19,14 @@ TILE_PIXELS = 2**20  # colours are converted a tile at a time, so that a large i
 MAX_CHANNELS = 4
 
 Box = tuple[int, int, int, int]  # left, top, right, bottom
-Picture = Image.Image | np.ndarray
+Picture = Image.Image | np.ndarray | str | os.PathLike
 
 
 def pixels_of(
-    images: Picture | Iterable[Picture], mode: str, value_range: Sequence[float] | None = None
+    images: Picture | Iterable[Picture],
+    mode: str,
+    value_range: Sequence[float] | None = None,
+    read_file: Callable[[Path], np.ndarray] | None = None,
 ) -> Iterator[np.ndarray]:
     """What a caller passes to a model, as its files would be read: upright bytes in mode "L" or "RGB".
 
@@ -32,16 +36,25 @@ def pixels_of(
     """
     several: Any = images
     shape: Sequence[int] = getattr(images, "shape", ())
-    if isinstance(images, Image.Image) or len(shape) == 2 or (len(shape) == 3 and shape[2] <= MAX_CHANNELS):
+    is_one_array = len(shape) == 2 or (len(shape) == 3 and shape[2] <= MAX_CHANNELS)
+    if is_one_array or isinstance(images, Image.Image | str | os.PathLike):
         several = [images]
     for image in several:
-        if isinstance(image, Image.Image):
+        if isinstance(image, str | os.PathLike):
+            image = read_path(image, read_file)
+        elif isinstance(image, Image.Image):
             upright = ImageOps.exif_transpose(image)
             if value_range is None or not is_deep(upright):
                 yield flatten(upright, mode)
                 continue
             image = upright
         yield flatten(_image_of(np.asarray(image), value_range), mode)
+
+
+def read_path(path: str | os.PathLike, read_file: Callable[[Path], Any] | None) -> Any:
+    if read_file is None:
+        raise ValueError(f"Expected pixels; received the path {str(path)!r}. A model from `reprise.load` takes paths.")
+    return read_file(Path(path).expanduser())
 
 
 def _image_of(array: np.ndarray, value_range: Sequence[float] | None) -> Image.Image:

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import keras
@@ -47,6 +48,7 @@ class BaseModel(StoredModel, PrebuiltModel):
     compiles_well_on: tuple[str, ...] = ()  # the kinds of device on which that is faster, and so the default
     suits_mixed_precision: ClassVar[bool] = True  # whether it is the default on a GPU with tensor cores
     allows_tf32: ClassVar[bool] = True  # whether a GPU may round the factors of float32 products to 10 bits
+    read_file: Callable[[Path], Any] | None = None  # from a path to what its methods take; `reprise.load` sets it
 
     def __init__(self, metric_names: Sequence[str], **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -66,6 +68,10 @@ class BaseModel(StoredModel, PrebuiltModel):
     def outer_layers(self) -> list[keras.Layer]:
         """The layers that touch raw input or give the output. Their kernels are trained by Adam, not by Muon."""
         raise NotImplementedError
+
+    def pretrained_weights(self) -> list[keras.Variable]:
+        """Those of a published network that training goes on with, in small steps."""
+        return []
 
     def take_weights(self, other: "BaseModel") -> None:
         """Starts from another model's weights, wherever it has the same ones."""

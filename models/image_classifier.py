@@ -171,7 +171,7 @@ class ImageClassifier(BaseModel):
         """Returns a list with the class name and its probability for each image, of any size.
 
         An image is a PIL image, or a uint8 array: grey, RGB or RGBA. A model with a `value_range` takes wider integers
-        and floats too.
+        and floats too. After `reprise.load`, it may be a path.
         """
         return [best for (best,) in self.top_classes(images, 1, batch_size)]
 
@@ -189,7 +189,7 @@ class ImageClassifier(BaseModel):
     def batches_of_logits(self, images: Picture | Iterable[Picture], batch_size: int) -> Iterator[np.ndarray]:
         if batch_size < 1:
             raise ValueError(f"Expected a batch_size of 1 or more; received {batch_size}.")
-        pixels = pixels_of(images, "RGB", self.value_range)
+        pixels = pixels_of(images, "RGB", self.value_range, self.read_file)
         squares = (resize_squares(image[None], self.image_size, self.crop)[0] for image in pixels)
         while batch := list(itertools.islice(squares, batch_size)):
             yield ops.convert_to_numpy(self.infer(np.stack(batch)))

@@ -142,7 +142,7 @@ class LineReader(BaseModel):
         def mask_padding(x: Tensor, columns_per_frame: int) -> Tensor:
             return x * sequence_mask(frames * columns_per_frame, ops.shape(x)[2], x.dtype)[:, None, :, None]
 
-        x = self.stem(standardise(lines, widths)[..., None])  # (batch, height / 2, 2 * frames, channels)
+        x = self.stem(ops.expand_dims(standardise(lines, widths), -1))  # (batch, height / 2, 2 * frames, channels)
         x = mask_padding(ops.relu(self.norms[0](x, training=training)), 2)
         for depth, (convolution, norm) in enumerate(zip(self.convolutions, self.norms[1:], strict=True)):
             x = convolution(x)
@@ -178,13 +178,13 @@ class LineReader(BaseModel):
         """Returns a list with the text and its probability for each line, of any size.
 
         Args:
-            images: PIL images, or uint8 arrays: grey, RGB or RGBA.
+            images: PIL images, or uint8 arrays: grey, RGB or RGBA. After `reprise.load`, paths too.
             beam_width: 1 decodes greedily. More is a beam search, with the language model if there is one. By default
                 that is used where there is one, and decoding is greedy otherwise.
         """
         if batch_size < 1:
             raise ValueError(f"Expected a batch_size of 1 or more; received {batch_size}.")
-        lines = (resize_line(image, self.line_height) for image in pixels_of(images, "L"))
+        lines = (resize_line(image, self.line_height) for image in pixels_of(images, "L", None, self.read_file))
         results = []
         while batch := list(itertools.islice(lines, batch_size)):
             results += self.read_resized(batch, beam_width)

@@ -1,4 +1,4 @@
-"""The image classifier of `cifar_crnn` with `--backbone`: a linear layer on a frozen, pretrained network."""
+"""The image classifier of `cifar_crnn` with `--backbone`: a linear layer on a pretrained network."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -13,17 +13,19 @@ from .backbones.pretrained import Pretrained
 from .backends import Tensor, backend
 from .base import BaseModel, inference
 from .image_classifier import ImageClassifier
+from .linear_probe import feature_statistics, fit_probe
 from .stored_model import Weights, weights_of
 
 
 class PretrainedClassifier(ImageClassifier):
     """Has the steps and predictions of `ImageClassifier`. Its file holds the backbone's weights too.
 
-    The backbone never changes, so its features are computed once, and the steps take them in place of images.
-    It sees no mirror images: a frozen network learns nothing from them, and they would confuse left with right.
+    A frozen backbone's features are computed once, and the steps take them in place of images.
+    It sees no mirror images, as they would confuse left with right.
 
     Args:
         backbone: The fields of a `Pretrained`.
+        fine_tune: Whether the backbone trains too.
     """
 
     stored_name = "PretrainedClassifier"
@@ -37,6 +39,7 @@ class PretrainedClassifier(ImageClassifier):
         label_smoothing: float,
         value_range: Sequence[float] | None = None,
         crop: bool = False,
+        fine_tune: bool = False,
         **kwargs: Any,
     ) -> None:
         BaseModel.__init__(self, ["accuracy"], autocast=False, **kwargs)  # `ImageClassifier` would make its own network
@@ -49,6 +52,7 @@ class PretrainedClassifier(ImageClassifier):
         self.temperature = 1.0
         self.source = Pretrained(**backbone)
         self.backbone = self.source.build(image_size)
+        self.backbone.trainable = fine_tune
         width = self.backbone.width
         fixed = {"trainable": False, "autocast": False}
         self.feature_mean = self.add_weight(shape=(width,), initializer="zeros", name="feature_mean", **fixed)
@@ -65,21 +69,31 @@ class PretrainedClassifier(ImageClassifier):
     def outer_layers(self) -> list[keras.Layer]:
         return [self.head]
 
+    def pretrained_weights(self) -> list[keras.Variable]:
+        return self.backbone.trainable_weights
+
     def take_weights(self, other: BaseModel) -> None:
-        """All that the other has learnt is its last layer, which is of no use for other classes."""
+        """The other's last layer is of no use for other classes."""
         assert isinstance(other, PretrainedClassifier)
-        if other.backbone_digest() != self.backbone_digest():
+        if other.source.sha256 != self.source.sha256:
             raise UserError(f"Expected the backbone {self.source}; received {other.source}.")
-        if other.class_names == self.class_names:
-            self.set_weights(other.get_weights())
+        if not self.backbone.trainable and other.backbone_digest() != self.backbone_digest():
+            raise UserError("Its backbone was fine-tuned, or has another --image_size. Pass the flags that it had.")
+        theirs = other.stored_weights()
+        for name, weight in self.stored_weights().items():
+            if name.startswith("backbone.") or other.class_names == self.class_names:
+                weight.assign(theirs[name])
 
     def adapt_to_features(self, features: np.ndarray) -> None:
-        """Centres and scales them, so that one recipe suits every backbone, and sets whose images are much alike.
+        mean, scale = feature_statistics(features)
+        self.feature_mean.assign(mean)
+        self.feature_std.assign(scale)
 
-        All share one scale: with its own, a feature that is nearly constant in a small set would be blown up.
-        """
-        self.feature_mean.assign(features.mean(axis=0))
-        self.feature_std.assign(np.sqrt(features.var(axis=0).mean()) + 1e-6)
+    def fit_head(self, features: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
+        """Before fine-tuning: an untrained head's gradients harm the features (Kumar et al., arXiv 2202.10054)."""
+        self.adapt_to_features(features)
+        standardised = (features - self.feature_mean.numpy()) / self.feature_std.numpy()
+        self.head.set_weights(fit_probe(standardised, labels, len(self.class_names), weights))
 
     def backbone_digest(self) -> str:
         """Of all that decides the features, but for the precision."""

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from ..core.pictures import read_path
 from .backends import Tensor, backend
 from .base import BaseModel, Batch, Scores, inference
 from .layers.forecaster import forecast_errors
@@ -21,6 +23,7 @@ from .layers.video_encoders import CoarseEncoder, FullSizeEncoder
 from .layers.wavefront import sample_frame
 from .stored_model import Weights, weights_of
 
+Clips = np.ndarray | str | os.PathLike
 FORECAST_WEIGHT = 1.0  # of a frame's squared errors, beside its nats; they train separate weights
 MAX_CONTEXT = 10  # frames before a forecast, as in the paper, unless the model was trained on more
 SEEDS_APART = 2**32  # between a forecast's samples, so that two seeds share none
@@ -137,12 +140,12 @@ class VideoPixelNetwork(BaseModel):
 
         return ops.mean(backend.scan(step, self.state_after(self.to_levels(past)[0]), levels.shape[1])[1], axis=0)
 
-    def sample(self, clips: np.ndarray, frames: int = 10, temperature: float = 0.0, seed: int = 0) -> np.ndarray:
+    def sample(self, clips: Clips, frames: int = 10, temperature: float = 0.0, seed: int = 0) -> np.ndarray:
         """Continues clips, one pixel after another, each frame fed back as the next input.
 
         Args:
             clips: Of any length and frame size: uint8, or for a model with a value scale, numbers in its units.
-                The last `max_context` frames count.
+                The last `max_context` frames count. After `reprise.load`, it may be a path.
             frames: How many frames to add.
             temperature: 0 takes each pixel's likeliest value, and 1 draws from the model's distribution.
             seed: Picks the draw. A pixel's noise depends only on this, its clip's position, its frame and its place.
@@ -151,16 +154,16 @@ class VideoPixelNetwork(BaseModel):
             The new frames, at the clips' size: uint8, or float32 in those units. What is NaN in a clip's last frame,
             at the model's size, stays NaN.
         """
-        return self._sized_like(
-            clips, self._sample(self._context(clips), frames, temperature, seed, shared_noise=False)
-        )
+        context, size = self._context(clips)
+        return resize_clips(self._sample(context, frames, temperature, seed, shared_noise=False), size)
 
     def sample_each(self, clips: np.ndarray, frames: int, temperature: float, seed: int) -> np.ndarray:
         """As `sample` would on each clip alone, so that the result does not depend on how clips are batched."""
-        return self._sized_like(clips, self._sample(self._context(clips), frames, temperature, seed, shared_noise=True))
+        context, size = self._context(clips)
+        return resize_clips(self._sample(context, frames, temperature, seed, shared_noise=True), size)
 
     def forecast(
-        self, clips: np.ndarray, frames: int = 10, samples: int = 8, temperature: float = 1.0, seed: int = 0
+        self, clips: Clips, frames: int = 10, samples: int = 8, temperature: float = 1.0, seed: int = 0
     ) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the standard deviation of several continuations of each clip, as float32 in the clips' units.
 
@@ -168,7 +171,7 @@ class VideoPixelNetwork(BaseModel):
         """
         if samples < 2 or temperature <= 0:
             raise ValueError(f"Expected samples >= 2 and temperature > 0; received {samples} and {temperature}.")
-        context = self._context(clips)
+        context, size = self._context(clips)
         mean = np.float64(0)
         squares = np.float64(0)
         for count in range(1, samples + 1):  # Welford's running sums, so memory does not grow with `samples`
@@ -177,10 +180,12 @@ class VideoPixelNetwork(BaseModel):
             mean = mean + change / count
             squares = squares + change * (drawn - mean)
         spread = np.sqrt(squares / (samples - 1))
-        return self._sized_like(clips, np.asarray(mean, np.float32)), self._sized_like(clips, spread.astype(np.float32))
+        return resize_clips(np.asarray(mean, np.float32), size), resize_clips(spread.astype(np.float32), size)
 
-    def _context(self, clips: np.ndarray) -> np.ndarray:
-        """What the network sees of a caller's clips."""
+    def _context(self, clips: Clips) -> tuple[np.ndarray, Sequence[int]]:
+        """What the network sees of a caller's clips, and their own height and width."""
+        if isinstance(clips, str | os.PathLike):
+            return read_path(clips, self.read_file)
         clips = np.asarray(clips)
         has_right_type = clips.dtype.kind in "iuf" if self.value_scale else clips.dtype == np.uint8
         if not has_right_type or clips.ndim < 4 or clips.shape[4:] != ((3,) if self.color else ()) or not clips.size:
@@ -190,10 +195,8 @@ class VideoPixelNetwork(BaseModel):
             )
         if self.value_scale:
             clips = clips.astype(np.float32)
-        return clips if self.crop else resize_clips(clips[:, -self.max_context :], self.frame_size)
-
-    def _sized_like(self, clips: np.ndarray, frames: np.ndarray) -> np.ndarray:
-        return resize_clips(frames, np.shape(clips)[2:4])
+        context = clips if self.crop else resize_clips(clips[:, -self.max_context :], self.frame_size)
+        return context, clips.shape[2:4]
 
     def _sample(self, clips: np.ndarray, frames: int, temperature: float, seed: int, shared_noise: bool) -> np.ndarray:
         if frames < 1 or temperature < 0:

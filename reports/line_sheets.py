@@ -9,6 +9,7 @@ from .line_errors import Reading
 from .plots import can_draw, draw_sheet
 
 MAX_CAPTION_LENGTH = 110
+MAX_NAME_LENGTH = 70
 # Unicode's controls for a stretch of text that runs in one direction, or that is set as it is, and for its end.
 EMBEDDINGS = {"ltr": "\u202a", "rtl": "\u202b"}
 LEFT_TO_RIGHT_OVERRIDE = "\u202d"
@@ -20,15 +21,16 @@ def draw_labels(images: Sequence[np.ndarray], texts: Sequence[str], direction: s
     return draw_sheet(images, captions, 2, (7, 0.62))
 
 
-def draw_readings(readings: Sequence[Reading], direction: str | None) -> np.ndarray:
-    """Text that cannot be drawn is left to a file with `list_readings`."""
+def draw_readings(readings: Sequence[Reading], direction: str | None, names: Sequence[str] = ()) -> np.ndarray:
+    """Text that cannot be drawn is left to a file: `list_readings`, or with `names` the table of suspects."""
     captions = []
     for number, reading in enumerate(readings, 1):
-        elsewhere = f"(number {number} in the .txt file)"
+        elsewhere = f"(number {number} in the {'.csv' if names else '.txt'} file)"
         true = _caption(reading.true, direction, elsewhere)
         read = _caption(reading.read, direction, elsewhere)
-        captions.append(f"true: {true}\nread: {read}")
-    return draw_sheet([reading.line.images[0] for reading in readings], captions, 2, (6, 0.9))
+        name = f"{names[number - 1][-MAX_NAME_LENGTH:]}\n" if names else ""
+        captions.append(f"{name}true: {true}\nread: {read}")
+    return draw_sheet([reading.line.images[0] for reading in readings], captions, 2, (6, 1.1 if names else 0.9))
 
 
 def list_readings(readings: Sequence[Reading]) -> str:

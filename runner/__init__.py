@@ -54,12 +54,16 @@ def _act(
 ) -> Any:
     from ..tasks.task import task_of
     from . import hardware, modes, training
+    from .backends import framework
 
-    hardware.set_up_devices(config)
     task = task_of(config, model_class)
     if folder.record is None and "preset" not in config.given() and (preset := task.preset_for_data()):
         log.info(f"Taking --preset={preset}, which suits this data. For the usual one, pass --preset=default.")
         config = dataclasses.replace(config, preset=preset)
+        task = task_of(config, model_class)
+    hardware.set_up_devices(config)
+    if folder.record is None and framework.gpus():
+        config = dataclasses.replace(config, **task.defaults_on_gpu())
         task = task_of(config, model_class)
     with (
         protect_inputs(config, folder, command.flag_files, task.listed_files),
@@ -70,7 +74,7 @@ def _act(
             modes.check_is_run_of_data(task, folder)
         if config.trains:
             return training.train(task, folder, started_at, callbacks)
-        actions = {"eval": modes.evaluate, "predict": modes.predict, "export": modes.export}
+        actions = {"eval": modes.evaluate, "predict": modes.predict, "audit": modes.audit, "export": modes.export}
         action = modes.dry_run if config.dry_run else actions[config.mode]
         return action(task, folder)
 

@@ -1,4 +1,4 @@
-"""Writes a function of a model as a SavedModel, ONNX or a frozen graph, once that has been seen to answer alike."""
+"""Writes a function of a model as a SavedModel, ONNX, LiteRT or a frozen graph, once that is seen to answer alike."""
 
 import json
 import tempfile
@@ -14,6 +14,7 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 from ..core.atomic import write_together
 from ..core.errors import UserError
 from ..core.log import log
+from ..models.layers.tuning import stock_layers
 from ..tasks.task import Export, Serve
 
 ONNX_OPSET = 17
@@ -26,13 +27,21 @@ def write_export(export: Export, model: keras.Model, format: str, folder: Path, 
     """Returns what a user of the export opens. An earlier export stays whole if this one cannot be written."""
     signature = [tf.TensorSpec(spec.shape, spec.dtype, spec.name) for spec in export.inputs]
     function = tf.function(export.function, input_signature=signature, autograph=False)
+    module = tf.Module()
+    module.weights = [variable.value for variable in model.variables]
+    module.serve = function
     main_name, convert = {
-        "saved_model": ("saved_model", lambda: _saved_model(function, model)),
+        "saved_model": ("saved_model", lambda: _saved_model(module)),
         "onnx": ("model.onnx", lambda: _onnx_model(function)),
         "graph": ("minimal_graph.proto", lambda: _frozen_graph(function)),
+        "litert": ("model.tflite", lambda: _litert_model(module, bits=32)),
     }[format]
-    files, serve = convert()
-    results = check(serve) if check else {"examples": 0}
+    small = _small_litert_model(module, check, export.agreement_in_8_bits) if format == "litert" else None
+    if small:
+        files, results = small
+    else:
+        files, serve = convert()
+        results = check(serve) if check else {"examples": 0}
     if results["examples"]:
         outcome = f"On {results['examples']:,} validation examples, {results['agreement']:.1%} of the export's answers"
         if results["agreement"] < MIN_AGREEMENT:
@@ -44,14 +53,11 @@ def write_export(export: Export, model: keras.Model, format: str, folder: Path, 
     return folder / main_name
 
 
-def _saved_model(function: Any, model: keras.Model) -> tuple[Files, Serve]:
+def _saved_model(module: Any) -> tuple[Files, Serve]:
     """Through a temporary folder, as TensorFlow writes in place, and reads brackets in a folder's name as a pattern."""
-    module = tf.Module()
-    module.weights = [variable.value for variable in model.variables]
-    module.serve = function
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            tf.saved_model.save(module, f"{scratch}/saved_model", signatures=function)
+            tf.saved_model.save(module, f"{scratch}/saved_model", signatures=module.serve)
         except tf.errors.OpError as error:
             raise UserError(
                 f"Cannot prepare the export in {scratch}: {error.message.splitlines()[0]}\n"
@@ -81,6 +87,36 @@ def _onnx_model(function: Any) -> tuple[Files, Serve]:
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
     return {"model.onnx": content}, lambda **inputs: dict(zip(names, session.run(names, inputs), strict=True))
+
+
+def _small_litert_model(module: Any, check: Check | None, agreement: float) -> tuple[Files, dict[str, float]] | None:
+    """With weights of 8 bits, and the results of its check, if its answers are seen to hold."""
+    if check is None:
+        log.info("The weights stay in float32, as 8 bits cannot be checked without validation examples.")
+        return None
+    files, serve = _litert_model(module, bits=8)
+    results = check(serve)
+    if results["agreement"] < agreement:
+        log.info(f"The weights stay in float32: in 8 bits, only {results['agreement']:.1%} of the answers hold.")
+        return None
+    log.info("The weights have 8 bits.")
+    return files, results
+
+
+def _litert_model(module: Any, bits: int) -> tuple[Files, Serve]:
+    """The converter refuses any operation that is not built into LiteRT."""
+    try:
+        from ai_edge_litert.interpreter import Interpreter
+    except ImportError:
+        raise UserError(
+            "--format=litert needs the `litert` extra. In Reprise's folder, run: pip install '.[litert]'"
+        ) from None
+    with stock_layers():  # the tuned kernels would pad one image to two
+        traced = module.serve.get_concrete_function()
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([traced], module)
+    converter.optimizations = [tf.lite.Optimize.DEFAULT] if bits == 8 else []
+    content = converter.convert()
+    return {"model.tflite": content}, Interpreter(model_content=content).get_signature_runner()
 
 
 def _frozen_graph(function: Any) -> tuple[Files, Serve]:

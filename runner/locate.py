@@ -91,7 +91,7 @@ def _with_absolute_paths(given: Values) -> Values:
 
 
 def _check_data_is_there(config: Config) -> None:
-    if config.mode in ("train", "eval") and config.data_dir is not None and not os.path.exists(config.data_dir):
+    if config.mode in ("train", "eval", "audit") and not os.path.exists(config.data_dir or "."):
         raise UserError(f"The run's data is not at {config.data_dir}. Say where it is with --data_dir.")
 
 

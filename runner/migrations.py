@@ -26,6 +26,7 @@ def _to_version_2(content: Content) -> None:
 _ADDED_SETTINGS: dict[str, Content] = {
     "cifar_crnn": {
         "backbone": None,
+        "fine_tune": False,
         "views": None,
         "value_range": None,
         "old_reader": True,

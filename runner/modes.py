@@ -1,4 +1,4 @@
-"""Everything but training: the dry run, evaluation, prediction and export."""
+"""Everything but training: the dry run, evaluation, prediction, audit and export."""
 
 import dataclasses
 import functools
@@ -94,6 +94,11 @@ def evaluate(task: Task, folder: RunFolder) -> None:
 
 def predict(task: Task, folder: RunFolder) -> None:
     task.predict(_load(task, folder), folder.samples)
+
+
+def audit(task: Task, folder: RunFolder) -> None:
+    reports = _output_folder(task.config) or _reports_folder(folder)
+    task.audit(_load(task, folder), reports / "suspects")
 
 
 def export(task: Task, folder: RunFolder) -> None:

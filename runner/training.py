@@ -239,6 +239,7 @@ def compile_model(model: BaseModel, config: Config, total_steps: int, jit_compil
         adam_for=[weight for layer in model.outer_layers() for weight in layer.weights],
         decay_rate=config.weight_decay,
         gated=lstm_kernels(model) if config.muon_by_gate else (),
+        pretrained=model.pretrained_weights(),
         global_clipnorm=config.grad_clip or None,
     )
     model.compile(optimizer, jit_compile=jit_compile)

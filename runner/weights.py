@@ -1,9 +1,11 @@
 """Finds and loads the weights that `--checkpoint` names."""
 
+import contextlib
 import json
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import keras
 
@@ -30,19 +32,30 @@ def load_model(model_class: type[ModelT], path: Place) -> ModelT:
 
 
 def _load_model_file(model_class: type[ModelT], file: Path, path: Place) -> ModelT:
+    saved = saved_config(file, path)
+    if saved["registered_name"] != keras.saving.get_registered_name(model_class):
+        raise UserError(f"{path} holds a {saved['class_name']}, and this task needs a {model_class.stored_name}.")
+    with _blame_file(path):
+        model = model_class.from_config(saved["config"])
+        model.load_weights(file)
+    return model
+
+
+def saved_config(file: Path, path: Place) -> dict[str, Any]:
+    """What a `.keras` file says of its model. Messages call the file `path`."""
+    with _blame_file(path), zipfile.ZipFile(file) as archive:
+        saved = json.loads(archive.read("config.json"))
+        return {name: saved[name] for name in ("registered_name", "class_name", "config")}
+
+
+@contextlib.contextmanager
+def _blame_file(path: Place) -> Iterator[None]:
     try:
-        with zipfile.ZipFile(file) as archive:
-            saved = json.loads(archive.read("config.json"))
-        if saved["registered_name"] == keras.saving.get_registered_name(model_class):
-            model = model_class.from_config(saved["config"])
-            model.load_weights(file)
-            return model
-        found = saved["class_name"]
+        yield
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
     except (zipfile.BadZipFile, KeyError, TypeError, ValueError, OSError):
         raise UserError(f"{path} is damaged, or is no Keras model. Name another with --checkpoint.") from None
-    raise UserError(f"{path} holds a {found}, and this task needs a {model_class.stored_name}.")
 
 
 def trained_model(model_class: type[ModelT], config: Config, folder: RunFolder) -> ModelT:

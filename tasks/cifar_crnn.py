@@ -1,10 +1,11 @@
 """Image classification."""
 
 import collections
+import contextlib
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,12 @@ from keras import KerasTensor, ops
 
 from ..callbacks import Summaries
 from ..configs.cifar_crnn import CifarConfig
+from ..configs.setting import Scope
 from ..core.atomic import check_outputs
 from ..core.errors import UserError, listing
 from ..core.log import log
 from ..core.pictures import save_png
-from ..data.files import IMAGE_SUFFIXES, named_inputs, natural_key
+from ..data.files import IMAGE_SUFFIXES, named_inputs, natural_key, with_suffix
 from ..data.images.augmentation import augment_images, is_mirrored
 from ..data.images.balancing import balanced_order, class_weights
 from ..data.images.decoding import read_in_batches
@@ -37,7 +39,8 @@ from ..reports.tables import write_csv, write_predictions
 from .task import DataSummary, Export, Serve, Task
 
 SHEET_IMAGES = 24
-EXPORT_CHECK_IMAGES = 64
+EXPORT_CHECK_IMAGES = 200
+AGREEMENT_IN_8_BITS = 0.98
 SAME_PROBABILITY = 0.01  # runtimes round in their own ways
 WHITENING_IMAGES = 500  # about this many give the first layer its statistics
 MAX_MATRIX_CLASSES = 1000  # with more, the confusion matrix is nearly all zeros, and is written as a list
@@ -45,6 +48,7 @@ UNEQUAL_RATIO = 5  # of the largest class to the smallest, from which there is a
 # Of the validation part, for calibration: fewer say too little, and more only take time.
 MIN_CALIBRATION_IMAGES = 10
 MAX_CALIBRATION_IMAGES = 2000
+OWN_NETWORK_SETTINGS = ("architecture", "widths", "blocks", "rnn_size", "mirror", "shift", "erase")
 
 
 class ImageClassification(Task[CifarConfig, ImageClassifier, LabelledImage]):
@@ -75,11 +79,22 @@ class ImageClassification(Task[CifarConfig, ImageClassifier, LabelledImage]):
             return demo_images(square_format.size)
         return read_tfds_images(config.dataset, square_format, self.read_options)
 
+    def preset_for_data(self) -> str | None:
+        """Photographs get a pretrained network, unless the command says something of the model."""
+        config = self.config
+        if config.fine_tune or config.views:
+            return "photos"
+        if config.given().keys() & {*OWN_NETWORK_SETTINGS, "image_size", "checkpoint"} or config.data_dir is None:
+            return None
+        with contextlib.suppress(UserError):  # `read` will report it, unless the images are packed
+            if are_photographs(with_suffix(self.listed_files(), IMAGE_SUFFIXES)):
+                log.info("These are photographs, so the run starts from a pretrained network.")
+                return "photos"
+        return None
+
     def model_arguments(self, corpus: Images, splits: Splits[LabelledImage]) -> dict[str, Any]:
         class_names = corpus.facts["class_names"]
         self._check_class_sizes(splits["train"])
-        if self.config.backbone is None and are_photographs([image.name for image in splits["train"]]):
-            log.info("These look like photographs. A run with --preset=photos, which is pretrained, should do better.")
         settings = self.settings(
             "image_size", "architecture", "widths", "blocks", "rnn_size", "dropout", "label_smoothing", "crop"
         )
@@ -163,7 +178,8 @@ class ImageClassification(Task[CifarConfig, ImageClassifier, LabelledImage]):
 
     def preview(self, model: ImageClassifier, items: Sequence[LabelledImage], stem: Path, summaries: Summaries) -> None:
         shown = evenly_spaced(items, SHEET_IMAGES)
-        sheet = _draw_predictions(shown, model.classify((image.pixels for image in shown), self.config.batch_size))
+        probabilities = ops.convert_to_numpy(model.softmax(self._logits(model, shown)))
+        sheet = _draw_predictions(shown, [(model.class_names[row.argmax()], row.max()) for row in probabilities])
         save_png(Path(f"{stem}.png"), sheet)
         summaries.image("predictions", sheet)
 
@@ -184,14 +200,19 @@ class ImageClassification(Task[CifarConfig, ImageClassifier, LabelledImage]):
         if not self.config.calibrate:
             return 1.0
         images = evenly_spaced(items, MAX_CALIBRATION_IMAGES)
-        batches = model.batches_of_logits((image.pixels for image in images), self.config.batch_size)
         labels = {name: label for label, name in enumerate(model.class_names)}
-        return fit_temperature(np.concatenate(list(batches)), np.array([labels[image.class_name] for image in images]))
+        return fit_temperature(self._logits(model, images), np.array([labels[image.class_name] for image in images]))
+
+    def _logits(self, model: ImageClassifier, items: Sequence[LabelledImage]) -> np.ndarray:
+        batches = evaluation_stream(
+            self.examples(model, items, training=False), min(self.config.batch_size, len(items))
+        )
+        return np.concatenate([ops.convert_to_numpy(model.infer(batch["image"])) for batch in batches])[: len(items)]
 
     def evaluate(self, model: ImageClassifier, items: Sequence[LabelledImage], stem: Path) -> dict[str, Any]:
-        endings = ("classes.csv", "confusion.csv", "confusion.png", "mistakes.png")
-        scores_file, table, plot, sheet = (Path(f"{stem}-{ending}") for ending in endings)
-        check_outputs(scores_file, table, plot, sheet)
+        endings = ("files.csv", "classes.csv", "confusion.csv", "confusion.png", "mistakes.png")
+        files, scores_file, table, plot, sheet = (Path(f"{stem}-{ending}") for ending in endings)
+        check_outputs(files, scores_file, table, plot, sheet)
 
         def evaluate_batch(batch: Example) -> list[np.ndarray]:
             logits = model.infer(batch["image"])
@@ -205,6 +226,11 @@ class ImageClassification(Task[CifarConfig, ImageClassifier, LabelledImage]):
         labels, losses, ranks, predictions, confidences = (np.concatenate(column)[: len(items)] for column in columns)
 
         names = model.class_names
+        answers = (
+            [self.name_in_data(image.name), image.class_name, names[label], f"{confidence:.4f}", f"{loss:.4f}"]
+            for image, label, confidence, loss in zip(items, predictions, confidences, losses, strict=True)
+        )
+        write_csv(files, [["file", "label", "predicted", "confidence", "loss"], *answers])
         scores = class_scores(labels, predictions, names)
         for line in format_scores(scores):
             log.info(line)
@@ -215,7 +241,7 @@ class ImageClassification(Task[CifarConfig, ImageClassifier, LabelledImage]):
         worst = [index for index in np.argsort(-losses) if predictions[index] != labels[index]][:SHEET_IMAGES]
         mistakes = [(names[predictions[index]], confidences[index]) for index in worst]
         save_png(sheet, _draw_predictions([items[index] for index in worst], mistakes))
-        log.info(f"Wrote {scores_file}, {table}, {plot} and {sheet}")
+        log.info(f"Wrote {files}, {scores_file}, {table}, {plot} and {sheet}")
         return {
             "examples": len(items),
             "loss": float(losses.mean()),
@@ -244,22 +270,43 @@ class ImageClassification(Task[CifarConfig, ImageClassifier, LabelledImage]):
         finally:
             reader.report()
 
+    def file_reader(self, model: ImageClassifier) -> Callable[[Path], np.ndarray]:
+        def read(path: Path) -> np.ndarray:
+            reader = SquareReader(_format_of(model))
+            pixels = reader.read(path)
+            reader.report()
+            return pixels
+
+        return read
+
+    def audit(self, model: ImageClassifier, stem: Path) -> None:
+        """This network has learnt its training labels by heart, so the photographs' backbone judges in its place."""
+        given = {name: getattr(self.config, name) for name in self.config.names_in(Scope.DATA, Scope.DESTINATION)}
+        _task_for(CifarConfig(preset="photos", **given)).audit(model, stem)
+
     def export(self, model: ImageClassifier) -> Export:
         notes: dict[str, Any] = {"classes": model.class_names}
         if model.value_range is not None:
             notes["value_range"] = model.value_range
-        return Export(
-            lambda images: {"probabilities": model.probabilities(images)},
-            inputs=[KerasTensor([None, None, None, 3], "uint8", name="images")],
-            notes=notes,
-        )
+        if self.config.format == "litert":
+            image = KerasTensor([1, model.image_size, model.image_size, 3], "uint8", name="images")
+            notes["scaling"] = {"image_size": model.image_size, "crop": model.crop}
+            return Export(
+                lambda images: {"probabilities": model.softmax(model(images))}, [image], notes, AGREEMENT_IN_8_BITS
+            )
+        images = KerasTensor([None, None, None, 3], "uint8", name="images")
+        return Export(lambda images: {"probabilities": model.probabilities(images)}, [images], notes)
 
     def check_export(self, model: ImageClassifier, serve: Serve, items: Sequence[LabelledImage]) -> dict[str, float]:
-        images = [image.pixels for image in evenly_spaced(items, EXPORT_CHECK_IMAGES)]
-        served = np.concatenate([serve(images=np.array([image]))["probabilities"] for image in images])
-        predicted = model.softmax(np.concatenate(list(model.batches_of_logits(images, self.config.batch_size))))
-        differences = np.abs(served - np.asarray(predicted)).max(axis=1)
-        return {"examples": len(images), "agreement": float(np.mean(differences < SAME_PROBABILITY))}
+        """Weights of 8 bits move the probabilities, so a LiteRT file is held only to the class."""
+        images = evenly_spaced(items, EXPORT_CHECK_IMAGES)
+        served = np.concatenate([serve(images=np.array([image.pixels]))["probabilities"] for image in images])
+        predicted = np.asarray(model.softmax(self._logits(model, images)))
+        if self.config.format == "litert":
+            agrees = served.argmax(axis=1) == predicted.argmax(axis=1)
+        else:
+            agrees = np.abs(served - predicted).max(axis=1) < SAME_PROBABILITY
+        return {"examples": len(images), "agreement": float(agrees.mean())}
 
 
 def _format_of(model: ImageClassifier) -> SquareFormat:

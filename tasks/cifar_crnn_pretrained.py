@@ -1,4 +1,4 @@
-"""Image classification with `--backbone`: the same task, with a frozen network's features in place of pixels."""
+"""Image classification with `--backbone`: a linear layer on a pretrained network, frozen or fine-tuned."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -13,21 +13,23 @@ from ..checkpoint.store import CheckpointStore
 from ..checkpoint.weights import load_weights
 from ..core.errors import UserError, listing
 from ..core.log import log
+from ..data.images.balancing import class_weights
 from ..data.images.features import Extractor, cached_features
 from ..data.images.labelled import Images, LabelledImage
-from ..data.images.photographs import View, nth_view
+from ..data.images.photographs import View, fixed_views
 from ..data.splits import Splits, evenly_spaced
-from ..data.stream import Examples
+from ..data.stream import Example, Examples, SampleContext
 from ..models.backbones.pretrained import Pretrained
 from ..models.backends import backend
 from ..models.image_classifier import ImageClassifier
+from ..models.linear_probe import held_out_probabilities
 from ..models.pretrained_classifier import PretrainedClassifier
-from .cifar_crnn import SHEET_IMAGES, ImageClassification
+from ..reports.suspects import Suspect, draw_suspect_images, write_suspects
+from .cifar_crnn import OWN_NETWORK_SETTINGS, SHEET_IMAGES, ImageClassification
 
 # Without --views, a set gets as many as this allows: nearly all of a run's time is the backbone's, once for each view.
 VIEW_BUDGET = 2400
 MAX_VIEWS = 8
-OWN_NETWORK_SETTINGS = ("architecture", "widths", "blocks", "rnn_size", "mirror", "shift", "erase")
 
 
 class PretrainedClassification(ImageClassification):
@@ -36,6 +38,9 @@ class PretrainedClassification(ImageClassification):
 
     def preset_for_data(self) -> str:
         return "photos"
+
+    def defaults_on_gpu(self) -> dict[str, Any]:
+        return {} if self.config.given().keys() & {"fine_tune", "views", "checkpoint"} else {"fine_tune": True}
 
     def model_arguments(self, corpus: Images, splits: Splits[LabelledImage]) -> dict[str, Any]:
         config = self.config
@@ -49,7 +54,7 @@ class PretrainedClassification(ImageClassification):
         source = Pretrained.find(config.backbone)
         if source.revision is None:  # a model's files are shared, so they do not say where a local file lies
             source = dataclasses.replace(source, name=Path(source.name).name)
-        return arguments | {"backbone": dataclasses.asdict(source)}
+        return arguments | {"backbone": dataclasses.asdict(source), "fine_tune": config.fine_tune}
 
     def adapt(self, model: ImageClassifier, items: Sequence[LabelledImage]) -> None:
         """`examples` does this, as it takes the features."""
@@ -57,17 +62,44 @@ class PretrainedClassification(ImageClassification):
     def describe(self, model: ImageClassifier, splits: Splits[LabelledImage]) -> str:
         assert isinstance(model, PretrainedClassifier)
         views = self._views_of_each(splits["train"])
-        seen = "each training image as it is" + (f", and varied: {views} views in all" if views > 1 else "")
-        return f"{super().describe(model, splits)}\nBackbone: {model.source}, frozen. It sees {seen}."
+        use = "frozen. It sees each training image as it is" + f", and varied: {views} views in all" * (views > 1)
+        if model.backbone.trainable:
+            use = "fine-tuned once the linear layer is fitted. --nofine_tune would keep it frozen"
+        return f"{super().describe(model, splits)}\nBackbone: {model.source}, {use}."
 
     def examples(self, model: ImageClassifier, items: Sequence[LabelledImage], training: bool) -> Examples:
-        """Each view is an example of its own."""
         assert isinstance(model, PretrainedClassifier)
+        if model.backbone.trainable:
+            return self._images(model, items, training)
+        return self._frozen_views(model, items, training)
+
+    def _images(self, model: PretrainedClassifier, items: Sequence[LabelledImage], training: bool) -> Examples:
+        """For fine-tuning, which sees a new view each time."""
+        plain = self._as_they_are(model, items, training)
+        if training and not self.config.dry_run and not self._has_checkpoint():
+            self._load_backbone(model)
+            self._fit_head(model, items)
+
+        def load(index: int, context: SampleContext | None) -> Example:
+            example = plain.load(index, context)
+            return example | {"image": View.at_random(context.rng).of(example["image"])} if context else example
+
+        return dataclasses.replace(plain, load=load) if self.config.augment_data else plain
+
+    def _fit_head(self, model: PretrainedClassifier, items: Sequence[LabelledImage]) -> None:
+        classes = [image.class_name for image in items]
+        labels = {name: label for label, name in enumerate(model.class_names)}
+        weights = class_weights(classes) if self.config.balance_classes else dict.fromkeys(classes, 1.0)
+        features = self._features(model, [(image, View()) for image in items])
+        model.fit_head(
+            features, np.array([labels[one] for one in classes]), np.array([weights[one] for one in classes])
+        )
+
+    def _frozen_views(self, model: PretrainedClassifier, items: Sequence[LabelledImage], training: bool) -> Examples:
+        """Each view is an example of its own, with its features in place of its pixels."""
         config = self.config
-        numbers = range(self._views_of_each(items) if training else 1)
-        views = [
-            (image, nth_view(number, index, config.seed)) for index, image in enumerate(items) for number in numbers
-        ]
+        count = self._views_of_each(items) if training else 1
+        views = [(image, view) for image in items for view in fixed_views(image.pixels, count, config.seed)]
         if config.dry_run:  # which draws a few, and has no use for features
             views = evenly_spaced(views, SHEET_IMAGES)
             inputs = np.stack([view.of(image.pixels) for image, view in views])
@@ -78,7 +110,49 @@ class PretrainedClassification(ImageClassification):
         else:
             inputs = self._features(model, views)
         ready = [dataclasses.replace(image, pixels=one) for (image, _), one in zip(views, inputs, strict=True)]
-        return ImageClassification(dataclasses.replace(config, augment_data=False)).examples(model, ready, training)
+        return self._as_they_are(model, ready, training)
+
+    def _as_they_are(self, model: ImageClassifier, items: Sequence[LabelledImage], training: bool) -> Examples:
+        return ImageClassification(dataclasses.replace(self.config, augment_data=False)).examples(
+            model, items, training
+        )
+
+    def audit(self, model: ImageClassifier, stem: Path) -> None:
+        """By cross-validation on the features of a backbone that has trained on none of the data."""
+        config = self.config
+        if not isinstance(model, PretrainedClassifier) or model.backbone.trainable:
+            model = self._with_published_backbone(model)
+        log.info(f"Each image is judged by a linear layer on {model.source} that was fitted to other images.")
+        corpus = self.read_for(model)
+        groups = [row.group or row.content for row in corpus.rows]  # copies would vouch for each other
+        names, labels = np.unique([image.class_name for image in corpus.items], return_inverse=True)
+        if len(names) < 2 or len(set(groups)) < 2:
+            raise UserError(f"{config.data_dir} has only one class or one group, so no label can be compared.")
+        features = self._features(model, [(image, View()) for image in corpus.items])
+        probabilities = held_out_probabilities(features, labels, groups)
+        losses = -np.log(probabilities[np.arange(len(labels)), labels] + 1e-30)
+        best = probabilities.argmax(axis=1)
+        suspects = [
+            Suspect(index, str(names[best[index]]), float(losses[index]))
+            for index in np.argsort(-losses, kind="stable").tolist()
+            if best[index] != labels[index]
+        ]
+        write_suspects(stem, corpus, suspects, draw_suspect_images(corpus, suspects))
+
+    def _with_published_backbone(self, model: ImageClassifier) -> PretrainedClassifier:
+        name = str(self.config.backbone)
+        source = model.source if isinstance(model, PretrainedClassifier) else Pretrained.find(name)
+        size, backbone = self.config.image_size, dataclasses.asdict(source)
+        judge = PretrainedClassifier(model.class_names, size, backbone, 0, 0, model.value_range, model.crop)
+        dataclasses.replace(source, name=name).load_into(judge.backbone)
+        return judge
+
+    def _has_checkpoint(self) -> bool:
+        return not self.is_new_run and bool(CheckpointStore(self._checkpoints).paths())
+
+    @property
+    def _checkpoints(self) -> Path:
+        return Path(self.config.run_dir or "", "checkpoints")
 
     def _views_of_each(self, items: Sequence[LabelledImage]) -> int:
         if not self.config.augment_data:
@@ -91,14 +165,13 @@ class PretrainedClassification(ImageClassification):
         try:
             dataclasses.replace(model.source, name=config.backbone or model.source.name).load_into(model.backbone)
         except UserError:
-            checkpoints = Path(config.run_dir or "", "checkpoints")
-            if self.is_new_run or not CheckpointStore(checkpoints).paths():
+            if not self._has_checkpoint():
                 raise
             log.info(f"{model.source} is not to be had here, so its weights come from the run's checkpoint.")
-            load_weights(model, checkpoints)
-        if self.is_new_run and config.checkpoint is not None and config.checkpoint.endswith(".ckpt"):
+            load_weights(model, self._checkpoints)
+        if self.is_new_run and not config.fine_tune and (config.checkpoint or "").endswith(".ckpt"):
             own = model.backbone_digest()
-            load_weights(model, config.checkpoint)
+            load_weights(model, str(config.checkpoint))
             if model.backbone_digest() != own:
                 raise UserError(
                     f"--checkpoint={config.checkpoint} has another backbone than {model.source}. "

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,21 +24,24 @@ from ..data.text.augmentation import distort_line
 from ..data.text.demo import demo_lines
 from ..data.text.direction import detect_order, prevailing_direction, to_visual, without_direction_marks
 from ..data.text.language_texts import language_texts, lines_with, read_text_file
-from ..data.text.lines import LINES, LineFormat, TextLine, frames_needed, read_text_lines
+from ..data.text.lines import LINES, LineFormat, TextLine, frames_needed, read_line, read_text_lines
 from ..models.language_model import LanguageModel, NGrams
 from ..models.language_model_tuning import tune
 from ..models.layers.scaling import resize_line
 from ..models.line_reader import LABEL_MULTIPLE, PIXELS_PER_FRAME, WIDTH_MULTIPLE, LineReader, frames_in
-from ..reports.line_errors import Reading, error_rates, error_report
+from ..reports.line_errors import Reading, error_rate, error_rates, error_report
 from ..reports.line_exports import compare_readings, export_notes
 from ..reports.line_sheets import draw_labels, draw_readings, list_readings
 from ..reports.page_errors import report_pages
+from ..reports.suspects import SHEET_SUSPECTS, Suspect, write_suspects
+from ..reports.tables import write_csv
 from ..reports.text_order import check_readings, describe_order
 from ..reports.transcripts import Recognizer, write_transcripts
 from .task import DataSummary, Export, Serve, Task
 
 PREVIEW_LINES = 12
 EXPORT_CHECK_LINES = 200
+AGREEMENT_IN_8_BITS = 0.998  # so the error rate moves by 0.2 points at most
 MAX_LISTED_CHARACTERS = 300
 # Of the validation texts, for choosing a language model: fewer cannot show that it helps, and more only take time.
 MIN_TUNING_CHARACTERS = 200
@@ -168,11 +171,31 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
         return trial.language_model if trial.clearly_helps else None
 
     def evaluate(self, model: LineReader, items: Sequence[TextLine], stem: Path) -> dict[str, Any]:
-        report = Path(f"{stem}-errors.txt")
-        check_outputs(report)
+        files, report = Path(f"{stem}-files.csv"), Path(f"{stem}-errors.txt")
+        check_outputs(files, report)
+        readings, losses = self._read_lines(model, items)
+        check_readings(readings, model.direction)
+        rows = [
+            [self.name_in_data(one.line.name), one.true, one.read, round(error_rate([(one.true, one.read)]), 4)]
+            for one in readings
+        ]
+        write_csv(files, [["file", "label", "predicted", "cer"], *rows])
+        write_text(report, error_report(readings))
+        log.info(f"Wrote {files} and {report}")
+        finite = losses[np.isfinite(losses)]
+        return {
+            "examples": len(items),
+            "loss": float(finite.mean()) if finite.size else None,
+            **error_rates(readings),
+            "unknown_characters": "".join(_unknown_characters(model, items)),
+            **report_pages(readings, stem),
+        }
+
+    def _read_lines(self, model: LineReader, items: Sequence[TextLine]) -> tuple[list[Reading], np.ndarray]:
+        """Also gives each text's loss, which is infinite if it has a character from outside the alphabet."""
         self._log_decoding(model)
         texts = [""] * len(items)
-        losses = []
+        losses = np.zeros(len(items))
         for batch in evaluation_stream(self.examples(model, items, training=False), self.config.batch_size):
             logits = model.infer(batch["line"], batch["width"])
             results = model.transcribe(logits, batch["width"], self.config.beam_width)
@@ -180,18 +203,27 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
                 texts[index] = text
             scores = model.label_losses(logits, batch["width"], batch["label"], batch["length"])
             batch_losses, is_finite = map(ops.convert_to_numpy, scores)
-            losses += batch_losses[is_finite * batch["weight"] > 0].tolist()
-        readings = [_reading(model, line, text) for line, text in zip(items, texts, strict=True)]
-        check_readings(readings, model.direction)
-        write_text(report, error_report(readings))
-        log.info(f"Wrote {report}")
-        return {
-            "examples": len(items),
-            "loss": float(np.mean(losses)) if losses else None,
-            **error_rates(readings),
-            "unknown_characters": "".join(_unknown_characters(model, items)),
-            **report_pages(readings, stem),
-        }
+            losses[batch["index"]] = np.where(is_finite > 0, batch_losses, np.inf)
+        return [_reading(model, line, text) for line, text in zip(items, texts, strict=True)], losses
+
+    def audit(self, model: LineReader, stem: Path) -> None:
+        """By the CTC loss of each text. Characters that the model lacks are left out, as it cannot judge those."""
+        corpus = self.read_for(model)
+        unknown = dict.fromkeys(map(ord, _unknown_characters(model, corpus.items)))
+        lines = [dataclasses.replace(line, text=line.text.translate(unknown)) for line in corpus.items]
+        readings, losses = self._read_lines(model, lines)
+        suspects = [
+            Suspect(index, readings[index].read, float(losses[index]))
+            for index in np.argsort(-losses, kind="stable").tolist()
+            if readings[index].read != readings[index].true
+        ]
+        shown = suspects[:SHEET_SUSPECTS]
+        worst = [_reading(model, corpus.items[one.index], one.suggested) for one in shown]
+        names = [corpus.name_of(corpus.rows[one.index]) for one in shown]
+        write_suspects(stem, corpus, suspects, draw_readings(worst, model.direction, names))
+
+    def file_reader(self, model: LineReader) -> Callable[[Path], np.ndarray]:
+        return functools.partial(read_line, line_format=LineFormat(model.line_height, lambda line, _: line, frames_in))
 
     def predict(self, model: LineReader, samples: Path) -> None:
         config = self.config
@@ -212,8 +244,8 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
         if is_saved_model:
             files = KerasTensor([None], "string", name="images")
             return Export(functools.partial(tf_lines.read_files, model), [files], notes)
-        lines = KerasTensor([None, None, None], "uint8", name="lines")
-        return Export(functools.partial(tf_lines.read_greedily, model), [lines], notes)
+        lines = KerasTensor([1 if self.config.format == "litert" else None, None, None], "uint8", name="lines")
+        return Export(functools.partial(tf_lines.read_greedily, model), [lines], notes, AGREEMENT_IN_8_BITS)
 
     def check_export(self, model: LineReader, serve: Serve, items: Sequence[TextLine]) -> dict[str, float]:
         lines = evenly_spaced(items, EXPORT_CHECK_LINES)

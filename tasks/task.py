@@ -5,6 +5,7 @@ import collections
 import dataclasses
 import importlib
 import inspect
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,6 +16,7 @@ import numpy as np
 
 from ..callbacks import Summaries
 from ..configs.base import Config
+from ..core.errors import UserError
 from ..core.log import quiet
 from ..data.corpus import Corpus
 from ..data.examples import SPLITS, Row
@@ -38,11 +40,13 @@ class Export:
     Attributes:
         function: From the inputs to named outputs.
         notes: What a user of the outputs needs, such as class names. Each is written as `<name>.json`.
+        agreement_in_8_bits: Below this, a LiteRT file keeps its weights in float32.
     """
 
     function: Callable[..., dict[str, Any]]
     inputs: list[keras.KerasTensor]
     notes: dict[str, Any]
+    agreement_in_8_bits: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -106,6 +110,15 @@ class Task(abc.ABC, Generic[ConfigT, ModelT, ItemT]):
     def preset_for_data(self) -> str | None:
         """The preset of a new run that names none, if the data calls for another than the default."""
         return None
+
+    def defaults_on_gpu(self) -> dict[str, Any]:
+        """The settings that a new run takes where there is a GPU."""
+        return {}
+
+    def name_in_data(self, name: str) -> str:
+        """An item's name from the data's folder, since a run holds no absolute path."""
+        data = Path(self.config.data_dir or "")
+        return os.path.relpath(name, data if data.is_dir() else data.parent) if os.path.isabs(name) else name
 
     def listed_files(self) -> Iterator[Path]:
         """The files that the data's tables name. They may lie outside `--data_dir`; no output may replace one."""
@@ -188,6 +201,14 @@ class Task(abc.ABC, Generic[ConfigT, ModelT, ItemT]):
     @abc.abstractmethod
     def predict(self, model: ModelT, samples: Path) -> None:
         """Does `--mode=predict`. `samples` is where files go that `--output` does not place."""
+
+    def file_reader(self, model: ModelT) -> Callable[[Path], Any] | None:
+        """Reads a file as `predict` does, for the model's own methods."""
+        return None
+
+    def audit(self, model: ModelT, stem: Path) -> None:
+        """Lists the examples whose labels are probably wrong, in files that start with `stem`."""
+        raise UserError(f"--mode=audit checks the classes of images and the texts of lines, and not {self.unit}.")
 
     @abc.abstractmethod
     def export(self, model: ModelT) -> Export:

@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -225,6 +225,20 @@ class VideoPrediction(Task[VideoConfig, VideoPixelNetwork, Video]):
                 names = listing((clip.name for clip in ends), 3)
                 log.info(f"A file holds frames of one shape, so {outputs[0]} gets those of {names}.")
             self._write_forecasts(model, contexts[shape], shape, outputs)
+
+    def file_reader(self, model: VideoPixelNetwork) -> Callable[[Path], tuple[np.ndarray, Sequence[int]]]:
+        """It gives the ends of a path's clips at the model's size, and the size that their forecasts are to have."""
+        task = type(self)(dataclasses.replace(self.config, color=model.color))  # a bare `.keras` file has no run
+
+        def read(path: Path) -> tuple[np.ndarray, Sequence[int]]:
+            clips = task._read_clips(path, model.frame_size, model.crop, 1, task._rate_of(model), None).items
+            ends = [dataclasses.replace(clip, frames=clip.frames[-model.max_context :]) for clip in clips]
+            if len({(len(clip.frames), tuple(clip.facts.size)) for clip in ends}) > 1:
+                raise UserError(f"The clips in {path} differ in size or length. Pass them one at a time.")
+            contexts = [clip.window(model.max_context) for clip in task._for_model(model, ends, warn=True)]
+            return np.stack(contexts), model.frame_size if model.crop else ends[0].facts.size
+
+        return read
 
     def _output_files(self, output: Path, number: int) -> list[Path]:
         """For the clips of the first, second or later shape."""

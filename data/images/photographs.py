@@ -1,5 +1,6 @@
 """Tells photographs from other images, and varies them as a second shot of the same thing might."""
 
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -53,23 +54,22 @@ class View:
         return np.asarray(image)
 
 
-def nth_view(number: int, index: int, seed: int) -> View:
-    """A fixed view of the image at `index`. Number 0 is the image as prediction sees it."""
-    if number == 0:
-        return View()
-    return View.at_random(np.random.default_rng([seed, 2, index, number]))
+def fixed_views(pixels: np.ndarray, count: int, seed: int) -> list[View]:
+    """The image as prediction sees it, and then others. They go by its pixels, and not by its place in the data."""
+    rng = np.random.default_rng([seed, zlib.crc32(pixels.tobytes())])
+    return [View(), *(View.at_random(rng) for _ in range(count - 1))]
 
 
-def are_photographs(paths: Sequence[str]) -> bool:
+def are_photographs(paths: Sequence[Path]) -> bool:
     """Whether most of a few of these files are fairly large and rich in colours."""
     sample = evenly_spaced(paths, SAMPLED_FILES)
-    return sum(_is_photograph(Path(path)) for path in sample) > len(sample) / 2
+    return sum(map(_is_photograph, sample)) > len(sample) / 2
 
 
 def _is_photograph(path: Path) -> bool:
     try:
         pixels = read_image(path, "RGB", MIN_PHOTOGRAPH_SIDE)
-    except (UserError, OSError):  # as for a packed image, which has no file of its own
+    except (UserError, OSError):
         return False
     height, width, _ = pixels.shape
     if min(height, width) < MIN_PHOTOGRAPH_SIDE:

@@ -171,8 +171,8 @@ def _layer_norm(channels: int) -> keras.Layer:
 
 
 def _gelu(x: Tensor) -> Tensor:
-    """TensorFlow's own goes through `erfc`, which ONNX lacks."""
-    return x * (0.5 * (ops.erf(x * math.sqrt(0.5)) + 1.0))
+    """TensorFlow's own goes through `erfc`, which ONNX lacks. LiteRT lacks `erf`, but knows this very formula."""
+    return (x * 0.5) * (ops.erf(x * math.sqrt(0.5)) + 1.0)
 
 
 def _resize_grid(cells: np.ndarray, side: int) -> np.ndarray:

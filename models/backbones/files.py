@@ -95,5 +95,6 @@ def _explain(name: str, file: str, revision: str | None, error: Exception) -> st
     urls = "".join(f"  {hub.hf_hub_url(name, one, revision=revision)}\n" for one in (WEIGHTS, CONFIG))
     return (
         f"The backbone {name} is not cached in {hub.constants.HF_HUB_CACHE}, and cannot be downloaded ({cause:.200}). "
-        f"Fetch these elsewhere:\n{urls}Put both in one folder, and start a run with --backbone=<that folder>."
+        f"Fetch these elsewhere:\n{urls}Put both in one folder, and start a run with --backbone=<that folder>.\n"
+        "To train without them, from scratch, give --preset=default and no --backbone."
     )

@@ -29,6 +29,8 @@ class Muon(SummedGradientsOptimizer):
         adam_for: Kernels that Adam trains all the same.
         decay_rate: Each step shrinks kernels by this times the learning rate.
         gated: LSTM kernels whose four gates are orthogonalised one by one, which is less arithmetic.
+        pretrained: Weights that Adam trains without decay, in steps relative to their size. With batch norms and layer
+            scales folded into them, their sizes differ too much for any one rate.
     """
 
     def __init__(
@@ -37,10 +39,12 @@ class Muon(SummedGradientsOptimizer):
         adam_for: Iterable[keras.Variable],
         decay_rate: float,
         gated: Iterable[keras.Variable] = (),
+        pretrained: Iterable[keras.Variable] = (),
         **kwargs: Any,
     ):
         super().__init__(learning_rate=learning_rate, name="muon", **kwargs)
-        self.adam_for = frozenset(id(variable) for variable in adam_for)
+        self.pretrained = frozenset(id(variable) for variable in pretrained)
+        self.adam_for = frozenset(id(variable) for variable in adam_for) | self.pretrained
         self.decay_rate = decay_rate
         self.gated = frozenset(id(variable) for variable in gated)
 
@@ -55,6 +59,7 @@ class Muon(SummedGradientsOptimizer):
             for variable in variables
         ]
         self.blocks = [LSTM_GATES if id(variable) in self.gated else 1 for variable in variables]
+        self.is_pretrained = [id(variable) in self.pretrained for variable in variables]
 
     def update_step(self, gradient: Tensor, variable: keras.Variable, learning_rate: Tensor) -> None:
         index = self.index_of(variable)
@@ -69,9 +74,16 @@ class Muon(SummedGradientsOptimizer):
             steps = ops.cast(self.iterations + 1, "float32")
             bias_correction = ops.sqrt(1 - BETA_2**steps) / (1 - MOMENTUM**steps)
             direction = bias_correction * momentum / (ops.sqrt(square) + EPSILON)
-        if len(variable.shape) > 1 and self.decay_rate:
+        if self.is_pretrained[index]:
+            direction = direction * _size_by_output(ops.convert_to_tensor(variable))
+        elif len(variable.shape) > 1 and self.decay_rate:
             direction = direction + self.decay_rate * ops.convert_to_tensor(variable)
         self.assign_sub(variable, learning_rate * direction)
+
+
+def _size_by_output(weight: Tensor) -> Tensor:
+    """The root mean square of each output's part of a kernel, or of a whole vector."""
+    return ops.sqrt(ops.mean(ops.square(weight), axis=tuple(range(max(len(weight.shape) - 1, 1)))))
 
 
 def orthogonalise(kernel: Tensor, blocks: int = 1) -> Tensor:
