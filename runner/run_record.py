@@ -48,7 +48,7 @@ class DataRecord:
     layout: str
     sizes: str
     fingerprint: str
-    examples: str | None
+    examples: str | None = None
 
     def __str__(self) -> str:
         return f"{self.name} ({self.sizes})"
