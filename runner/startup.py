@@ -15,7 +15,7 @@ from ..core.heap import keep_freed_memory
 BACKENDS = {"tensorflow": ".", "jax": "'.[jax]'", "torch": "'.[torch]'"}  # each with what pip installs it by
 # Keras, TensorFlow and TensorBoard import these wherever they are installed, for features that no task uses.
 OPTIONAL_PACKAGES = {"IPython", "boto3", "botocore", "matplotlib", "pandas", "scipy", "sklearn", *BACKENDS}
-NEEDED_BY = {"jax": {"scipy"}}
+NEEDED_BY = {"jax": {"scipy", "torch"}}  # SciPy fails on a hidden torch
 
 
 def choose_backend(flag: str | None, own: str | None, exports: bool = False) -> str:

@@ -158,7 +158,7 @@ def install(environment, folder, base_python):
         # In one command, so that pip fails if Reprise would move one of the pinned packages.
         subprocess.run([*pip_install, *packages, "--editable", ROOT], check=True)
     else:
-        subprocess.run([*pip_install, *packages], check=True)
+        subprocess.run([*pip_install, "--no-warn-conflicts", *packages], check=True)  # TensorFlow is left out
         subprocess.run([*pip_install, "--no-deps", "--editable", ROOT], check=True)
     record.write_text(made_from)
     return python
