@@ -34,8 +34,8 @@ PORTABLE_TESTS = (
     ),
 )
 QUICK_PART = (
-    "(test_backends and not two_jax and not (on_jax and not video)) or (killed and float32 and cifar)"
-    " or (wavefront and shape4) or levenshtein"
+    "(test_backends and not (two_jax or (on_jax and not video) or (same_test_loss and (motion or video))))"
+    " or (killed and float32 and cifar) or (wavefront and shape4) or levenshtein"
 )
 READER_AND_MODEL_TESTS = ("tests/data", "tests/models", "tests/configs")
 

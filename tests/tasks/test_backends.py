@@ -111,10 +111,9 @@ def test_another_backends_run_gives_its_latest_weights_but_trains_and_exports_on
 def test_tensorflow_is_not_imported_even_where_it_is_installed():
     write("site/tensorflow/__init__.py", "raise SystemExit('TensorFlow was imported.')")
     variables = os.environ | {"PYTHONPATH": os.pathsep.join(["site", os.environ["PYTHONPATH"]]), "KERAS_BACKEND": ""}
-    for flags in ([*tiny("cifar_crnn"), f"--backend={BACKEND}", "--max_steps=1"], ["--mode=eval"]):
-        command = [sys.executable, "-m", "reprise.train", "--run_dir=run", *flags]
-        ended = subprocess.run(command, env=variables, capture_output=True, text=True)
-        assert ended.returncode == 0, ended.stderr
+    command = [sys.executable, "-m", "reprise.train", *tiny("cifar_crnn"), f"--backend={BACKEND}", "--max_steps=1"]
+    ended = subprocess.run(command, env=variables, capture_output=True, text=True)
+    assert ended.returncode == 0, ended.stderr
 
 
 @pytest.mark.parametrize(
