@@ -74,12 +74,29 @@ class MotionConfig(Config):
     )
     pin_feet: bool = setting(True, "Hold planted feet in their places in a take.", COMMAND)
     motion: str | None = setting(
-        None, "The class to generate, a blend such as walk:0.7,run:0.3, or a sequence such as walk@90,run.", COMMAND
+        None, "The class to generate, a blend such as walk:0.7,run:0.3, or a sequence such as walk@2s,run.", COMMAND
     )
     frames: int = setting(300, "How many frames to generate.", COMMAND, minimum=1, maximum=MAX_FRAMES)
+    path: str | None = setting(
+        None, "A file of points on the ground, one a row, in the clips' units. The take follows them.", COMMAND
+    )
+    direction: str | None = setting(None, "Which way a take goes along the ground, as in 1,0 for along x.", COMMAND)
+    speed: float | None = setting(None, "How fast a take goes, in the clips' units a second.", COMMAND, minimum=0)
+    loop: bool = setting(False, "Make a take of about --frames whose end runs into its start.", COMMAND)
+    in_place: bool = setting(False, "Keep a --loop on the spot, as on a treadmill.", COMMAND)
+    metres_per_unit: float | None = setting(
+        None, "The clips' unit of length, for a .glb file. By default told by a human's height.", COMMAND, minimum=1e-9
+    )
     temperature: float = setting(
         0.7, "Scales a take's noise: 1 is as learnt, and 0 is a prediction that soon comes to rest.", COMMAND, minimum=0
     )
+
+    @property
+    def direction_vector(self) -> list[float] | None:
+        try:
+            return None if self.direction is None else [float(part) for part in self.direction.split(",")]
+        except ValueError:
+            raise UserError(f"--direction={self.direction} must be two numbers, as in --direction=1,0.") from None
 
     def _finalize(self) -> None:
         if self.free_steps is None:

@@ -41,21 +41,28 @@ def find_feet(skeleton: Skeleton, poses: np.ndarray, up: int) -> list[list[int]]
     return feet
 
 
-def pin_feet(
+def pin_by_root(
     skeleton: Skeleton, poses: np.ndarray, contacts: np.ndarray, feet: Sequence[Sequence[int]], up: int, fps: float
 ) -> np.ndarray:
-    """Takes the slip out of (time, pose) poses, where `contacts` has each foot's probability of being planted.
+    """Moves the root of (time, pose) poses against the slip that the planted feet share. The first pose stays.
 
-    The root takes the slip that the planted feet share, and each leg bends for the rest. The first pose stays.
+    `contacts` has each foot's probability of being planted.
     """
-    holds = np.clip((contacts - 0.3) / 0.3, 0, 1)[..., None]  # (time, feet, 1)
+    holds = _holds(contacts)
     shared = (holds * _slips(skeleton, poses, feet, up)).sum(axis=1) / np.maximum(holds.sum(axis=1), 1)
     half = round(SMOOTHING_SECONDS * fps / 2)
     window = np.hanning(2 * half + 3)[1:-1]
     shared = np.lib.stride_tricks.sliding_window_view(np.pad(shared, [(half, half), (0, 0)]), len(window), axis=0)
     poses = poses.astype(float)
     poses[1:, :3] -= np.cumsum(shared[1:] @ (window / window.sum()), axis=0)
+    return poses
 
+
+def pin_by_legs(
+    skeleton: Skeleton, poses: np.ndarray, contacts: np.ndarray, feet: Sequence[Sequence[int]], up: int, fps: float
+) -> np.ndarray:
+    """As `pin_by_root`, but the root stays, and each leg bends against its own foot's slip."""
+    holds = _holds(contacts)
     corrections = -holds * _slips(skeleton, poses, feet, up)
     kept = holds + (1 - holds) * np.exp(-1 / (RELEASE_SECONDS * fps))
     limit = MAX_CORRECTION * skeleton.size
@@ -71,6 +78,11 @@ def pin_feet(
         for joint, parent, rotation in zip(leg, parents, turned, strict=True):
             rotations[:, joint] = parent.swapaxes(-1, -2) @ rotation
     return pack_poses(root, rotations)
+
+
+def _holds(contacts: np.ndarray) -> np.ndarray:
+    """(time, feet, 1): how firmly each foot is held, from 0 to 1."""
+    return np.clip((contacts - 0.3) / 0.3, 0, 1)[..., None]
 
 
 def _slips(skeleton: Skeleton, poses: np.ndarray, feet: Sequence[Sequence[int]], up: int) -> np.ndarray:

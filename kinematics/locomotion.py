@@ -6,10 +6,17 @@ joints' rotations as in a pose, the root's being relative to its heading. Length
 """
 
 import numpy as np
+from numpy.typing import ArrayLike
+
+from ..core.errors import UserError
+from .joint_names import side_of
+from .skeleton import Skeleton
 
 TURN = 2
 HEIGHT = 3
 ROOT_FEATURES = 4  # the rotations begin here
+MAX_TURN_RATE = 3.0  # of a figure that is steered, in radians a second
+MIN_TRAVEL = 0.2  # in sizes a second; a class whose mean step is less goes nowhere in particular
 
 
 def to_frames(poses: np.ndarray, up: int, size: float) -> np.ndarray:
@@ -45,6 +52,37 @@ def heading(poses: np.ndarray, up: int) -> np.ndarray:
     columns = [(x, y, z), (u, v, w), (y * w - z * v, z * u - x * w, x * v - y * u)]
     first, second = _ground_axes(up)
     return np.arctan2(columns[first][second] - columns[second][first], columns[first][first] + columns[second][second])
+
+
+def facing(skeleton: Skeleton, up: int) -> np.ndarray:
+    """The unit step that goes where the figure looks, told by its left and right. Without those, the first axis."""
+    left = np.array([side_of(name) for name in skeleton.names]) @ skeleton.rest_positions
+    angle = np.angle(on_ground(left, up)) - np.pi / 2 if on_ground(left, up) else 0
+    return np.array([np.cos(angle), np.sin(angle)], np.float32)
+
+
+def on_ground(poses: np.ndarray, up: int) -> np.ndarray:
+    """Where the roots of poses, or any points, lie on the ground: complex numbers, whose angles turn as headings do."""
+    first, second = _ground_axes(up)
+    return poses[..., first] + 1j * poses[..., second]
+
+
+def ground_points(coordinates: ArrayLike, up: int, name: str) -> np.ndarray:
+    """As `on_ground`, from a user's rows of x, y and z, or of the two of those that are not up."""
+    rows = np.atleast_2d(np.asarray(coordinates, float))
+    if rows.ndim != 2 or rows.shape[1] not in (2, 3) or not rows.size or not np.isfinite(rows).all():
+        axes = " and ".join("xyz".replace("xyz"[up], ""))
+        raise UserError(f"Expected {name} as finite {axes}, or x, y and z; received {rows.shape[-1]} numbers a row.")
+    return on_ground(np.insert(rows, up, 0, axis=1) if rows.shape[1] == 2 else rows, up)
+
+
+def placed(poses: np.ndarray, places: np.ndarray, turns: np.ndarray | float, up: int) -> np.ndarray:
+    """The poses, each turned about its root, and moved to a place on the ground."""
+    poses = poses.astype(float)
+    poses[:, _ground_axes(up)] = np.column_stack([places.real, places.imag])
+    for start in (3, 6):
+        poses[:, start : start + 3] = _rotate_about_up(poses[:, start : start + 3], np.asarray(turns), up)
+    return poses
 
 
 def _ground_axes(up: int) -> list[int]:

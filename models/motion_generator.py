@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 from keras import layers, ops
+from numpy.typing import ArrayLike
 
-from ..kinematics import feet as foot_kinematics
-from ..kinematics.locomotion import ROOT_FEATURES, from_frames, to_frames
+from ..core.errors import UserError
+from ..kinematics.locomotion import HEIGHT, ROOT_FEATURES, TURN, facing
 from ..kinematics.skeleton import Skeleton
 from .backends import Tensor, backend
 from .base import BaseModel, Batch, Scores, inference
@@ -18,9 +19,11 @@ from .layers.key_poses import KeyPoses
 from .layers.kinematics import orthonormalize
 from .layers.lstm import LSTM
 from .layers.steering import Goal, Steering, frames_of_clips
+from .layers.stick import NO_DIRECTION, NO_SPEED, Stick, relative_to
 from .layers.tensors import sequence_mask
+from .motion_director import Director
 from .motion_losses import add_to_end, changes, negative_log_likelihood, skeleton_losses, table_losses
-from .motion_schedule import Motion, class_schedule
+from .motion_schedule import Motion
 from .motion_statistics import SEED_FRAMES, motion_statistics
 from .stored_model import Weights, numbered, weights_of
 
@@ -278,19 +281,46 @@ class MotionGenerator(BaseModel):
         return Prediction(ops.concatenate([teacher_forced, frames], axis=1), free[0].log_scale[:, None], contacts)
 
     @property
-    def state_sizes(self) -> list[int]:
-        """The parts of `step`'s state: 1 once it has begun, the last frame, each LSTM's output and cell, the `Goal`."""
-        lstms = [lstm.units for lstm in self.lstms for _ in range(2)]
-        return [1, self.width, *lstms, *([3] if self.steering else [])]
+    def facing(self) -> np.ndarray:
+        assert self.skeleton is not None
+        return facing(self.skeleton, self.up_axis)[None]
 
-    def step(self, frame: Tensor, classes: Tensor, noise: Tensor, state: Tensor) -> dict[str, Tensor]:
-        """One frame of generation. `state` starts as zeros, and `noise` is standard normal times the temperature."""
+    @property
+    def state_sizes(self) -> list[int]:
+        """The parts of `step`'s state.
+
+        They are 1 once it has begun, the last frame, what the stick added to the root's step and turn, its `veer`,
+        each LSTM's output and cell, and the `Goal`.
+        """
+        lstms = [lstm.units for lstm in self.lstms for _ in range(2)]
+        return [1, self.width, *([HEIGHT, 1] if self.skeleton else []), *lstms, *([3] if self.steering else [])]
+
+    def step(
+        self,
+        frame: Tensor,
+        classes: Tensor,
+        noise: Tensor,
+        state: Tensor,
+        direction: Tensor = NO_DIRECTION,
+        speed: Tensor = NO_SPEED,
+    ) -> dict[str, Tensor]:
+        """One frame of generation. `state` starts as zeros, and `noise` is standard normal times the temperature.
+
+        `direction` and `speed` are those of a `Stick`, for a skeleton.
+        """
         begun, last_frame, *parts = backend.split(state, self.state_sizes)
+        stick = None
+        if self.skeleton:
+            added, veer, *parts = parts
+            frame = _add_to_root(frame, -added)
+            mean_step = ops.matmul(classes, self.class_means.value[:, :2])
+            direction, speed = ops.convert_to_tensor(direction), ops.convert_to_tensor(speed)
+            stick = Stick(direction, speed, mean_step, self.facing, self.fps)
         velocity = begun * (frame - last_frame)
         goal = None
         if self.steering:
             keys = self.keys(frame, velocity, backend.argmax(classes))
-            goal = self.steering.next_goal(parts.pop(), keys, classes, noise)
+            goal = self.steering.next_goal(parts.pop(), keys, classes, noise, stick)
         states = [parts[start : start + 2] for start in range(0, len(parts), 2)]
         features, states = self.call_on_frame(frame, velocity, classes, states)
         next_frame, log_scale, contacts = self.predict_frame(features, frame, velocity, classes, goal)
@@ -301,39 +331,58 @@ class MotionGenerator(BaseModel):
         minimum = ops.minimum(self.limits.value[0], frame)
         maximum = ops.maximum(self.limits.value[1], frame)
         next_frame = ops.minimum(ops.maximum(next_frame, minimum), maximum)
-        if self.skeleton:
-            rotations = orthonormalize(next_frame[:, ROOT_FEATURES:])
-            next_frame = ops.concatenate([next_frame[:, :ROOT_FEATURES], rotations], axis=1)
         parts = [*itertools.chain(*states), *([goal.index[:, None], goal.clock[:, None], goal.is_set] if goal else [])]
+        if stick:
+            veer = stick.veer(veer, next_frame[:, TURN : TURN + 1])
+            added = stick.correction(next_frame[:, :2], veer)
+            parts = [added, veer, *parts]
+            rotations = orthonormalize(next_frame[:, ROOT_FEATURES:])
+            next_frame = _add_to_root(ops.concatenate([next_frame[:, :ROOT_FEATURES], rotations], axis=1), added)
         next_state = ops.concatenate([begun * 0 + 1, frame, *(ops.cast(part, "float32") for part in parts)], axis=1)
         outputs = {"next_frame": next_frame, "next_state": next_state}
         return outputs | {"contacts": ops.sigmoid(contacts)} if self.feet else outputs
 
-    def rollout(self, context: np.ndarray, classes: np.ndarray, noise: np.ndarray) -> list[np.ndarray]:
+    def rollout(
+        self,
+        context: np.ndarray,
+        classes: np.ndarray,
+        noise: np.ndarray,
+        directions: np.ndarray | None = None,
+        speeds: np.ndarray | None = None,
+    ) -> list[np.ndarray]:
         """The frames that follow a (batch, time, width) context, as many as there is noise for, and their contacts.
 
-        `classes` is (batch, time, classes) for the first frames, and then the last holds.
+        `classes`, `directions` and `speeds` are (batch, time, n) for the first frames, and then the last holds.
+        The directions are relative to the heading at the context's end.
         """
         count, given, _ = context.shape
-        repeated = np.arange(2 ** (count - 1).bit_length()) % count  # JAX compiles anew for each size of batch
-        rows = self._rollout(*(np.asarray(part, np.float32)[repeated] for part in (context, classes, noise)))
+        stick = NO_DIRECTION[None] if directions is None else directions, NO_SPEED[None] if speeds is None else speeds
+        repeated = np.arange(2 ** (count - 1).bit_length())  # JAX compiles anew for each size of batch
+        parts = (np.asarray(part, np.float32) for part in (context, classes, noise, *stick))
+        rows = self._rollout(*(part[repeated % len(part)] for part in parts))
         return np.split(ops.convert_to_numpy(rows)[given - 1 :, :count].swapaxes(0, 1), [self.width], axis=-1)
 
     @inference(0, 1)
-    def _rollout(self, context: Tensor, classes: Tensor, noise: Tensor) -> Tensor:
+    def _rollout(self, context: Tensor, classes: Tensor, noise: Tensor, directions: Tensor, speeds: Tensor) -> Tensor:
         batch, given, _ = ops.shape(context)
 
-        def advance(carry: tuple[Tensor, Tensor], index: Tensor) -> tuple[tuple[Tensor, Tensor], Tensor]:
-            frame, state = carry
+        def advance(carry: tuple[Tensor, ...], index: Tensor) -> tuple[tuple[Tensor, ...], Tensor]:
+            frame, state, heading = carry
             time = ops.cast(index + 1 - given, "int32")  # negative while the context is read
-            shares = ops.take(classes, ops.clip(time, 0, ops.shape(classes)[1] - 1), axis=1)
-            own_noise = ops.take(noise, ops.maximum(time, 0), axis=1) * ops.cast(time >= 0, "float32")
-            outputs = self.step(frame, shares, own_noise, state)
+            is_free = ops.cast(time >= 0, "float32")
+            shares, own_noise, direction, speed = (
+                ops.take(values, ops.clip(time, 0, ops.shape(values)[1] - 1), axis=1)
+                for values in (classes, noise, directions, speeds)
+            )
+            stick = is_free * relative_to(heading, direction), ops.where(time < 0, -1.0, speed)
+            outputs = self.step(frame, shares, is_free * own_noise, state, *stick)
             frame = ops.where(time < 0, ops.take(context, ops.minimum(time, 0), axis=1), outputs["next_frame"])
+            if self.skeleton:
+                heading = heading + is_free * frame[:, TURN : TURN + 1]
             row = ops.concatenate([frame, outputs["contacts"]], axis=1) if self.feet else frame
-            return (frame, outputs["next_state"]), row
+            return (frame, outputs["next_state"], heading), row
 
-        start = context[:, 0], ops.zeros([batch, sum(self.state_sizes)])
+        start = context[:, 0], ops.zeros([batch, sum(self.state_sizes)]), ops.zeros([batch, 1])
         return backend.scan(advance, start, given - 1 + ops.shape(noise)[1])[1]
 
     def generate(
@@ -344,6 +393,12 @@ class MotionGenerator(BaseModel):
         seed: int = 0,
         context: np.ndarray | None = None,
         pin_feet: bool = True,
+        *,
+        direction: ArrayLike | None = None,
+        speed: ArrayLike | None = None,
+        path: ArrayLike | None = None,
+        loop: bool = False,
+        in_place: bool = False,
     ) -> np.ndarray:
         """Returns a take as (frames, channels) rows: the BVH channels of `skeleton` at `fps`, or the table's columns.
 
@@ -355,33 +410,31 @@ class MotionGenerator(BaseModel):
             seed: Picks the noise.
             context: Two or more such rows to continue. Without them, the take starts from its class's seed frames.
             pin_feet: Whether a foot is held in its place for as long as the model takes it to be planted.
+            direction: Where to go in the world: (x, z), or (x, y) if z is up. Or one for each frame; zeros mean none.
+            speed: In the clips' units a second, or one for each frame. Of both, the last holds to the end.
+            path: Points on the ground to follow, each as a direction is given. It sets the length, not `frames`.
+            loop: Whether the last frame leads to the first. The take then has about `frames`.
+            in_place: Whether a loop stays where it is, as on a treadmill.
         """
         stages = [(motion, frames)] if isinstance(motion, str | Mapping) else motion
-        schedule = class_schedule(self.class_names, stages, frames, self.fps)
-        classes = schedule[0]
-        channels = self.skeleton.num_channels if self.skeleton else self.width
-        last_pose = None
-        if context is None:
-            context = self.seed_frames.numpy()[classes.argmax()] + classes @ self.class_means.numpy()
-        elif np.ndim(context) != 2 or len(context) < 2 or np.shape(context)[1] != channels:
-            raise ValueError(f"Expected a context of (2 or more, {channels}); received {np.shape(context)}.")
-        elif self.skeleton:
-            poses = self.skeleton.to_poses(np.asarray(context))
-            context = to_frames(poses, self.up_axis, self.skeleton.size)
-            last_pose = poses[-1]
-        noise = temperature * np.random.RandomState(seed).standard_normal((frames, self.width))
-        (take,), (contacts,) = self.rollout(np.asarray(context)[None], schedule[None], noise[None])
-        if self.skeleton is None:
-            return take
-        poses = from_frames(take, self.up_axis, self.skeleton.size, last_pose)
-        if pin_feet and self.feet:
-            poses = foot_kinematics.pin_feet(self.skeleton, poses, contacts, self.feet, self.up_axis, self.fps)
-        return self.skeleton.to_rows(poses)
+        director = Director(self, temperature, seed, context, pin_feet, direction, speed)
+        if in_place and not loop:
+            raise UserError("Only a loop can stay in place. Ask for a loop too.")
+        if path is not None and loop:
+            raise UserError("A take either follows a path or loops. Ask for one of the two.")
+        if path is not None:
+            return director.take_along(stages, path)
+        return director.loop(stages, frames, in_place) if loop else director.take(stages, frames)
 
     @property
     def starts(self) -> np.ndarray:
         """(classes, time, width): a few real frames of each class."""
         return self.seed_frames.numpy() + self.class_means.numpy()[:, None]
+
+
+def _add_to_root(frame: Tensor, motion: Tensor) -> Tensor:
+    """To its step and turn."""
+    return ops.concatenate([frame[:, :HEIGHT] + motion, frame[:, HEIGHT:]], axis=1)
 
 
 def _limit(inputs: Tensor) -> Tensor:

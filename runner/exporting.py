@@ -1,5 +1,6 @@
 """Writes a function of a model as a SavedModel, ONNX, LiteRT or a frozen graph, once that is seen to answer alike."""
 
+import inspect
 import json
 import tempfile
 from collections.abc import Callable
@@ -57,7 +58,7 @@ def _saved_model(module: Any) -> tuple[Files, Serve]:
     """Through a temporary folder, as TensorFlow writes in place, and reads brackets in a folder's name as a pattern."""
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            tf.saved_model.save(module, f"{scratch}/saved_model", signatures=module.serve)
+            tf.saved_model.save(module, f"{scratch}/saved_model", signatures=_signatures(module.serve))
         except tf.errors.OpError as error:
             raise UserError(
                 f"Cannot prepare the export in {scratch}: {error.message.splitlines()[0]}\n"
@@ -74,8 +75,23 @@ def _saved_model(module: Any) -> tuple[Files, Serve]:
     return files, serve
 
 
+def _signatures(function: Any) -> Any:
+    """A loaded signature needs all of its inputs, so those with defaults get a second one."""
+    required = [spec for spec in function.input_signature if spec.name not in _defaults(function)]
+    if len(required) == len(function.input_signature):
+        return function
+    plain = tf.function(lambda *inputs: function(*inputs), input_signature=required, autograph=False)
+    return {"serving_default": plain, "all_inputs": function}
+
+
+def _defaults(function: Any) -> dict[str, np.ndarray]:
+    parameters = inspect.signature(function.python_function).parameters
+    return {name: one.default for name, one in parameters.items() if isinstance(one.default, np.ndarray)}
+
+
 def _onnx_model(function: Any) -> tuple[Files, Serve]:
     try:
+        import onnx
         import onnxruntime
         import tf2onnx
     except ImportError:
@@ -83,6 +99,9 @@ def _onnx_model(function: Any) -> tuple[Files, Serve]:
             "--format=onnx needs the `onnx` extra. In Reprise's folder, run: pip install '.[onnx]'"
         ) from None
     converted, _ = tf2onnx.convert.from_function(function, function.input_signature, opset=ONNX_OPSET)
+    # An input that has an initializer of its name is optional.
+    defaults = _defaults(function).items()
+    converted.graph.initializer.extend(onnx.numpy_helper.from_array(value, name) for name, value in defaults)
     content = converted.SerializeToString()
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]

@@ -36,6 +36,7 @@ def _list_inputs(
     if not (config.trains and shares_folder_with_data):  # runs of format 1 may, and must still write their own files
         yield from _files_of("data_dir", config.data_dir)
     yield from _files_of("labels", config.labels)
+    yield from _files_of("path", getattr(config, "path", None))
     if config.checkpoint not in ("best", "latest"):
         yield from _files_of("checkpoint", config.checkpoint)
     for names in config.input:

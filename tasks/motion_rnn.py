@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import itertools
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,13 +12,11 @@ from keras import KerasTensor
 
 from ..callbacks import Summaries
 from ..configs.motion_rnn import MotionConfig
-from ..core.atomic import check_outputs, write_bytes
+from ..core.atomic import write_bytes
 from ..core.errors import UserError, listing
-from ..core.log import log
 from ..core.pictures import encode_gif, save_png
 from ..data.corpus import Corpus
 from ..data.files import named_inputs, natural_key
-from ..data.motion.bvh import write_bvh
 from ..data.motion.clips import (
     BVH_CLIPS,
     DEFAULT_CLASS,
@@ -42,9 +39,8 @@ from ..models.motion_generator import MotionGenerator
 from ..reports.motion_errors import horizon_errors
 from ..reports.motion_takes import compare_takes
 from ..reports.plots import draw_channels, draw_sheet
-from ..reports.stick_figures import draw_motion, ground_height
-from ..reports.tables import write_csv
-from .motion_sequence import parse_sequence
+from ..reports.stick_figures import draw_motion
+from .motion_output import file_name, ground_of, write_take
 from .task import DataSummary, Export, Serve, Task
 
 INPUT_NOISE = 0.15  # in units of each channel's `velocity_std`
@@ -57,7 +53,6 @@ FRAMES_A_KEY_POSE = 3
 MAX_KEY_POSE_VALUES = 4_000_000  # key poses times their width, in all classes
 PREVIEW_FRAMES = 90
 MAX_PREVIEW_CLASSES = 12
-MAX_GIF_FRAMES = 3000
 SHEET_SEQUENCES = 8
 EXPORT_CHECK_STEPS = 4
 SHEET_POSES = 6  # of each sequence
@@ -194,8 +189,8 @@ class MotionGeneration(Task[MotionConfig, MotionGenerator, MotionClip]):
             summaries.image("takes", sheet)
             return
         for number, (name, take) in enumerate(zip(names, takes, strict=True), 1):
-            tag = f"{number}-{_file_name(name)}"
-            animation = _draw_take(model, take)
+            tag = f"{number}-{file_name(name)}"
+            animation = draw_motion(model.skeleton, model.skeleton.to_poses(take), model.up_axis, ground_of(model))
             write_bytes(Path(f"{stem}-{tag}.gif"), encode_gif(animation, model.fps))
             summaries.animation(f"takes/{tag}", animation, model.fps)
 
@@ -208,24 +203,7 @@ class MotionGeneration(Task[MotionConfig, MotionGenerator, MotionClip]):
         return report
 
     def predict(self, model: MotionGenerator, samples: Path) -> None:
-        config = self.config
-        stages = parse_sequence(config.motion, model.class_names, config.frames, "frames" in config.given())
-        frames = sum(length for _, length in stages)
-        outputs = self._output_files(samples, [".bvh", ".gif"] if model.skeleton else [".csv"])
-        check_outputs(*outputs)
-        take = model.generate(stages, frames, config.temperature, config.seed, self._context(model), config.pin_feet)
-        if model.skeleton is None:
-            # Through text, for the shortest decimals that give each float32 back.
-            rows = ([float(str(value)) for value in row] for row in take)
-            write_csv(outputs[0], itertools.chain([model.columns] if model.columns else [], rows))
-        else:
-            bvh, gif = outputs
-            write_bvh(bvh, model.skeleton, take, model.fps)
-            if len(take) > MAX_GIF_FRAMES:
-                log.info(f"{gif} shows the first {MAX_GIF_FRAMES:,} of the {len(take):,} frames.")
-            animation = _draw_take(model, take[:MAX_GIF_FRAMES])
-            write_bytes(gif, encode_gif(animation, model.fps))
-        print(*outputs, sep="\n")
+        print(*write_take(self.config, model, self._context(model), samples), sep="\n")
 
     def export(self, model: MotionGenerator) -> Export:
         widths = {
@@ -241,7 +219,14 @@ class MotionGeneration(Task[MotionConfig, MotionGenerator, MotionClip]):
         notes["widths"] = widths
         notes["starts"] = model.starts.tolist()
         inputs = [KerasTensor([None, width], name=name) for name, width in widths.items()]
-        return Export(model.step, inputs, {"motion": notes})
+        if model.skeleton:
+            stick = [KerasTensor([None, 2], name="direction"), KerasTensor([None, 1], name="speed")]
+            return Export(model.step, inputs + stick, {"motion": notes})
+
+        def step(frame: Any, classes: Any, noise: Any, state: Any) -> dict[str, Any]:
+            return model.step(frame, classes, noise, state)
+
+        return Export(step, inputs, {"motion": notes})
 
     def check_export(self, model: MotionGenerator, serve: Serve, items: Sequence[MotionClip]) -> dict[str, float]:
         """By the values of the next frames, as the model's own step gives them after the start of each sequence."""
@@ -279,15 +264,6 @@ class MotionGeneration(Task[MotionConfig, MotionGenerator, MotionClip]):
             return retarget(clips, Rig(model.skeleton, model.up_axis, "the model"))
         return [match_channels(clip, model.skeleton, model.columns, model.width, "the model") for clip in clips]
 
-    def _output_files(self, samples: Path, suffixes: Sequence[str]) -> list[Path]:
-        """A file for each suffix. `--output` names one of them, and the others go beside it."""
-        config = self.config
-        default = samples / f"{_file_name(config.motion or 'take')}-seed{config.seed}{suffixes[0]}"
-        output = Path(config.output or default).expanduser()
-        if output.suffix.lower() not in suffixes:
-            raise UserError(f"--output={output} must end in {' or '.join(suffixes)}.")
-        return [output if output.suffix.lower() == suffix else output.with_suffix(suffix) for suffix in suffixes]
-
     def _context(self, model: MotionGenerator) -> np.ndarray | None:
         """The end of the `--input` clip, on the model's skeleton and at its rate."""
         if not self.config.input:
@@ -322,14 +298,6 @@ def _labels(model: MotionGenerator, clips: Sequence[MotionClip]) -> list[int]:
     return [label_of[clip.class_name] for clip in clips]
 
 
-def _draw_take(model: MotionGenerator, take: np.ndarray) -> np.ndarray:
-    """Over the ground of the real clips, so that a take that floats or sinks shows it."""
-    skeleton = model.skeleton
-    assert skeleton is not None
-    ground = ground_height(skeleton, from_frames(model.starts, model.up_axis, skeleton.size), model.up_axis)
-    return draw_motion(skeleton, skeleton.to_poses(take), model.up_axis, ground)
-
-
 def _example_files(clips: Sequence[MotionClip], count: int = 5) -> list[tuple[str, str]]:
     """Files and their classes, from as many classes as there is room for."""
     by_class: dict[str, dict[str, MotionClip]] = collections.defaultdict(dict)
@@ -356,10 +324,6 @@ def _tallest_axis(clips: Sequence[MotionClip]) -> int:
     ]
     _, y, z = np.mean(extents or [[0, 1, 0]], axis=0)
     return 2 if z > 1.3 * y else 1
-
-
-def _file_name(text: str) -> str:
-    return re.sub(r"[^\w.-]+", "_", text).lstrip(".")[:50]
 
 
 TASK = MotionGeneration

@@ -1,4 +1,4 @@
-"""Reads `--motion`: a class, a blend such as `walk:0.7,run:0.3`, or a sequence such as `walk@90,run`."""
+"""Reads `--motion`: a class, a blend such as `walk:0.7,run:0.3`, or a sequence such as `walk@90,run@1.5s`."""
 
 import collections
 import re
@@ -12,8 +12,13 @@ from ..data.files import class_named
 Stage = tuple[dict[str, float], int]  # each class's share, and the frames that it lasts
 
 
-def parse_sequence(text: str | None, class_names: Sequence[str], frames: int, frames_given: bool) -> list[Stage]:
-    """The last stage fills the take to `frames`, unless it has a length of its own and `frames` is only the default."""
+def parse_sequence(
+    text: str | None, class_names: Sequence[str], fps: float, frames: int | None, frames_given: bool
+) -> list[Stage]:
+    """The last stage fills the take to `frames`, unless it has a length of its own and `frames` is only the default.
+
+    Without `frames`, something else ends the take, and a last stage with no length gets one frame.
+    """
     if text is None:
         if len(class_names) > 1:
             known = listing(class_names, 100)
@@ -22,14 +27,16 @@ def parse_sequence(text: str | None, class_names: Sequence[str], frames: int, fr
     if text not in class_names:
         text = class_named(text)  # a shell completes it from the folder's name, in whatever form that has
     if text in class_names:
-        return [({text: 1.0}, frames)]
-    stages, rest = _closed_stages(text, class_names)
+        return [({text: 1.0}, frames or 1)]
+    stages, rest = _closed_stages(text, class_names, fps)
     planned = sum(length for _, length in stages)
     if planned > MAX_FRAMES:
         raise UserError(f"--motion={text} is over the limit of {MAX_FRAMES:,} frames.")
     if not rest and not frames_given:
         return stages
-    if (needed := planned + bool(rest)) > frames:
+    needed = planned + bool(rest)
+    frames = frames or needed
+    if needed > frames:
         raise UserError(f"--motion={text} does not fit in --frames={frames}. Give --frames={needed} or more.")
     if rest and not stages and len(rest) > 1 and min(rest.values()) > 1:
         log.info(f"--motion={text} is a blend. For one after the other, write {text.replace(':', '@')}.")
@@ -37,8 +44,8 @@ def parse_sequence(text: str | None, class_names: Sequence[str], frames: int, fr
     return [*stages, (last, length + frames - planned)]
 
 
-def _closed_stages(text: str, class_names: Sequence[str]) -> tuple[list[Stage], dict[str, float]]:
-    """The stages that end in `@<frames>`, and the shares that follow them. A class without a share counts as 1."""
+def _closed_stages(text: str, class_names: Sequence[str], fps: float) -> tuple[list[Stage], dict[str, float]]:
+    """The stages that end in `@<length>`, and the shares that follow them. A class without a share counts as 1."""
     stages = []
     shares: dict[str, float] = collections.defaultdict(float)
     for part in map(str.strip, text.split(",")):
@@ -49,8 +56,16 @@ def _closed_stages(text: str, class_names: Sequence[str]) -> tuple[list[Stage], 
         else:
             shares[blended] += 1
         if timed:
-            if not re.fullmatch("[0-9]{1,18}", timed[2]) or not int(timed[2]):
-                raise UserError(f"--motion: in {part!r}, what follows the @ must be a number of frames, as in walk@90.")
-            stages.append((dict(shares), int(timed[2])))
+            stages.append((dict(shares), _frames_in(timed[2], fps, part)))
             shares.clear()
     return stages, dict(shares)
+
+
+def _frames_in(length: str, fps: float, part: str) -> int:
+    if re.fullmatch("[0-9]{1,18}", length) and int(length):
+        return int(length)
+    if (seconds := re.fullmatch(r"([0-9]{0,18}\.?[0-9]{1,18})\s*s", length)) and float(seconds[1]):
+        return max(round(float(seconds[1]) * fps), 1)
+    raise UserError(
+        f"--motion: in {part!r}, what follows the @ must be a number of frames or seconds, as in walk@90 or walk@1.5s."
+    )

@@ -38,7 +38,7 @@ class Export:
     """What `--mode=export` writes.
 
     Attributes:
-        function: From the inputs to named outputs.
+        function: From the inputs to named outputs. An input is optional if its argument has an array as its default.
         notes: What a user of the outputs needs, such as class names. Each is written as `<name>.json`.
         agreement_in_8_bits: Below this, a LiteRT file keeps its weights in float32.
     """

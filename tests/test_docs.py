@@ -35,6 +35,7 @@ def test_a_pages_commands_run_in_order(page, cli):
     shutil.copy("scans/0.png", "line.png")
     shutil.copy("photos/red/0.png", "cat.png")
     write_digits(Path("mnist"))
+    Path("route.csv").write_text("0,0\n0,20\n")
     for flags in commands(page):
         command = parse(flags)
         if command.values.get("mode", "train") == "train":

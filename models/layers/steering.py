@@ -13,8 +13,10 @@ from keras import ops
 
 from ..backends import Tensor, backend
 from .key_poses import KeyPoses
+from .stick import Stick
 from .strips import in_strips
 
+SPEED_WEIGHT = 20  # how far a key is moved by what its step lacks of the stick's speed
 Keys = Callable[[Tensor, Tensor, Tensor], Tensor]  # from frames, velocities and labels to what they are matched by
 
 
@@ -24,6 +26,7 @@ class Goal(NamedTuple):
     index: Tensor
     clock: Tensor  # the frames since it was chosen
     is_set: Tensor  # 1, or 0 where there is none and the model predicts as best it can
+    tempo: Tensor = 1.0  # how fast the clock runs
 
 
 class Steering(keras.Layer):
@@ -56,11 +59,12 @@ class Steering(keras.Layer):
     def target(self, goal: Goal) -> tuple[Tensor, Tensor, Tensor]:
         """Its pose less the class's mean, its velocity, and the frames until it is to be reached."""
         pose, velocity = ops.split(ops.take(self.key_poses.targets.value, goal.index, axis=0), 2, axis=-1)
-        return pose, velocity, ops.cast(self.interval - goal.clock, "float32")[:, None]
+        return pose, velocity * goal.tempo, ops.cast(self.interval - goal.clock, "float32")[:, None] / goal.tempo
 
     def corrections(self, features: Tensor, way: Tensor, velocity_gap: Tensor, goal: Goal) -> Sequence[Tensor]:
         """Of the frame's change, and of the feet's contacts."""
-        inputs = [ops.cast(features, "float32"), way, velocity_gap, ops.one_hot(goal.clock, self.interval)]
+        clock = ops.one_hot(ops.cast(goal.clock, "int32"), self.interval)
+        inputs = [ops.cast(features, "float32"), way, velocity_gap, clock]
         return backend.split(goal.is_set * self.head(self.hidden(ops.concatenate(inputs, axis=-1))), self.output_sizes)
 
     def true_goals(self, batch: dict[str, Tensor], free_steps: int, keys_of: Keys) -> list[Goal]:
@@ -75,14 +79,21 @@ class Steering(keras.Layer):
             for back in reversed(range(free_steps))
         ]
 
-    def next_goal(self, last: Tensor, frame_keys: Tensor, classes: Tensor, noise: Tensor) -> Goal:
+    def next_goal(self, last: Tensor, frame_keys: Tensor, classes: Tensor, noise: Tensor, stick: Stick | None) -> Goal:
         """A key pose follows the last one, or the frame itself where there was none. Without noise there is none."""
-        index, clock, was_set = ops.unstack(ops.cast(last, "int32"), axis=1)
-        keys = ops.where(was_set[:, None] > 0, ops.take(self.key_poses.keys.value, index, axis=0), frame_keys)
-        is_due = (was_set == 0) | (clock + 1 >= self.interval)
+        index, clock, was_set = ops.cast(last[:, 0], "int32"), last[:, 1], last[:, 2] >= 1
+        keys = ops.take(self.key_poses.keys.value, index, axis=0)
+        tempo = ops.ones_like(last[:, :1])
+        if stick:
+            step = stick.mean_step + ops.take(self.key_poses.targets.value, index, axis=0)[:, :2]
+            keys = ops.concatenate([keys[:, :2] + SPEED_WEIGHT * stick.shortfall(step), keys[:, 2:]], axis=1)
+            tempo = ops.where(was_set[:, None], stick.tempo(step), tempo)
+        keys = ops.where(was_set[:, None], keys, frame_keys)
+        clock = ops.where(was_set, clock + tempo[:, 0], float(self.interval))
+        is_due = clock >= self.interval
         index = ops.where(is_due, self.key_poses.draw_next(keys, classes, noise), index)
         is_set = ops.cast(ops.max(ops.abs(noise), axis=1, keepdims=True) > 0, "float32")
-        return Goal(index, ops.where(is_due, 0, clock + 1), is_set)
+        return Goal(index, ops.where(is_due, clock - self.interval, clock), is_set, tempo)
 
 
 def frames_of_clips(clips: Sequence[np.ndarray], labels: Sequence[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from reprise.data.motion.demo import GAITS, perform, stick_figure
-from reprise.kinematics.feet import find_feet, pin_feet
+from reprise.kinematics.feet import find_feet, pin_by_legs, pin_by_root
 from reprise.kinematics.locomotion import to_frames
 from reprise.models.layers.kinematics import joint_positions
 from reprise.models.motion_losses import true_contacts
@@ -13,6 +13,10 @@ FIGURE = stick_figure()
 WALK = FIGURE.to_poses(perform(GAITS["walk"], 2, np.random.RandomState(0)))[::2]
 FEET = find_feet(FIGURE, WALK, 1)
 ANKLES = [foot[0] for foot in FEET]
+
+
+def pin_feet(poses, contacts):
+    return pin_by_legs(FIGURE, pin_by_root(FIGURE, poses, contacts, FEET, 1, 30), contacts, FEET, 1, 30)
 
 
 def stepping():
@@ -33,7 +37,7 @@ def test_feet_are_found_by_name_or_else_by_height():
 
 def test_planted_feet_stay_put_and_keep_their_direction():
     poses = stepping()
-    pinned = pin_feet(FIGURE, poses, np.ones((40, 2)), FEET, 1, 30)
+    pinned = pin_feet(poses, np.ones((40, 2)))
     before, after = (np.ptp(FIGURE.positions(one)[:, ANKLES][..., [0, 2]], axis=0).max() for one in (poses, pinned))
     assert before > 10
     assert after < 0.5
@@ -42,7 +46,7 @@ def test_planted_feet_stay_put_and_keep_their_direction():
 
 
 def test_feet_in_the_air_are_left_alone():
-    np.testing.assert_allclose(pin_feet(FIGURE, WALK, np.zeros((len(WALK), 2)), FEET, 1, 30), WALK, atol=1e-3)
+    np.testing.assert_allclose(pin_feet(WALK, np.zeros((len(WALK), 2))), WALK, atol=1e-3)
 
 
 @pytest.mark.parametrize("up", [1, 2])

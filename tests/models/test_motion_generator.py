@@ -132,3 +132,13 @@ def test_noise_is_correlated_as_the_accelerations_are(rank):
     mixing = motion_statistics([clip], [0], 1, False, rank).noise_mixing
     assert mixing.shape == (rank or 3, 3)
     np.testing.assert_allclose(mixing.T @ mixing, [[1, -1, 0], [-1, 1, 0], [0, 0, 1]], atol=0.3 if rank == 50 else 0.1)
+
+
+def test_a_table_loops_and_cannot_be_steered(model):
+    loop = model.generate([("a", 30), ("b", 30)], 60, loop=True)
+    steps = np.linalg.norm(np.roll(loop, -1, axis=0) - loop, axis=1)
+    assert 45 <= len(loop) <= 75
+    assert steps[-1] <= steps[:-1].max()
+    for arguments in ({"speed": 1}, {"direction": (1, 0)}, {"path": [[0, 0], [1, 1]]}):
+        with pytest.raises(ValueError, match="number tables"):
+            model.generate("a", **arguments)

@@ -7,7 +7,16 @@ import pytest
 from reprise.data.motion.demo import stick_figure
 from reprise.data.motion.motion_clip import MotionClip
 from reprise.reports.motion_takes import compare_takes, mean_speeds
-from reprise.reports.stick_figures import BONE_SHADE, SHADOW_SHADE, draw_motion, ground_height
+from reprise.reports.stick_figures import (
+    BONE_SHADE,
+    MAP_SIDE,
+    PATH_SHADE,
+    SHADOW_SHADE,
+    TRAIL_SHADE,
+    draw_motion,
+    draw_take,
+    ground_height,
+)
 
 FIGURE = stick_figure()
 
@@ -58,3 +67,24 @@ def test_a_figure_that_floats_is_drawn_apart_from_its_shadow():
 
     assert gap(120) > 15 > abs(gap(91))
     assert gap(60) < -10
+
+
+def test_a_take_is_drawn_with_its_class_its_path_and_a_trail_that_grows():
+    poses, path = FIGURE.to_poses(gliding(3, 60)), np.array([0, 300 + 300j])
+    plain = draw_take(FIGURE, poses, 1, 0, ["walk"] * 3, None)
+    drawn = draw_take(FIGURE, poses, 1, 0, ["walk", "walk", "run"], path)
+    assert (plain != drawn)[:, :40, :100].any(axis=(1, 2)).tolist() == [False, False, True]
+    for part in (np.s_[:, MAP_SIDE:], np.s_[:, :MAP_SIDE, -MAP_SIDE:]):  # the view and the map
+        assert np.sum(drawn[part] == PATH_SHADE) > np.sum(plain[part] == PATH_SHADE) + 300
+        first, _, last = np.sum(drawn[part] == TRAIL_SHADE, axis=(1, 2))
+        assert last > first + 10
+
+
+def test_the_view_is_from_above_and_not_mirrored():
+    def band_towards(end):
+        (picture,) = draw_motion(FIGURE, FIGURE.to_poses(gliding(1, 0)), 1, 0, 300, np.array([0, end]))
+        rows, columns = np.nonzero(picture == PATH_SHADE)
+        return complex(columns.mean(), -rows.mean())
+
+    ahead, behind, left, right = map(band_towards, (99, -99, 99j, -99j))
+    assert np.angle((left - right) / (ahead - behind)) > 0.2

@@ -78,9 +78,18 @@ def test_motion_step(trained, cli):
     sizes = {"frame": model.width, "classes": 2, "noise": model.width, "state": sum(model.state_sizes)}
     inputs = {name: RNG.rand(2, size).astype(np.float32) for name, size in sizes.items()}
     inputs["state"][:, -3:] = [[0, 0, 0], [3, 1, 1]]  # no key pose yet, and one that is due
-    for (result,) in export_and_run(cli, {"saved_model": [inputs], "onnx": [inputs]}).values():
-        for name, expected in model.step(**inputs).items():
-            np.testing.assert_allclose(result[name], expected, atol=1e-4)
+    stick = {"direction": np.float32([[0, 1], [0, 0]]), "speed": np.float32([[-1], [0.7]])}
+    calls = [inputs, inputs | {"direction": stick["direction"]}, inputs | stick]
+    expected = [model.step(**call) for call in calls]
+    assert np.abs(expected[2]["next_frame"] - expected[0]["next_frame"]).max(axis=1).min() > 0.01
+    for results in export_and_run(cli, {"saved_model": calls, "onnx": calls}).values():
+        for result, outputs in zip(results, expected, strict=True):
+            for name, values in outputs.items():
+                np.testing.assert_allclose(result[name], values, atol=1e-4)
+    signatures = tf.saved_model.load("export/saved_model/saved_model").signatures
+    for name, call, outputs in (("serving_default", inputs, expected[0]), ("all_inputs", calls[2], expected[2])):
+        served = signatures[name](**{key: tf.constant(value) for key, value in call.items()})
+        np.testing.assert_allclose(served["next_frame"], outputs["next_frame"], atol=1e-4)
 
 
 @pytest.mark.process

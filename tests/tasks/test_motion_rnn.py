@@ -126,26 +126,28 @@ def test_a_class_with_a_handedness_is_not_mirrored_and_others_are(mirror, mirror
         ("walk@90,run", None, [({"walk": 1}, 90), ({"run": 1}, 210)]),
         ("walk@900, run @ 60", None, [({"walk": 1}, 900), ({"run": 1}, 60)]),
         ("walk:1,run:3@9,walk@5", 20, [({"walk": 1, "run": 3}, 9), ({"walk": 1}, 11)]),
+        ("walk@2s,run@1.5s,walk@.01 s", None, [({"walk": 1}, 40), ({"run": 1}, 30), ({"walk": 1}, 1)]),
         ("hop@2", None, [({"hop@2": 1}, 300)]),
         ("hop@2@10,hop@2", 30, [({"hop@2": 1}, 10), ({"hop@2": 1}, 20)]),
     ],
 )
 def test_the_stages_of_a_motion(text, frames, stages):
-    assert parse_sequence(text, ["walk", "run", "hop@2"], frames or 300, frames is not None) == stages
+    assert parse_sequence(text, ["walk", "run", "hop@2"], 20, frames or 300, frames is not None) == stages
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         ("walk@300,run", "Give --frames=301 or more"),
-        ("walk@3s,run", "must be a number of frames"),
+        ("walk@3m,run", "must be a number of frames or seconds"),
+        ("walk@0.0s,run", "must be a number of frames or seconds"),
         ("walk@0,run", "must be a number of frames"),
         ("walk@1000001", "over the limit"),
     ],
 )
 def test_a_sequence_that_cannot_be_made_says_why(text, message):
     with pytest.raises(UserError, match=message):
-        parse_sequence(text, ["walk", "run"], 300, frames_given=False)
+        parse_sequence(text, ["walk", "run"], 20, 300, frames_given=False)
 
 
 def test_a_written_sequence_walks_and_then_runs(trained, cli):
