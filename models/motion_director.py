@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 MAX_PATH_FRAMES = 1_000_000
 PATH_MARGINS = (1.4, 3, 8)  # times the frames that a path should take, tried in turn
 SURGE_SECONDS = 0.5
+EASE_SECONDS = 1.0  # from the speed of a clip that is continued to the take's own
 Stages = Sequence[tuple[Motion, int]]
 
 
@@ -146,10 +147,13 @@ class Director:
             relative = np.atleast_1d(wanted) * cmath.rect(1, -self._first_heading())
             directions = np.column_stack([relative.real, relative.imag])[None]
         if self.speed is not None:
-            speeds = self._speeds()[None, :, None]
+            speeds = self._speeds()
         elif course is not None:  # led to its classes' mean speed, a take neither dawdles nor rushes
             usual = np.linalg.norm(schedule @ model.class_means.numpy()[:, :2], axis=1) * model.fps
-            speeds = np.where(usual > MIN_TRAVEL, usual, -1)[None, :, None]
+            speeds = np.where(usual > MIN_TRAVEL, usual, -1)
+        if speeds is not None and self.context is not None:
+            speeds = _eased(speeds, float(np.linalg.norm(context[-1, :2])) * model.fps, round(EASE_SECONDS * model.fps))
+        speeds = None if speeds is None else speeds[None, :, None]
         (take,), (contacts,) = model.rollout(context[None], schedule[None], noise[None], directions, speeds)
         return take, contacts
 
@@ -177,3 +181,10 @@ class Director:
         velocity = self._velocity(motion)
         forward = velocity if abs(velocity) > MIN_TRAVEL * self.skeleton.size else complex(*self.model.facing[0])
         return cmath.rect(1, cmath.phase(forward) + self._first_heading())
+
+
+def _eased(speeds: np.ndarray, before: float, frames: int) -> np.ndarray:
+    """Negative speeds mean none, and stay as they are."""
+    speeds = np.pad(speeds, (0, max(frames + 1 - len(speeds), 0)), "edge")
+    shares = np.interp(np.arange(len(speeds)), [-1, frames], [1, 0])
+    return np.where(speeds < 0, speeds, speeds + shares * (before - speeds))

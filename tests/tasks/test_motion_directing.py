@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 from samples import write
 
+import reprise.models  # noqa: F401
 from reprise.core.errors import UserError
 from reprise.data.motion.bvh import read_bvh
 
@@ -22,6 +23,11 @@ def test_a_stored_model_is_steered_led_along_a_path_and_looped(version, stored):
         np.testing.assert_allclose((ground[end - 1] - ground[end - 1 - 2 * fps]) / 2, velocity, atol=10)
     free = model.generate("walk", 8 * fps)
     np.testing.assert_array_equal(model.generate("walk", 8 * fps, direction=(0, 0)), free)
+
+    slowing = model.generate("walk", 2 * fps, context=free, speed=20, pin_feet=False)
+    steps = np.linalg.norm(np.diff(np.vstack([free[-2:], slowing])[:, [0, 2]], axis=0), axis=1)
+    assert steps[1] == pytest.approx(steps[0], rel=0.2)
+    assert steps[-1] < steps[0] / 2
 
     path = [[100, 0], [100, 200], [300, 200]]
     take = model.generate([("walk", fps), ("run", 1)], path=path)
