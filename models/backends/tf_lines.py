@@ -28,7 +28,7 @@ def read_greedily(model: LineReader, lines: tf.Tensor) -> dict[str, tf.Tensor]:
     # `top_k` sorts the kept frames to the front, in their order.
     order = tf.math.top_k(tf.cast(kept * (frames - tf.range(frames)), tf.float32), frames).indices
     flat_order = order + frames * tf.range(tf.shape(best)[0])[:, None]
-    longest = tf.reduce_max(tf.reduce_sum(kept, axis=1))
+    longest = tf.maximum(tf.reduce_max(tf.reduce_sum(kept, axis=1)), 1)  # LiteRT cannot return an empty tensor
     return {
         "decoded_indexes": tf.gather(tf.reshape(classes, [-1]), flat_order)[:, :longest],
         "decoded_log_prob": tf.reduce_sum(tf.reduce_max(log_probs, axis=-1), axis=-1),
