@@ -74,4 +74,5 @@ def test_a_dry_run_describes_the_demo_and_trains_nothing(task, cli):
     report = cli(f"--task={task}", "--dataset=demo", "--dry_run").out
     assert "Splits: " in report
     assert "Read as" in report
-    assert [str(path) for path in Path("runs").rglob("*.*")] == [f"runs/{task}-demo/samples/dry_run.png"]
+    written = [f"runs/{task}-demo/{name}" for name in ("examples.csv", "samples/dry_run.png")]
+    assert sorted(map(str, Path("runs").rglob("*.*"))) == written
