@@ -44,6 +44,30 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 
+# CI has no time for these. Most take another model down a path that a quicker test takes too.
+SLOW = (
+    "test_clipped_gradients_and_validation_equal_one_processs[video_pixel",
+    "test_after_a_kill_all_end_and_the_run_resumes_exactly[ocr_ctc",
+    "test_killed_twice_and_damaged_it_ends_with_the_uninterrupted_weights[mixed_bfloat16-video_pixel",
+    "test_half_precision_trains_resumes_and_saves_a_plain_model[video_pixel",
+    "test_half_precision_trains_resumes_and_saves_a_plain_model[cifar_crnn-flags1",
+    "test_a_stored_run_moved_elsewhere_evaluates_predicts_and_resumes[1-",
+    "test_no_file_of_a_run_holds_an_absolute_path[video_pixel",
+    "test_no_file_of_a_run_holds_an_absolute_path[motion_rnn",
+    "test_a_notebook_runs_in_a_real_kernel[motion",
+    "test_a_real_tensorboard_shows_one_unbroken_curve_after_crashes[false",
+    "test_rain_in_colour_goes_through_every_mode_in_its_own_units",
+    "test_overfitting_reproduces_the_batch",
+)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.name.startswith(SLOW):
+            item.add_marker("slow")
+
+
 def pytest_sessionfinish():
     shutil.rmtree(SCRATCH, ignore_errors=True)
 

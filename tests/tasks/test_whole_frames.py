@@ -74,7 +74,7 @@ def test_images_are_taken_in_any_form_and_without_a_list(task, method, stored):
     assert predict(forms_of(grey)) == expected * 7
     assert predict(np.stack([grey] * 3)) == expected * 3
     for wrong in (grey / 255, "line.png", grey.tolist(), grey[:0]):
-        with pytest.raises(ValueError, match="Expected PIL images"):
+        with pytest.raises(ValueError, match=r"Expected PIL images|received the path"):
             predict(wrong)
 
 
