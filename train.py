@@ -4,32 +4,50 @@ import importlib.util
 import signal
 import sys
 import time
+from typing import Any
 
 
 def main() -> None:
     started_at = time.monotonic()  # before the imports, which count towards --time_limit
     _check_installation()
-    from reprise.configs.command_line import HelpWanted, parse
-    from reprise.core.console import messages_for_errors, print_result
+    from reprise.core.console import messages_for_errors
 
     try:
         with messages_for_errors():
-            if sys.argv[1:2] in (["run"], ["check"]):
-                from reprise.launcher import command as launcher
-
-                launcher.main(sys.argv[1], sys.argv[2:], started_at)
-                return
-            try:
-                command = parse(sys.argv[1:])
-            except HelpWanted as text:
-                print_result(str(text))
-                return
-            from reprise.runner import run  # only now, so that help and mistakes answer at once
-
-            run(command, started_at, owns_process=True)
+            _dispatch(sys.argv[1:], started_at)
     except KeyboardInterrupt:
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # ends as Python would, without the traceback
         signal.raise_signal(signal.SIGINT)
+
+
+def _dispatch(arguments: list[str], started_at: float) -> None:
+    """Each import waits until it is needed, so that help and mistakes answer at once."""
+    from reprise.configs.command_line import HelpWanted, parse
+    from reprise.core.console import print_result
+
+    if arguments[:1] in (["run"], ["check"]):
+        from reprise.launcher import command as launcher
+
+        launcher.main(arguments[0], arguments[1:], started_at)
+    elif arguments[:1] == ["compare"]:
+        from reprise.runner import compare
+
+        compare.main(arguments[1:])
+    else:
+        try:
+            command = parse(arguments, _import_task)
+        except HelpWanted as text:
+            print_result(str(text))
+            return
+        from reprise.runner import run
+
+        run(command, started_at, owns_process=True)
+
+
+def _import_task(task_flag: str, backend: "str | None") -> Any:
+    from reprise.runner.own_task import import_task
+
+    return import_task(task_flag, backend)
 
 
 def _check_installation() -> None:

@@ -28,7 +28,7 @@ import watched
 
 from reprise.configs import CONFIGS
 from reprise.configs.command_line import parse
-from reprise.configs.setting import show
+from reprise.configs.settings import show
 from reprise.data.side_by_side import usable_cores
 from reprise.runner import run
 from reprise.runner.startup import BACKENDS, load_backend

@@ -5,15 +5,13 @@ import math
 import os
 import re
 import tempfile
-import zipfile
-from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-import h5py
 import keras
 
 from ..checkpoint import values
 from ..checkpoint.backends import backend_of
+from ..checkpoint.best_record import Record, add_record, read_record
 from ..checkpoint.description import Facts, changes, fixed_facts
 from ..checkpoint.keras_internals import each_metric, metric_direction
 from ..checkpoint.memory import PerObject
@@ -24,27 +22,11 @@ from ..core.storage import Place, Url, local_file, locate, scratch_path
 from ..core.uploads import Upload, uploader
 from .progress import Logs, Progress
 
-RECORD_NAME = "reprise_best.json"  # a member of a .keras file, or an attribute of a .weights.h5 file
 METRIC_NAMES_BY_MODE = {
     "min": re.compile(r"loss|err|entropy|perplexity|(^|_)(cer|wer|mse|mae|rmse|mape|nll)($|_)"),
     "max": re.compile(r"acc|precision|recall|(^|_)(auc|iou|f1|psnr|ssim|r2)($|_)"),
 }
 _experiments: PerObject[Facts] = PerObject()  # by model; its later fits, as in fine-tuning, belong to its first
-
-
-@dataclass(frozen=True)
-class Record:
-    """How good a saved model is. It is stored inside the model's file, so that the two always agree."""
-
-    monitor: str
-    value: float
-    loss: float  # the validation loss, which breaks ties
-    step: int
-    experiment: Facts = field(default_factory=dict, compare=False)  # the model, loss and data
-
-    def is_better_than(self, other: "Record", mode: str) -> bool:
-        sign = 1 if mode == "min" else -1
-        return (sign * self.value, self.loss) < (sign * other.value, other.loss)
 
 
 class BestCheckpoint(keras.callbacks.Callback):
@@ -191,29 +173,4 @@ def _write_model(model: keras.Model, path: Path, record: Record | None) -> None:
         else:
             model.save_weights(draft)
         if record is not None:
-            _add_record(draft, record)
-
-
-def _add_record(path: Path, record: Record) -> None:
-    text = json.dumps(asdict(record))
-    if path.suffix == ".keras":
-        with zipfile.ZipFile(path, "a") as archive:
-            archive.writestr(RECORD_NAME, text)
-    else:
-        with h5py.File(path, "a") as weights:
-            weights.attrs[RECORD_NAME] = text
-
-
-def read_record(path: Path) -> Record | None:
-    """None for a file that is damaged, or that something else saved."""
-    try:
-        if path.suffix == ".keras":
-            with zipfile.ZipFile(path) as archive:
-                fields = json.loads(archive.read(RECORD_NAME))
-        else:
-            with h5py.File(path, "r") as weights:
-                fields = json.loads(weights.attrs[RECORD_NAME])
-        numbers = float(fields["value"]), float(fields["loss"]), int(fields["step"])
-        return Record(fields["monitor"], *numbers, dict(fields.get("experiment", {})))
-    except (KeyError, OSError, TypeError, ValueError, zipfile.BadZipFile):
-        return None
+            add_record(draft, record)

@@ -19,7 +19,7 @@ from .resume import Resume
 
 
 class Diagnostics(keras.callbacks.Callback):
-    """Logs the devices, a line every `log_every` steps and one an epoch. A terminal also gets a progress bar.
+    """Logs the devices, a line every `log_every` steps and one an epoch, with the time left. A terminal gets a bar too.
 
     `[*]` marks a new best, by the measure of a `BestCheckpoint` or else by the validation loss. A loss that is not
     finite raises `FloatingPointError`; that is any value with "loss" in its name, such as a GAN's `d_loss`.
@@ -47,6 +47,7 @@ class Diagnostics(keras.callbacks.Callback):
         self._this_epoch = Window()
         self._began = time.monotonic()
         self._lowest_loss = math.inf
+        self._first_step_end: tuple[int, float] | None = None  # of this launch: the step, and the time
         self._close_bar()
         if self._list_devices:
             log.info(describe_devices(self._progress.backend.accelerators()))
@@ -56,6 +57,7 @@ class Diagnostics(keras.callbacks.Callback):
         self._check_losses(logs or {})
         self._since_line.add(progress.last_step)
         self._this_epoch.add(progress.last_step)
+        self._first_step_end = self._first_step_end or (progress.step, time.monotonic())
         self._advance_bar()
         if progress.crossed(self._log_every):
             window = self._since_line
@@ -63,7 +65,8 @@ class Diagnostics(keras.callbacks.Callback):
             means = window.means() | progress.running
             loss_first = {"loss": means.pop("loss")} if "loss" in means else {}
             values = loss_first | {"learning rate": progress.current_learning_rate()} | means
-            log.info(f"step {progress.step}  {_show(values)}  {window.seconds / window.steps:.3f} s/step")
+            pace = f"{window.seconds / window.steps:.3f} s/step"
+            log.info(f"step {progress.step}  {_show(values)}  {pace}{self._time_left()}")
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         logs = logs or {}
@@ -76,7 +79,7 @@ class Diagnostics(keras.callbacks.Callback):
         elapsed = datetime.timedelta(seconds=round(time.monotonic() - self._began))
         log.info(
             f"epoch {epoch + 1}/{self.params['epochs']}  {_show(values)}  {count / (window.seconds or 1):,.1f} {unit}/s"
-            f"  {elapsed} elapsed{' [*]' if self._is_best(epoch, logs) else ''}"
+            f"  {elapsed} elapsed{self._time_left()}{' [*]' if self._is_best(epoch, logs) else ''}"
         )
 
     def on_train_end(self, logs: Logs | None = None) -> None:
@@ -109,6 +112,15 @@ class Diagnostics(keras.callbacks.Callback):
         if is_lowest:
             self._lowest_loss = logs["val_loss"]
         return is_lowest
+
+    def _time_left(self) -> str:
+        """For the whole fit, at this launch's pace since its first step, which compiles."""
+        step, final_step = self._progress.step, self._final_step()
+        first_step, since = self._first_step_end or (step, 0)
+        if final_step is None or not first_step < step < final_step:
+            return ""
+        seconds = (time.monotonic() - since) / (step - first_step) * (final_step - step)
+        return f"  {datetime.timedelta(seconds=round(seconds))} left"
 
     def _advance_bar(self) -> None:
         if self._bar is not None:

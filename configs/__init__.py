@@ -1,10 +1,19 @@
-"""Each task's settings and presets. Nothing here imports TensorFlow, so that `--help` and mistakes answer at once."""
+"""Each task's settings and presets. Nothing here imports a framework, so that `--help` and mistakes answer at once."""
 
-from .base import Config
+from typing import Any
+
+from .base import Config as Config
 from .cifar_crnn import CifarConfig as CifarConfig
 from .motion_rnn import MotionConfig as MotionConfig
 from .ocr_ctc import OcrConfig as OcrConfig
+from .settings import option as option
+from .settings import setting as setting
 from .video_pixel import VideoConfig as VideoConfig
 
-# A task is listed here as soon as its config is imported above.
-CONFIGS: dict[str, type[Config]] = {config.task: config for config in Config.__subclasses__()}
+CONFIGS: dict[str, type[Config]] = {one.task: one for one in (CifarConfig, OcrConfig, MotionConfig, VideoConfig)}
+OWN_TASKS: dict[str, Any] = {}  # users' subclasses of `Task`, by name. Each adds itself when its module is imported.
+
+
+def config_class_of(task: str) -> type[Config] | None:
+    """By the name that a run stores. It imports nothing."""
+    return OWN_TASKS[task].config_class if task in OWN_TASKS else CONFIGS.get(task)

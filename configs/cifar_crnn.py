@@ -1,11 +1,10 @@
 """The settings of `cifar_crnn`."""
 
-from dataclasses import dataclass
 from typing import ClassVar
 
 from ..core.errors import UserError
-from .base import COMMAND, Config, Values
-from .setting import setting
+from .base import Config
+from .settings import Values, option, setting
 
 # What changes when the backbone trains too: a step then costs as much as any network's.
 FINE_TUNING: Values = {
@@ -17,22 +16,19 @@ FINE_TUNING: Values = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
 class CifarConfig(Config):
     task = "cifar_crnn"
-    summary = "Classifies images: CIFAR, TFDS image sets, IDX files, or your own images with their classes."
+    short_name = "images"
+    summary = "Classifies images, learnt from a folder for each class or from a table."
+    example = "--data_dir=photos"
+    has_demo = True
     public_dataset = "cifar10"
     formats = ("saved_model", "onnx", "graph", "litert")
     shape_settings = ("architecture", "widths", "blocks", "rnn_size", "image_size")
-    task_defaults: ClassVar[Values] = {
-        "batch_size": 256,  # smaller batches spend more of the time in the optimizer, and learn no more
-        "learning_rate": 0.012,  # batch norm follows every convolution, so it can be high
-        "example_budget": 710_000,  # fifteen passes over CIFAR: under half an hour on two cores
-    }
     dataset_defaults: ClassVar[dict[str, Values]] = {
         "demo": {"widths": (16, 32, 64), "rnn_size": 32, "batch_size": 64, "example_budget": 24_000},
     }
-    presets: ClassVar[dict[str, dict]] = {
+    presets: ClassVar[dict[str, Values]] = {
         # A linear layer on a frozen network. Its steps cost next to nothing, and each epoch's end saves the network.
         "photos": {
             "backbone": "facebook/dinov2-small",
@@ -68,6 +64,10 @@ class CifarConfig(Config):
         },
     }
 
+    batch_size = 256  # smaller batches spend more of the time in the optimizer, and learn no more
+    learning_rate = 0.012  # batch norm follows every convolution, so it can be high
+    example_budget = 710_000  # fifteen passes over CIFAR: under half an hour on two cores
+
     image_size: int = setting(32, "Each image is stretched to a square of this side.", minimum=9, maximum=512)
     crop: bool = setting(False, "Keep only the central square of each image, in its own proportions.")
     architecture: str = setting("crnn", "The kind of network.", choices=("crnn", "wide_resnet"))
@@ -98,18 +98,21 @@ class CifarConfig(Config):
     )
     balance_classes: bool = setting(False, "Show every class equally often, and weigh them equally on validation.")
     calibrate: bool = setting(True, "After training, fit the confidences to the validation part.", free_in=("train",))
-    top_k: int = setting(1, "How many classes a prediction lists, the likeliest first.", COMMAND, minimum=1)
+    top_k: int = option(1, "How many classes a prediction lists, the likeliest first.", minimum=1)
+
+    @property
+    def task_module(self) -> str:
+        return "cifar_crnn" if self.backbone is None else "cifar_crnn_pretrained"
 
     def _finalize(self) -> None:
         if self.value_range is not None and (len(self.value_range) != 2 or self.value_range[0] >= self.value_range[1]):
             raise UserError("--value_range needs the value of black and the greater one of white, as in 0,4095.")
-        if self.backbone is None and "preset" in self.given() and (self.fine_tune or self.views):
+        if self.backbone is None and "preset" in self.given and (self.fine_tune or self.views):
             flag = "--fine_tune" if self.fine_tune else "--views"
             raise UserError(f"{flag} needs a --backbone. Start a run with --preset=photos, or leave it out.")
         if self.fine_tune and self.views:
             raise UserError("--views is for a frozen backbone: --fine_tune draws a new view each time. Leave one out.")
         if self.fine_tune:
-            for name in FINE_TUNING.keys() - self.given().keys():
-                object.__setattr__(self, name, FINE_TUNING[name])
+            self._fill(**FINE_TUNING | self.given)
         if self.architecture == "crnn" and self.image_size <= 2 ** len(self.widths):
             raise UserError(f"--image_size={self.image_size} is too small to halve {len(self.widths)} times. Raise it.")

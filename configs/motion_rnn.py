@@ -1,30 +1,22 @@
 """The settings of `motion_rnn`."""
 
-from dataclasses import dataclass
 from typing import ClassVar
 
 from ..core.errors import UserError
-from .base import COMMAND, Config, Values
-from .setting import setting
+from .base import Config
+from .settings import Values, option, setting
 
 MAX_FRAMES = 1_000_000  # in a take
 
 
-@dataclass(frozen=True, kw_only=True)
 class MotionConfig(Config):
     task = "motion_rnn"
-    summary = "Learns motions by class from BVH files or number tables, and generates new ones."
+    short_name = "motion"
+    summary = "Generates motion by class, learnt from BVH files or tables of numbers."
+    example = "--data_dir=mocap"
+    has_demo = True
     formats = ("saved_model", "onnx")
     shape_settings = ("rnn_size", "num_layers", "joint_inputs")
-    task_defaults: ClassVar[Values] = {
-        "batch_size": 32,
-        "learning_rate": 0.005,
-        "weight_decay": 0.6,  # motion capture is scarce, and the network would soon memorise it
-        "grad_clip": 5.0,  # a glitch in a recording is a huge error
-        "example_budget": 170_000,
-        "val_fraction": 0.1,  # a class has few clips
-        "test_fraction": 0.15,
-    }
     dataset_defaults: ClassVar[dict[str, Values]] = {"demo": {"rnn_size": 64, "example_budget": 25_000}}
     presets: ClassVar[dict[str, Values]] = {
         "large": {
@@ -36,6 +28,14 @@ class MotionConfig(Config):
             "example_budget": 2_000_000,
         },
     }
+
+    batch_size = 32
+    learning_rate = 0.005
+    weight_decay = 0.6  # motion capture is scarce, and the network would soon memorise it
+    grad_clip = 5.0  # a glitch in a recording is a huge error
+    example_budget = 170_000
+    val_fraction = 0.1  # a class has few clips
+    test_fraction = 0.15
 
     columns: str | None = setting(
         None, "The columns of number tables to learn, as in ax,ay,az. By default all but time."
@@ -72,23 +72,23 @@ class MotionConfig(Config):
     joint_inputs: bool = setting(
         True, "For BVH: the network also sees the joints' positions, and learns foot contacts."
     )
-    pin_feet: bool = setting(True, "Hold planted feet in their places in a take.", COMMAND)
-    motion: str | None = setting(
-        None, "The class to generate, a blend such as walk:0.7,run:0.3, or a sequence such as walk@2s,run.", COMMAND
+    pin_feet: bool = option(True, "Hold planted feet in their places in a take.")
+    motion: str | None = option(
+        None, "The class to generate, a blend such as walk:0.7,run:0.3, or a sequence such as walk@2s,run."
     )
-    frames: int = setting(300, "How many frames to generate.", COMMAND, minimum=1, maximum=MAX_FRAMES)
-    path: str | None = setting(
-        None, "A file of points on the ground, one a row, in the clips' units. The take follows them.", COMMAND
+    frames: int = option(300, "How many frames to generate.", minimum=1, maximum=MAX_FRAMES)
+    path: str | None = option(
+        None, "A file of points on the ground, one a row, in the clips' units. The take follows them."
     )
-    direction: str | None = setting(None, "Which way a take goes along the ground, as in 1,0 for along x.", COMMAND)
-    speed: float | None = setting(None, "How fast a take goes, in the clips' units a second.", COMMAND, minimum=0)
-    loop: bool = setting(False, "Make a take of about --frames whose end runs into its start.", COMMAND)
-    in_place: bool = setting(False, "Keep a --loop on the spot, as on a treadmill.", COMMAND)
-    metres_per_unit: float | None = setting(
-        None, "The clips' unit of length, for a .glb file. By default told by a human's height.", COMMAND, minimum=1e-9
+    direction: str | None = option(None, "Which way a take goes along the ground, as in 1,0 for along x.")
+    speed: float | None = option(None, "How fast a take goes, in the clips' units a second.", minimum=0)
+    loop: bool = option(False, "Make a take of about --frames whose end runs into its start.")
+    in_place: bool = option(False, "Keep a --loop on the spot, as on a treadmill.")
+    metres_per_unit: float | None = option(
+        None, "The clips' unit of length, for a .glb file. By default told by a human's height.", minimum=1e-9
     )
-    temperature: float = setting(
-        0.7, "Scales a take's noise: 1 is as learnt, and 0 is a prediction that soon comes to rest.", COMMAND, minimum=0
+    temperature: float = option(
+        0.7, "Scales a take's noise: 1 is as learnt, and 0 is a prediction that soon comes to rest.", minimum=0
     )
 
     @property
@@ -100,6 +100,6 @@ class MotionConfig(Config):
 
     def _finalize(self) -> None:
         if self.free_steps is None:
-            object.__setattr__(self, "free_steps", min(self.seq_length // 2, 30))
+            self._fill(free_steps=min(self.seq_length // 2, 30))
         elif self.free_steps > self.seq_length - 2:
             raise UserError(f"--free_steps={self.free_steps} needs a --seq_length of {self.free_steps + 2} or more.")

@@ -1,32 +1,27 @@
 """The settings of `ocr_ctc`."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
 from ..core.errors import UserError
-from .base import COMMAND, DATA, Config, Values
-from .setting import setting
+from .base import Config
+from .settings import Values, data_setting, option, setting
 
 
-@dataclass(frozen=True, kw_only=True)
 class OcrConfig(Config):
     task = "ocr_ctc"
-    summary = "Reads lines of text, learnt from line images and their texts."
+    short_name = "ocr"
+    summary = "Reads print or handwriting, learnt from lines or pages and their texts."
+    example = "--data_dir=scans"
+    has_demo = True
     formats = ("saved_model", "onnx", "graph", "litert")
     muon_by_gate = True  # whole, the LSTM's kernels would take a fifth of a step
     shape_settings = ("line_height", "widths", "rnn_size", "num_layers")
-    task_defaults: ClassVar[Values] = {
-        "batch_size": 8,  # a line holds dozens of characters, so a few lines are a large batch
-        "learning_rate": 0.004,
-        "grad_clip": 50.0,  # one mistranscribed line has a gradient hundreds of times the usual
-        "example_budget": 58_000,  # for thousands of long lines, 15 to 30 minutes on two cores
-    }
     dataset_defaults: ClassVar[dict[str, Values]] = {
         "demo": {"widths": (16, 32, 48), "rnn_size": 64, "example_budget": 8_000},
     }
-    presets: ClassVar[dict[str, dict]] = {
+    presets: ClassVar[dict[str, Values]] = {
         # Hands vary more than type, and their transcriptions are scarcer.
         "handwriting": {
             "line_height": 40,
@@ -48,15 +43,19 @@ class OcrConfig(Config):
         },
     }
 
+    batch_size = 8  # a line holds dozens of characters, so a few lines are a large batch
+    learning_rate = 0.004
+    grad_clip = 50.0  # one mistranscribed line has a gradient hundreds of times the usual
+    example_budget = 58_000  # for thousands of long lines, 15 to 30 minutes on two cores
+
     text_order: str = setting(
         "auto",
         "The order of right-to-left texts: logical as typed, visual from left to right, or auto to tell from the data.",
         choices=("auto", "logical", "visual"),
     )
-    label_format: str = setting(
+    label_format: str = data_setting(
         "auto",
         "How texts are written down: plain takes them as they stand, however odd they look.",
-        DATA,
         choices=("auto", "plain", "quoted", "tokens"),
     )
     line_height: int = setting(32, "Lines are scaled to this height, in pixels.", minimum=8, maximum=256)
@@ -72,10 +71,9 @@ class OcrConfig(Config):
     )
     warp: float = setting(1.0, "How far augmentation slants and bends a line; 1 suits print.", minimum=0, maximum=5)
     erase: float = setting(0.0, "Share of a line that augmentation hides, in small patches.", minimum=0, maximum=0.5)
-    beam_width: int | None = setting(
+    beam_width: int | None = option(
         None,
         "Width of the beam search; 1 decodes greedily. By default 16 with a language model, and else 1.",
-        COMMAND,
         minimum=1,
         maximum=1000,
     )
@@ -88,4 +86,4 @@ class OcrConfig(Config):
         if len(self.widths) < 3:
             raise UserError(f"--widths needs three or more numbers, as in 24,48,96; it has {len(self.widths)}.")
         if self.language_file is not None:  # a later launch may start from another folder
-            object.__setattr__(self, "language_model", os.path.abspath(os.path.expanduser(self.language_model)))
+            self._fill(language_model=os.path.abspath(os.path.expanduser(self.language_model)))

@@ -1,17 +1,18 @@
 """The settings of `video_pixel`."""
 
-from dataclasses import dataclass
 from typing import ClassVar
 
 from ..core.errors import UserError
-from .base import COMMAND, DATA, Config, Values
-from .setting import setting, show
+from .base import Config
+from .settings import Values, data_setting, option, setting, show
 
 
-@dataclass(frozen=True, kw_only=True)
 class VideoConfig(Config):
     task = "video_pixel"
-    summary = "Predicts video pixel by pixel, and continues clips: Moving MNIST, arrays, videos or folders of frames."
+    short_name = "video"
+    summary = "Continues clips, learnt from videos, arrays or folders of frames."
+    example = "--data_dir=videos"
+    has_demo = True
     public_dataset = "moving_mnist"
     formats = ("saved_model",)
     cpu_bfloat16_pays = True
@@ -25,13 +26,6 @@ class VideoConfig(Config):
         "motion_range",
         "pixel_output",
     )
-    task_defaults: ClassVar[Values] = {
-        "batch_size": 4,  # a clip holds tens of thousands of pixels, and more steps beat larger ones
-        "learning_rate": 0.005,
-        "grad_clip": 1000.0,  # the loss is a sum over a frame, so its gradients are large
-        "example_budget": 24_000,  # about 40 minutes on two cores with bfloat16
-        "test_every": 1,
-    }
     dataset_defaults: ClassVar[dict[str, Values]] = {
         "demo": {"frame_size": (24, 24), "conv_lstm_filters": 32, "decoder_blocks": 2, "example_budget": 3_000},
         "moving_mnist": {"pixel_output": "sigmoid"},  # as in the paper, whose metric it trains on directly
@@ -65,6 +59,12 @@ class VideoConfig(Config):
     }
     gpu_preset = "medium"
 
+    batch_size = 4  # a clip holds tens of thousands of pixels, and more steps beat larger ones
+    learning_rate = 0.005
+    grad_clip = 1000.0  # the loss is a sum over a frame, so its gradients are large
+    example_budget = 24_000  # about 40 minutes on two cores with bfloat16
+    test_every = 1
+
     frame_size: tuple[int, ...] = setting(
         (64,),
         "The model's frame: 64 for as many pixels as 64x64, in the videos' shape; or 48x64.",
@@ -72,16 +72,14 @@ class VideoConfig(Config):
         maximum=512,
     )
     crop: bool = setting(False, "Fill that frame with the middle of each video, and forecast only that.")
-    array_order: str = setting(
+    array_order: str = data_setting(
         "auto",
         "Where time lies in an array: after the axis of clips, before it, or after the rows and columns.",
-        DATA,
         choices=("auto", "clip_first", "time_first", "time_last"),
     )
-    frame_number: str = setting(
+    frame_number: str = data_setting(
         "auto",
         "Which number in a frame's name counts time; the others tell films apart. With none, a folder is one film.",
-        DATA,
         choices=("auto", "first", "last", "none"),
     )
     fps: float | None = setting(
@@ -128,34 +126,34 @@ class VideoConfig(Config):
         7, "Frames after those that the coarse path forecasts from its own.", minimum=0, maximum=200
     )
     overfitting: bool = setting(False, "Train and test on one batch, as a check of the model.")
-    test_set: str = setting(
-        "generated", "The test clips of moving_mnist: ours, or the paper's.", COMMAND, choices=("generated", "tfds")
+    test_set: str = option(
+        "generated", "The test clips of moving_mnist: ours, or the paper's.", choices=("generated", "tfds")
     )
-    frames: int = setting(10, "How many frames to generate.", COMMAND, minimum=1, maximum=100_000)
-    temperature: float = setting(
-        0.0, "0 takes each likeliest pixel; 1 draws as the model predicts, as --samples does.", COMMAND, minimum=0
+    frames: int = option(10, "How many frames to generate.", minimum=1, maximum=100_000)
+    temperature: float = option(
+        0.0, "0 takes each likeliest pixel; 1 draws as the model predicts, as --samples does.", minimum=0
     )
-    samples: int = setting(1, "Draw this many, and give their mean and spread.", COMMAND, minimum=1, maximum=10_000)
+    samples: int = option(1, "Draw this many, and give their mean and spread.", minimum=1, maximum=10_000)
 
     def _finalize(self) -> None:
         if len(self.frame_size) not in (1, 2):
             raise UserError(f"--frame_size must be one side, or height x width; it is {show(self.frame_size)}.")
         if self.crop:
-            object.__setattr__(self, "frame_size", (self.frame_size[0], self.frame_size[-1]))
+            self._fill(frame_size=(self.frame_size[0], self.frame_size[-1]))
         if not self.coarse_path:
-            if self.free_steps and "free_steps" in self.given():
+            if self.free_steps and "free_steps" in self.given:
                 raise UserError("--free_steps needs --coarse_path. Leave one of them out.")
-            object.__setattr__(self, "free_steps", 0)
-        if self.color and "example_budget" not in self.given():  # a step takes nearly twice as long
-            object.__setattr__(self, "example_budget", self.example_budget // 2)
+            self._fill(free_steps=0)
+        if self.color and "example_budget" not in self.given:  # a step takes nearly twice as long
+            self._fill(example_budget=self.example_budget // 2)
         if self.overfitting and self.steps_per_epoch is None:
-            object.__setattr__(self, "steps_per_epoch", 250)  # one pass would be one step
+            self._fill(steps_per_epoch=250)  # one pass would be one step
         if self.value_range and (len(self.value_range) != 2 or self.value_range[0] >= self.value_range[1]):
             raise UserError(
                 f"--value_range must be a low and a high value, as in 0,200; it is {show(self.value_range)}."
             )
-        if self.samples > 1 and "temperature" not in self.given():
-            object.__setattr__(self, "temperature", 1.0)
+        if self.samples > 1 and "temperature" not in self.given:
+            self._fill(temperature=1.0)
         if self.samples > 1 and not self.temperature:
             raise UserError(f"At --temperature=0 all --samples={self.samples} are the same. Leave one of them out.")
         self._refuse_unused_settings()
@@ -164,5 +162,5 @@ class VideoConfig(Config):
         if self.dataset == "moving_mnist" or (self.dataset == "demo" and self.data_dir is None):
             declared = self.settings()
             for name in ("frame_number", "fps", "frame_stride", "color", "value_range", "value_scale", "missing_value"):
-                if getattr(self, name) != declared[name][1].default and (name, self.fps) != ("fps", 0):
+                if getattr(self, name) != declared[name].default and (name, self.fps) != ("fps", 0):
                     raise UserError(f"--{name} is for your own clips, not --dataset={self.dataset}. Leave it out.")

@@ -1,11 +1,14 @@
 """The command's standard streams: results go out on one, and an error ends it with one message on the other."""
 
+import argparse
 import contextlib
 import errno
 import io
 import os
+import shlex
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NoReturn, TextIO
 
 from .errors import NonFiniteLoss, UserError
@@ -14,6 +17,19 @@ from .log import printable_lines
 STANDARD_OUTPUT = "Standard output"
 ERROR_STATUS = 2
 BROKEN_PIPE_STATUS = 141  # what a shell reports for a program that SIGPIPE has ended
+
+
+class Parser(argparse.ArgumentParser):
+    """Of the commands that take no task. A mistake is reported as any other is."""
+
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}. See `{self.prog} --help`.")
+
+
+def program_name() -> str:
+    """How the user starts Reprise, for the commands that messages show."""
+    is_train_py = Path(sys.argv[0]).resolve() == Path(__file__).resolve().parents[1] / "train.py"
+    return f"python {shlex.quote(sys.argv[0])}" if is_train_py else "reprise"
 
 
 def print_result(text: str, end: str = "\n") -> None:

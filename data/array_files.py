@@ -24,16 +24,16 @@ def _check_frame_size(name: str, shape: tuple[int, ...]) -> None:
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    """The numeric arrays in a file, each under the name that messages give it. The limits are checked first."""
+    """The numeric arrays in a file, by their names in it, which is "" in an .npy file. The limits are checked first."""
     try:
         loaded = np.load(path, mmap_mode="r", allow_pickle=False)
         if isinstance(loaded, np.ndarray):
             _check_frame_size(str(path), loaded.shape)
-            arrays = {str(path): loaded}
+            arrays = {"": loaded}
         else:
             with loaded:
                 _check_headers(path, loaded.zip)
-                arrays = {f"{path}[{name}]": np.asarray(loaded[name]) for name in loaded}
+                arrays = {name: np.asarray(loaded[name]) for name in loaded}
     except (UserError, PermissionError):
         raise
     except (OSError, ValueError, EOFError, MemoryError, TokenError, zipfile.BadZipFile, zlib.error):

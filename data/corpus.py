@@ -7,11 +7,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+
 from ..core.errors import UserError
 from ..core.text import valid_unicode
 from .copies import Signatures
-from .examples import Row, rows_fingerprint
-from .labels.listing import Listing
+from .examples import SPLITS, Row, fingerprint, rows_fingerprint
+from .files import ReadOptions, digest_bytes, digest_file, with_suffix
+from .labels.listing import DataFolder, Listing, list_examples
+from .labels.options import Kind, LabelOptions
+from .problems import report_problems
 
 Item = TypeVar("Item")
 Content = TypeVar("Content")
@@ -61,6 +66,52 @@ def generated_rows(name: str, parts: Sequence[str], labels: Sequence[str] = (), 
     file = Path(name)
     numbered = enumerate(zip(parts, labels or [""] * len(parts), strict=True), 1)
     return [Row(file, label, part, item=str(number), digest=digest) for number, (part, label) in numbered]
+
+
+def corpus_of(items: Sequence[Item], classes: Sequence[str] = (), splits: Sequence[str] = ()) -> Corpus[Item]:
+    """Of data in memory. Splits that none of the items is in are cut from the rest, by class if there are classes.
+
+    Args:
+        items: Arrays, numbers or texts, or tuples, lists or dicts of those. A run knows them by their content.
+        splits: For each item "train", "validation" or "test".
+    """
+    if unknown := set(splits) - set(SPLITS):
+        raise UserError(f"Expected each of `splits` to be one of {SPLITS}; received {unknown.pop()!r}.")
+    labels, parts = (map(str, given) if len(given) else [""] * len(items) for given in (classes, splits))
+    rows = [
+        Row(Path(f"item-{index}"), label, part, digest=_digest_item(item))
+        for index, (item, label, part) in enumerate(zip(items, labels, parts, strict=True))
+    ]
+    return Corpus("in memory", rows, items, has_classes=len(classes) > 0)
+
+
+def _digest_item(item: Any) -> str:
+    if isinstance(item, tuple | list | dict):
+        return fingerprint([*map(_digest_item, item.items() if isinstance(item, dict) else item)])
+    array = np.asarray(item)
+    if array.dtype == object:  # whose bytes are an address
+        raise UserError(f"Expected items to be made of arrays, numbers and texts; received a {type(item).__name__}.")
+    return digest_bytes(f"{array.dtype}{array.shape}".encode() + array.tobytes())
+
+
+def read_files(
+    path: Path, kind: Kind, decode: Callable[[Row], Item], options: ReadOptions, label_options: LabelOptions
+) -> Corpus[Item]:
+    """Of files that are one example each, and that are decoded anew at each launch."""
+    folder = DataFolder.open(path, kind, label_options)
+    if not (files := with_suffix(folder.files, kind.suffixes)):
+        raise UserError(f"{path} holds no {kind.noun} ({', '.join(sorted(kind.suffixes))}). Check the path.")
+    listing = list_examples(folder, files, kind)
+    rows, items = [], []
+    for row in listing.rows:
+        try:
+            digest = digest_file(row.file)
+            items.append(decode(row))
+            rows.append(row._replace(digest=digest))
+        except Exception as error:  # someone else's decoder may raise anything
+            listing.problems.append(f"{row.file}: {type(error).__name__}: {error}")
+    report_problems(listing.problems, len(items), f"{kind.noun}s", path, options)
+    return Corpus(listing.origin or f"{kind.noun}s", rows, items, folder.root, kind.label == "class")
 
 
 def join(listing: Listing, decoded: Decoded, make: Callable[[Row, Any], Item]) -> tuple[list[Row], list[Item]]:

@@ -20,6 +20,7 @@ class Row(NamedTuple):
         frames: The piece of a recording that is cut by time, as in `0..70`, which no spreadsheet takes for a time.
         digest: Of the content, so that a file may move or be renamed. It has a word for each file that was read.
         place: Where the label was read, for messages. It is not stored.
+        label_file: The file of that place.
     """
 
     file: Path
@@ -30,6 +31,7 @@ class Row(NamedTuple):
     frames: str = ""
     digest: str = ""
     place: str = ""
+    label_file: str = ""
 
     @property
     def content(self) -> tuple[str, str]:

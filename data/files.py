@@ -115,13 +115,13 @@ def class_named(name: str) -> str:
 def read_text(path: Path) -> str:
     """For files that `--encoding` is not meant for."""
     text = decode_text(path)
-    check_decoded(path, text, "Save it as that.")
+    check_decoded(path, text, way_out="Save it as that.")
     return text
 
 
 def read_encoded(path: Path, encoding: str | None) -> str:
     text = decode_text(path, encoding)
-    check_decoded(path, text)
+    check_decoded(path, text, encoding)
     return text
 
 
@@ -141,10 +141,11 @@ def decode_text(path: Path, encoding: str | None = None) -> str:
         raise UserError(unreadable(path, error)) from None
 
 
-def check_decoded(path: Path, text: str, way_out: str = "Name its encoding, as in --encoding=cp1252") -> None:
+def check_decoded(path: Path, text: str, encoding: str | None = None, way_out: str = "") -> None:
     if wrong := re.search("[\0\ud800-\udfff]", text):
         line = text.count("\n", 0, wrong.start()) + 1
-        raise UserError(f"{path}, line {line}: it is not UTF-8 text. {way_out}")
+        way_out = way_out or ("Try another encoding." if encoding else "Name its encoding, as in --encoding=cp1252")
+        raise UserError(f"{path}, line {line}: it is not {encoding or 'UTF-8'} text. {way_out}")
 
 
 def numbered_lines(text: str) -> Iterator[tuple[int, str]]:

@@ -5,9 +5,10 @@ import os
 import sys
 import time
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from ..configs.duration import FORMS, to_seconds
+from ..core.console import Parser
 from ..core.errors import UserError
 from ..core.log import log
 from .check import check
@@ -19,11 +20,6 @@ PURPOSES = {
     "check": "Trains a few steps of a script, kills it, resumes it, and compares. The status is 0 if it resumes "
     "exactly, and 1 if not. Whatever else the script does until then, such as writing files, it does twice.",
 }
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise UserError(f"{message}. See `{self.prog} --help`.")
 
 
 def main(command: str, arguments: list[str], started_at: float) -> None:
@@ -47,7 +43,7 @@ def main(command: str, arguments: list[str], started_at: float) -> None:
 
 
 def parser_of(command: str) -> argparse.ArgumentParser:
-    parser = _Parser(f"reprise {command}", description=PURPOSES[command], allow_abbrev=False)
+    parser = Parser(f"reprise {command}", description=PURPOSES[command], allow_abbrev=False)
 
     def flag(name: str, help: str, **rules: Any) -> None:
         parser.add_argument(f"--{name}", help=help, **rules)

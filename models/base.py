@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import keras
-import numpy as np
 from keras import ops
 
 from .backends import Tensor, backend
@@ -25,6 +24,9 @@ class Scores(NamedTuple):
     losses: Tensor
     weights: Tensor
     metrics: dict[str, Weighted]
+
+    def by_name(self) -> dict[str, Weighted]:
+        return self.metrics | {"loss": (self.losses, self.weights)}
 
     def mean_loss(self) -> Tensor:
         return ops.sum(self.losses * self.weights) / ops.maximum(ops.sum(self.weights), 1e-9)
@@ -69,6 +71,9 @@ class BaseModel(StoredModel, PrebuiltModel):
         """The layers that touch raw input or give the output. Their kernels are trained by Adam, not by Muon."""
         raise NotImplementedError
 
+    def check_built(self) -> None:
+        """Raises for a new model that still lacks some of its weights."""
+
     def pretrained_weights(self) -> list[keras.Variable]:
         """Those of a published network that training goes on with, in small steps."""
         return []
@@ -85,20 +90,22 @@ class BaseModel(StoredModel, PrebuiltModel):
 
     def report(self, scores: Scores) -> Logs:
         """Adds a batch to the epoch's means, and returns them."""
-        weighted = scores.metrics | {"loss": (scores.losses, scores.weights)}
+        weighted = scores.by_name()
         for mean in self.means:
             mean.update_state(*weighted[mean.name])
         return self.get_metrics_result()
 
-    def mean_loss(self, batches: Iterable[Batch]) -> float:
-        """As `evaluate` would report it, for a model that is not compiled."""
-        total, count = np.sum([ops.convert_to_numpy(self._loss_sums(batch)) for batch in batches], axis=0, dtype=float)
-        return float(total / count) if count else math.nan
+    def mean_scores(self, batches: Iterable[Batch]) -> dict[str, float]:
+        """The loss and the metrics as `evaluate` would report them, for a model that is not compiled."""
+        means = {mean.name: keras.metrics.Mean() for mean in self.means}
+        for weighted in map(self._weighted_scores, batches):
+            for name, mean in means.items():
+                mean.update_state(*weighted[name])
+        return {name: float(mean.result()) if mean.count.numpy() else math.nan for name, mean in means.items()}
 
     @inference()
-    def _loss_sums(self, batch: Batch) -> Tensor:
-        losses, weights, _ = self.score(batch, training=False)
-        return ops.stack([ops.sum(losses * weights), ops.sum(weights)])
+    def _weighted_scores(self, batch: Batch) -> dict[str, Weighted]:
+        return self.score(batch, training=False).by_name()
 
     def make_train_function(self, force: bool = False) -> None:
         if keras.config.backend() != "tensorflow":

@@ -4,7 +4,7 @@ import functools
 import math
 import unicodedata
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -83,6 +83,34 @@ def draw_curves(epochs: Sequence[dict[str, Any]], title: str) -> np.ndarray:
             axes.locator_params(axis="x", integer=True)
             axes.grid(alpha=0.3)
             axes.legend()
+        return _to_pixels(figure)
+
+
+def draw_curves_together(runs: Mapping[str, Sequence[dict[str, Any]]]) -> np.ndarray:
+    """A plot of each metric against the `examples` in the epochs' logs, with a colour for each run."""
+    from matplotlib import colormaps
+    from matplotlib.lines import Line2D
+    from matplotlib.ticker import EngFormatter
+
+    keys = (key.removeprefix("val_") for epochs in runs.values() for key in epochs[0])
+    names = [name for name in dict.fromkeys(keys) if name not in ("epoch", "step", "examples")]
+    columns = min(max(len(names), 2), 3)
+    rows = math.ceil(len(names) / columns)
+    colours = colormaps["tab10" if len(runs) <= 10 else "turbo"].resampled(max(len(runs), 10))(range(len(runs)))
+    with _plain_text():
+        figure = _figure((4.5 * columns, 3.4 * rows + 0.1 * len(runs) + 0.3), layout="constrained")
+        for number, name in enumerate(names, 1):
+            axes = figure.add_subplot(rows, min(columns, len(names)), number, xlabel="examples seen", ylabel=name)
+            for epochs, colour in zip(runs.values(), colours, strict=True):
+                for key, style in ((f"val_{name}", ".-"), (name, ":")):
+                    values = np.array([logs.get(key) for logs in epochs], float)
+                    axes.plot([logs["examples"] for logs in epochs], values, style, color=colour)
+            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+            axes.grid(alpha=0.3)
+        figure.suptitle("Validation (solid) and training (dotted)")
+        handles = [Line2D([], [], color=colour) for colour in colours]
+        labels = [_label(name, 60) for name in runs]
+        figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False)
         return _to_pixels(figure)
 
 

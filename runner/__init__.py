@@ -54,24 +54,16 @@ def _act(
 ) -> Any:
     from ..tasks.task import task_of
     from . import hardware, modes, training
-    from .backends import framework
 
-    task = task_of(config, model_class)
-    if folder.record is None and "preset" not in config.given() and (preset := task.preset_for_data()):
-        log.info(f"Taking --preset={preset}, which suits this data. For the usual one, pass --preset=default.")
-        config = dataclasses.replace(config, preset=preset)
-        task = task_of(config, model_class)
     hardware.set_up_devices(config)
-    if folder.record is None and framework.gpus():
-        config = dataclasses.replace(config, **task.defaults_on_gpu())
-        task = task_of(config, model_class)
+    task = task_of(config, model_class) if folder.record else _task_of_new_run(config, model_class)
+    config = task.config
+    hardware.advise_on_gpu(config)
     with (
         protect_inputs(config, folder, command.flag_files, task.listed_files),
         hardware.switches_for_run(config, task.model_class),
         hardware.explain_exhaustion(),
     ):
-        if folder.is_presumed:
-            modes.check_is_run_of_data(task, folder)
         if config.trains:
             return training.train(task, folder, started_at, callbacks)
         actions = {"eval": modes.evaluate, "predict": modes.predict, "audit": modes.audit, "export": modes.export}
@@ -79,10 +71,23 @@ def _act(
         return action(task, folder)
 
 
+def _task_of_new_run(config: Config, model_class: type | None) -> Any:
+    """Where the command is silent, a new run takes what suits its data and its hardware."""
+    from ..tasks.task import task_of
+    from .backends import framework
+
+    if "preset" not in config.given and (preset := task_of(config).preset_for_data()):
+        log.info(f"Taking --preset={preset}, which suits this data. For the usual one, pass --preset=default.")
+        config = dataclasses.replace(config, preset=preset)
+    if framework.gpus():
+        config = dataclasses.replace(config, **task_of(config).defaults_on_gpu())
+    return task_of(config, model_class)
+
+
 def fit(config: Config, started_at: float) -> tuple[Any, Any]:
     if not config.trains:
         raise UserError("`reprise.fit` only trains. Leave out `mode` and `dry_run`; train.py does the rest.")
-    model, history = run(Command(type(config), config.given()), started_at)
+    model, history = run(Command(type(config), config.given), started_at)
     from .precision import in_float32
 
     return in_float32(model), history

@@ -1,35 +1,34 @@
 """Lays out what `--dry_run` says about the data."""
 
-import itertools
-from collections.abc import Mapping
+import collections
+from collections.abc import Sequence
 
+from ..data.examples import SPLITS, Row
 from ..data.files import natural_key
-from ..reports.tables import Row, aligned
+from ..reports.tables import aligned
 from ..tasks.task import DataSummary
 
 MAX_CLASS_ROWS = 100
 
 
-def format_summary(summary: DataSummary) -> str:
-    """Up to three tables, with empty lines around them."""
+def format_summary(with_classes: Sequence[Row], summary: DataSummary) -> str:
+    """Up to three tables, with empty lines around them. `with_classes` is empty where the labels are no classes."""
     ranges = [[name, _range(*bounds)] for name, bounds in summary.ranges.items()]
     tables = [
-        _class_table(summary.class_counts),
+        _class_table(with_classes),
         aligned(ranges),
         aligned([("Input", "Read as"), *summary.examples]) if summary.examples else [],
     ]
     return "".join("\n" + "\n".join(lines) + "\n" for lines in tables if lines)
 
 
-def _class_table(counts: Mapping[str, Mapping[str, int]]) -> list[str]:
-    names = sorted(set(itertools.chain(*counts.values())), key=lambda name: (natural_key(name), name))
-    if not names:
-        return []
-    rows: list[Row] = [[name, *(split.get(name, 0) for split in counts.values())] for name in names[:MAX_CLASS_ROWS]]
+def _class_table(examples: Sequence[Row]) -> list[str]:
+    counts = collections.Counter((row.label, row.split) for row in examples)
+    names = sorted({name for name, _ in counts}, key=lambda name: (natural_key(name), name))
+    rows = [[name, *(counts[name, split] for split in SPLITS)] for name in names[:MAX_CLASS_ROWS]]
     if rest := names[MAX_CLASS_ROWS:]:
-        totals = [sum(split.get(name, 0) for name in rest) for split in counts.values()]
-        rows.append([f"({len(rest):,} more)", *totals])
-    return aligned([["Class", *counts], *rows])
+        rows.append([f"({len(rest):,} more)", *(sum(counts[name, split] for name in rest) for split in SPLITS)])
+    return aligned([["Class", *SPLITS], *rows]) if rows else []
 
 
 def _range(minimum: float, maximum: float) -> str:

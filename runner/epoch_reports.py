@@ -9,14 +9,18 @@ from typing import Any
 
 import keras
 
-from ..callbacks import Summaries
+from ..callbacks import BestCheckpoint, Diagnostics, Summaries
 from ..callbacks.progress import Logs, Progress
 from ..core.atomic import write_text
 from ..core.log import log
 from ..core.pictures import save_png
+from ..core.storage import full_name
+from ..data.splits import Splits
 from ..reports.plots import draw_curves
 from ..tasks.task import Task
 from .run_folder import RunFolder
+from .stored_paths import without_absolute_paths
+from .upload_changes import UploadChanges
 
 REDRAW_SECONDS = 60  # drawing takes longer than a short epoch
 
@@ -86,27 +90,32 @@ class Previews(keras.callbacks.Callback):
             self.task.preview(self.model, self.items, self.samples / f"epoch-{epoch + 1:03d}", self.summaries)
 
 
-def read_history(metrics: Path) -> keras.callbacks.History:
+def reporters(
+    task: Task, folder: RunFolder, splits: Splits, validates: bool, is_chief: bool
+) -> list[keras.callbacks.Callback]:
+    config = task.config
+    logs = config.summary_dir or full_name(folder.original(folder.logs))
+    summaries = Summaries(logs, config.summary_every, settings=without_absolute_paths(config.stored(), folder.path))
+    callbacks = [UnmeasuredAsNan(), Diagnostics(config.log_every, list_devices=False), summaries]
+    if validates:
+        metric, mode = task.monitor
+        best = full_name(folder.original(folder.best))
+        callbacks.append(BestCheckpoint(best, f"val_{metric}", mode=mode, from_epoch=config.best_from_epoch))
+        extreme = "lowest" if mode == "min" else "highest"
+        log.info(f"[*] marks the {extreme} val_{metric} so far. That epoch's model is kept as {folder.best.name}.")
+    if is_chief:
+        previews = Previews(task, splits["validation" if validates else "train"], folder.samples, summaries)
+        callbacks += [MetricsFile(folder), previews]
+        if folder.copy is not None:
+            callbacks.append(UploadChanges(folder.copy))
+    return callbacks
+
+
+def read_history(folder: RunFolder) -> keras.callbacks.History:
     """The epochs in `metrics.jsonl`, as `fit` would have returned them."""
-    epochs = read_epochs(metrics)
+    epochs = folder.read_epochs()
     names = dict.fromkeys(name for line in epochs for name in line if name not in ("epoch", "step"))
     history = keras.callbacks.History()
     history.epoch = [line["epoch"] - 1 for line in epochs]
     history.history = {name: [line.get(name) for line in epochs] for name in names}
     return history
-
-
-def read_epochs(metrics: Path) -> list[Logs]:
-    """The whole lines of `metrics.jsonl`. It is only a report, so a damaged one is no reason to stop."""
-    lines = [_parse_line(line) for line in metrics.read_bytes().splitlines()] if metrics.is_file() else []
-    if None in lines:
-        log.warning(f"{metrics}, line {lines.index(None) + 1}: it is damaged. The history leaves out such lines.")
-    return [line for line in lines if line is not None]
-
-
-def _parse_line(text: bytes) -> Logs | None:
-    try:
-        line = json.loads(text)
-    except (ValueError, RecursionError):
-        return None
-    return line if isinstance(line, dict) and isinstance(line.get("epoch"), int) else None

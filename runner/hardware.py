@@ -27,10 +27,13 @@ def set_up_devices(config: Config) -> None:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS reads it once, when it starts
     # A graph traced beside a GPU holds cuDNN's operations, and would run nowhere else.
     configure_devices("cpu" if config.mode == "export" else config.device.lower(), may_be_deterministic)
+
+
+def advise_on_gpu(config: Config) -> None:
     if config.trains and framework.gpus():
-        if config.preset == "default":
+        if config.preset == "default" and config.gpu_preset in config.presets:
             log.info(f"The default preset suits a laptop's CPU. On a GPU, try --preset={config.gpu_preset}.")
-        if not may_be_deterministic:
+        if config.deterministic is False:
             log.info("With --nodeterministic, results on a GPU do not repeat bit for bit.")
 
 

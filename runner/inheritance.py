@@ -1,52 +1,56 @@
 """Which of a run's settings a later command takes over, and which it may change."""
 
-from ..configs.base import Config, Values
+from ..configs.base import Config
 from ..configs.command_line import Command
-from ..configs.setting import Scope, show
+from ..configs.settings import Values, show
 from ..core.errors import UserError
 from ..core.log import log
 from .run_record import RunRecord
 from .stored_paths import PATH_NAMES, is_same_path
 
-WAY_OUT = "Go back to the run's own, choose another --run_dir, or start over with --fresh."
 LENGTH = {"epochs", "max_steps"}  # giving either replaces both
 DATA_SOURCE = ("data_dir", "dataset")
 
 
 def inherit_settings(command: Command, config_class: type[Config], given: Values, record: RunRecord) -> Config:
-    """The config of a command on a run: the run's own settings wherever the command is silent.
+    """The config of a command on a run: the run's recipe wherever the command is silent.
 
-    Every command takes over the scopes `RUN` and `UNTIL_CHANGED`, and `DATA` unless it names other data. One that
-    trains without `--task` takes over `LAUNCH` too, so that `--run_dir` alone repeats the last launch; with
-    `--fresh`, it may then change any setting.
+    A command that names other data does not take over how the run's data is laid out. One that trains without `--task`
+    takes over the last launch's options too; with `--fresh`, it may then change the recipe.
     """
     if config_class.task != record.task:
-        raise UserError(f"{given['run_dir']} is a run of {record.task}, not of {config_class.task}. {WAY_OUT}")
+        raise UserError(f"{given['run_dir']} is a run of {record.task}, not of {config_class.task}. {way_out(given)}")
     if given.get("dataset") == "auto":
         given = {name: value for name, value in given.items() if name != "dataset"}
     mode = given.get("mode", "train")
     repeats_launch = command.config_class is None and mode == "train"
     starts_over = repeats_launch and given.get("fresh", False)
 
-    scopes = [Scope.RUN, Scope.UNTIL_CHANGED]
-    if starts_over or not _names_other_data(given, record.settings):
-        scopes.append(Scope.DATA)
-    if repeats_launch:
-        scopes.append(Scope.LAUNCH)
-    inherited = {name: record.settings[name] for name in config_class.names_in(*scopes)}
+    left_out = set() if repeats_launch else {name for name, one in config_class.settings().items() if not one.is_recipe}
+    if not starts_over and _names_other_data(given, record.settings):
+        left_out |= {*config_class.data_names()}
     if LENGTH & given.keys():
-        inherited = {name: value for name, value in inherited.items() if name not in LENGTH}
+        left_out |= LENGTH
+    inherited = {name: value for name, value in record.settings.items() if name not in left_out}
     if starts_over:
-        inherited = _for_new_run(config_class, inherited, given)
-
-    config = config_class(**inherited | given)
-    if not starts_over:
-        _refuse_changes(config, record.settings)
+        config = config_class(**_for_new_run(config_class, inherited, given) | given)
+    else:
+        try:
+            config = config_class(**inherited | given)
+        except UserError:
+            _refuse_changes(config_class, given, record.settings)  # which may be why the two do not fit together
+            raise
+        _refuse_changes(config_class, vars(config), record.settings)
     if mode == "train":
         _log_inherited(config, given)
-    if repeats_launch:
-        _warn_of_destinations(config, record.settings)
     return config
+
+
+def way_out(given: Values) -> str:
+    """For a command that does not fit its run."""
+    if given.get("mode", "train") != "train":
+        return "Go back to the run's own, or choose another --run_dir."
+    return "Go back to the run's own, choose another --run_dir, or start over with --fresh."
 
 
 def _names_other_data(given: Values, own: Values) -> bool:
@@ -70,19 +74,15 @@ def _for_new_run(config_class: type[Config], own: Values, given: Values) -> Valu
     return {name: value for name, value in kept.items() if value != getattr(old_config, name)} | source
 
 
-def _refuse_changes(config: Config, own: Values) -> None:
+def _refuse_changes(config_class: type[Config], values: Values, own: Values) -> None:
     changes = [
-        f"--{name} was {show(own[name])} and is now {show(getattr(config, name))}"
-        for name, (_, declared) in config.settings().items()
-        if declared.scope is Scope.RUN and config.mode not in declared.free_in and _differs(config, own, name)
+        f"--{name} was {show(own[name])} and is now {show(values[name])}"
+        for name, declared in config_class.settings().items()
+        if declared.is_recipe and name in values and values.get("mode", "train") not in declared.free_in
+        if not (is_same_path(values[name], own[name]) if name in PATH_NAMES else values[name] == own[name])
     ]
     if changes:
-        raise UserError(f"The run in {config.run_dir} has other settings: {'; '.join(changes)}.\n{WAY_OUT}")
-
-
-def _differs(config: Config, own: Values, name: str) -> bool:
-    value = getattr(config, name)
-    return not is_same_path(value, own[name]) if name in PATH_NAMES else value != own[name]
+        raise UserError(f"The run in {values['run_dir']} has other settings: {'; '.join(changes)}.\n{way_out(values)}")
 
 
 def _log_inherited(config: Config, given: Values) -> None:
@@ -95,12 +95,3 @@ def _log_inherited(config: Config, given: Values) -> None:
     ]
     if flags:
         log.info(f"Keeping the run's own {' '.join(flags)}")
-
-
-def _warn_of_destinations(config: Config, own: Values) -> None:
-    for name in config.names_in(Scope.DESTINATION):
-        if own[name] is not None and getattr(config, name) is None:
-            log.warning(
-                f"The run's --{name}={own[name]} is not used, since a run may come from someone else. "
-                "Give that flag again to write there."
-            )

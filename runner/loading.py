@@ -5,7 +5,7 @@ import os
 
 import keras
 
-from ..configs import CONFIGS, CifarConfig
+from ..configs import CONFIGS, OWN_TASKS, CifarConfig
 from ..configs.command_line import Command
 from ..core.errors import UserError
 from ..core.storage import Place, local_file, locate
@@ -36,8 +36,9 @@ def _load_file(path: Place) -> tuple[Task, BaseModel]:
         raise UserError(f"{path} is no file. Give a run's folder, or one of its .keras files.")
     with local_file(path) as file:
         name = weights.saved_config(file, path)["registered_name"]
-        for config in (*(config_class() for config_class in CONFIGS.values()), CifarConfig(preset="photos")):
+        config_classes = [*CONFIGS.values(), *(task_class.config_class for task_class in OWN_TASKS.values())]
+        for config in (*(config_class() for config_class in config_classes), CifarConfig(preset="photos")):
             task = task_of(config)
             if keras.saving.get_registered_name(task.model_class) == name:
                 return task, weights.load_model(task.model_class, file)
-    raise UserError(f"{path} holds no model of Reprise's tasks. Open it with keras.saving.load_model.")
+    raise UserError(f"{path} holds no model of a task that is imported. Open it with keras.saving.load_model.")

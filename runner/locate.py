@@ -4,9 +4,10 @@ import dataclasses
 import os
 from pathlib import Path
 
-from ..configs import CONFIGS
-from ..configs.base import Config, Values
-from ..configs.command_line import Command
+from ..configs import config_class_of
+from ..configs.base import Config
+from ..configs.command_line import THE_TASKS, Command
+from ..configs.settings import Values
 from ..core.errors import UserError, listing
 from ..core.log import log
 from ..core.storage import locate
@@ -43,9 +44,9 @@ def locate_run(command: Command) -> tuple[Config, RunFolder]:
 
     if config.mode != "train":
         others = listing(sorted(path.parent for path in RUNS.glob("*/config.json")))
-        way_out = f"Give --run_dir: {others}." if others else "Train first."
+        way_out = f"These are runs for --run_dir: {others}." if others else "Train first."
         raise UserError(f"There is no run in {run_dir}. {way_out}")
-    if _names_no_data(config):
+    if _needs_dataset(config):
         config = dataclasses.replace(config, dataset=_choose_dataset(config))
     _check_data_is_there(config)
     folder = RunFolder(run_dir, None)
@@ -55,7 +56,7 @@ def locate_run(command: Command) -> tuple[Config, RunFolder]:
 
 def data_name(config: Config) -> str:
     """What the log, the reports and the default run folder call the data."""
-    return Path(config.data_dir or "").name if _is_called_after_folder(config) else config.dataset
+    return Path(config.data_dir or "data").name if _is_called_after_folder(config) else config.dataset
 
 
 def _is_called_after_folder(config: Config) -> bool:
@@ -65,13 +66,17 @@ def _is_called_after_folder(config: Config) -> bool:
 def _config_class_of_run(command: Command) -> type[Config]:
     run_dir = command.values.get("run_dir")
     if not run_dir:
-        raise UserError(
-            f"Name a task, as in --task=cifar_crnn, or a run with --run_dir. The tasks: {listing(CONFIGS)}."
-        )
+        raise UserError(f"Name a task with --task ({THE_TASKS}), or a run with --run_dir. --help has examples.")
     record = RunRecord.read(Path(os.path.expanduser(run_dir)))
     if record is None:
-        raise UserError(f"There is no run in {run_dir}: it has no config.json. To start one, add --task.")
-    return CONFIGS[record.task]
+        way_out = " To start one, add --task." * (command.values.get("mode", "train") == "train")
+        raise UserError(f"There is no run in {run_dir}: it has no config.json.{way_out}")
+    if (config_class := config_class_of(record.task)) is None:
+        raise UserError(
+            f"{run_dir} is a run of the task {record.task!r:.60}, which is someone's own or from a newer Reprise. "
+            "A run imports nothing, so name its class with --task=package.module:Class, or in Python import that."
+        )
+    return config_class
 
 
 def _with_absolute_paths(given: Values) -> Values:
@@ -100,10 +105,11 @@ def _check_data_source(config_class: type[Config], given: Values) -> None:
     data_dir = given.get("data_dir")
     if data_dir is not None and dataset == "demo":
         raise UserError("--dataset=demo is generated, and takes no --data_dir. Leave one of them out.")
-    if dataset not in ("auto", "demo") and config_class.public_dataset is None:
-        raise UserError(
-            f"{config_class.task} has no named sets, such as {dataset}. Give --data_dir, or --dataset=demo."
+    if dataset != "auto" and not (config_class.has_demo if dataset == "demo" else config_class.public_dataset):
+        way_out = (
+            "Leave out --dataset" if data_dir else "Give --data_dir" + ", or --dataset=demo" * config_class.has_demo
         )
+        raise UserError(f"{config_class.task} has no named sets, such as {dataset}. {way_out}.")
     if data_dir is not None and not os.path.exists(data_dir):
         raise UserError(f"--data_dir={data_dir} does not exist. Check the path.")
 
@@ -112,18 +118,18 @@ def _is_dataset_unused(dataset: str, data_dir: str | None) -> bool:
     return data_dir is not None and dataset not in ("auto", *SETS_MADE_FROM_DATA_DIR)
 
 
-def _names_no_data(config: Config) -> bool:
-    return config.dataset == "auto" and config.data_dir is None
+def _needs_dataset(config: Config) -> bool:
+    return config.has_demo and config.dataset == "auto" and config.data_dir is None
 
 
 def _default_run(config: Config) -> Values:
     """`run_dir` for a command that has none, and `dataset` too if it names no data, which names the folder."""
-    if _names_no_data(config):
+    if _needs_dataset(config):
         dataset = _dataset_of_default_run(config) or _choose_dataset(config)
         return {"dataset": dataset, "run_dir": str(run_named(config, dataset))}
-    if _is_called_after_folder(config):
+    if config.data_dir is not None and _is_called_after_folder(config):
         return {"run_dir": str(run_of_data_dir(config))}
-    return {"run_dir": str(run_named(config, config.dataset))}
+    return {"run_dir": str(run_named(config, data_name(config)))}
 
 
 def _dataset_of_default_run(config: Config) -> str | None:

@@ -19,24 +19,12 @@ from ..data.stream import training_batches
 from ..tasks.task import Task
 from . import weights
 from .data_summary import format_summary
-from .default_run import unused_run
 from .example_list import write_list
 from .locate import data_name
 from .run_data import OtherData, items_to_evaluate, read_data
 from .run_folder import RunFolder, is_inside
 
 SHEET_EXAMPLES = 24
-
-
-def check_is_run_of_data(task: Task, folder: RunFolder) -> None:
-    """Tells data that has moved from other data in a folder of the same name."""
-    try:
-        read_data(task, folder)
-    except OtherData:
-        raise UserError(
-            f"{folder.path} was trained on other data than {task.config.data_dir}. For a run of this data, pass "
-            f"--run_dir={unused_run(task.config)}; to use that one all the same, --run_dir={folder.path}"
-        ) from None
 
 
 def dry_run(task: Task, folder: RunFolder) -> None:
@@ -49,16 +37,18 @@ def dry_run(task: Task, folder: RunFolder) -> None:
     model = task.model_class(**task.model_arguments(data.corpus, splits))
     task.adapt(model, splits["train"])
     about = f"Data: {data.record.name}\nLayout: {data.record.layout}\nSplits: {data.record.sizes}"
-    print_result(printable_lines(f"{about}\n{task.describe(model, splits)}"))
-    print_result(format_summary(task.summarize(splits)))
+    print_result(printable_lines(f"{about}\n{task.describe(model, splits)}".rstrip()))
+    classes = [row for row, _ in data.assignment] if data.corpus.has_classes else []
+    print_result(format_summary(classes, task.summarize(splits)))
 
     examples = task.examples(model, splits["train"], training=True)
     unsorted = dataclasses.replace(examples, lengths=None)  # shows short and long ones together
     batch = training_batches(unsorted, SHEET_EXAMPLES, task.config.seed)(0)
     outputs = _dry_run_folder(task.config, folder)
-    sheet = outputs.samples / "dry_run.png"
-    save_png(sheet, task.draw_batch(model, batch))
-    print_result(f"Examples as training sees them: {sheet}")
+    if (picture := task.draw_batch(model, batch)) is not None:
+        sheet = outputs.samples / "dry_run.png"
+        save_png(sheet, picture)
+        print_result(f"Examples as training sees them: {sheet}")
     listed = outputs.samples / "examples.csv" if outputs.config.exists() else outputs.examples  # a run keeps its own
     write_list(listed, data.corpus, data.assignment)
     print_result(f"Each example with its label and split, to check, or to edit for --labels: {listed}")
@@ -93,11 +83,13 @@ def evaluate(task: Task, folder: RunFolder) -> None:
 
 
 def predict(task: Task, folder: RunFolder) -> None:
+    _confirm_presumed_run(task, folder)
     task.predict(_load(task, folder), folder.samples)
 
 
 def audit(task: Task, folder: RunFolder) -> None:
     reports = _output_folder(task.config) or _reports_folder(folder)
+    _confirm_presumed_run(task, folder)
     task.audit(_load(task, folder), reports / "suspects")
 
 
@@ -115,15 +107,21 @@ def export(task: Task, folder: RunFolder) -> None:
 def _validation_items(task: Task, model: Any, folder: RunFolder) -> list[Any]:
     """A run can be exported on a machine that lacks its data."""
     try:
-        if folder.record is None:
-            raise UserError("there is no run to take them from.")
         _, items, _ = items_to_evaluate(task, folder, model, "validation")
-        if not items:
-            raise UserError("the data has none.")
+        cause = "the data has none."
     except (UserError, OSError) as error:
-        log.warning(f"The export is not compared with the model on validation examples: {error}")
-        return []
+        if folder.is_presumed:
+            raise
+        items, cause = [], str(error)
+    if not items:
+        log.warning(f"The export is not compared with the model on validation examples: {cause}")
     return items
+
+
+def _confirm_presumed_run(task: Task, folder: RunFolder) -> None:
+    """For the modes that would not otherwise compare the data with the run's."""
+    if folder.is_presumed:
+        read_data(task, folder)
 
 
 def _output_folder(config: Config) -> Path | None:

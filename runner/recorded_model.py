@@ -19,15 +19,23 @@ ModelT = TypeVar("ModelT", bound=BaseModel)
 
 def recorded_model(model_class: type[ModelT], folder: RunFolder) -> ModelT:
     """The run's model, with new weights."""
+    arguments = recorded_arguments(model_class, folder)
+    with blame_record(folder):
+        return model_class.from_config(arguments | {migrations.VERSION_KEY: migrations.newest_version()})
+
+
+def recorded_arguments(model_class: type[BaseModel], folder: RunFolder) -> dict[str, Any]:
+    """Those of the run's model, migrated and checked."""
     record = folder.record
     assert record is not None
     try:
         arguments = migrations.upgrade_arguments(model_class.stored_name, record.model_arguments, record.model_version)
     except UserError as error:
         raise UserError(f"{folder.config}: {error}") from None
-    with blame_record(folder):
-        _check_arguments(model_class, arguments, record)
-        return model_class.from_config(arguments | {migrations.VERSION_KEY: migrations.newest_version()})
+    if record.task in CONFIGS:
+        with blame_record(folder):
+            _check_arguments(model_class, arguments, record)
+    return arguments
 
 
 @contextlib.contextmanager
@@ -36,6 +44,8 @@ def blame_record(folder: RunFolder) -> Iterator[None]:
     try:
         yield
     except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
+        if folder.record and folder.record.task not in CONFIGS:  # a user's own code may have changed since
+            raise
         cause = str(error).strip().partition("\n")[0]
         raise damaged(folder.config, f"its model cannot be made: {cause:.300}") from None
 
@@ -51,8 +61,8 @@ def _check_arguments(model_class: type[BaseModel], arguments: dict[str, Any], re
         and (name in arguments or parameter.default is parameter.empty)
     }
     check_entries(arguments, expected, "model.")
-    for name, (annotation, declared) in CONFIGS[record.task].settings().items():
+    for name, declared in CONFIGS[record.task].settings().items():
         if name in expected and declared.minimum is not None:
-            is_by_class = annotation is int and isinstance(arguments[name], list)
+            is_by_class = declared.annotation is int and isinstance(arguments[name], list)
             for value in arguments[name] if is_by_class else [arguments[name]]:
-                declared.read(name, annotation, value)
+                declared.read(value)

@@ -3,22 +3,23 @@
 import collections
 import contextlib
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..configs.setting import Scope
 from ..core.errors import UserError
 from ..core.log import log
 from ..data.corpus import Corpus
 from ..data.examples import Row, rows_fingerprint
 from ..data.splits import Assignment, Splits, items_by_split
 from ..tasks.task import Task, task_of
+from .default_run import unused_run
 from .example_list import describe_change, find_stored, read_list
-from .inheritance import DATA_SOURCE, WAY_OUT
+from .inheritance import DATA_SOURCE, way_out
 from .locate import data_name
 from .old_examples import old_assignment
+from .recorded_model import recorded_arguments
 from .run_folder import RunFolder
 from .run_record import DataRecord
 
@@ -45,8 +46,7 @@ def read_data(task: Task, folder: RunFolder) -> RunData:
         corpus = task.read()
         assignment = task.assign(corpus)
     else:
-        arguments = folder.record.model_arguments
-        corpus, stored, is_same = _read_with_stored(task, folder, lambda: task.read_again(arguments))
+        corpus, stored, is_same = _read_with_stored(task, folder, recorded_arguments(task.model_class, folder))
         if not is_same or stored is None:
             raise OtherData(_other_data(folder, name, corpus, stored))
         assignment = find_stored(stored, corpus)
@@ -54,10 +54,13 @@ def read_data(task: Task, folder: RunFolder) -> RunData:
     sizes = task.describe_sizes(rows)
     log.info(f"Data: {name}, {corpus.layout}; {sizes}")
     if all(row.split != "train" for row in rows):
-        raise UserError(f"{name} has nothing to train on: {sizes}. Point --data_dir at all of the data.")
-    record = DataRecord(name, corpus.layout, sizes, corpus.fingerprint, rows_fingerprint(rows))
+        raise UserError(
+            f"{name} has nothing to train on: {sizes}. It must be all of the data, not only a held-out part."
+        )
     if folder.record is not None and folder.record.data.examples is not None:
         record = folder.record.data
+    else:
+        record = DataRecord(name, corpus.layout, sizes, corpus.fingerprint, rows_fingerprint(rows))
     return RunData(corpus, assignment, task.splits_of(assignment), record)
 
 
@@ -68,7 +71,7 @@ def items_to_evaluate(task: Task, folder: RunFolder, model: Any, split: str) -> 
     data is taken whole, unless it comes in parts.
     """
     config = task.config
-    corpus, stored, is_same = _read_with_stored(task, folder, lambda: task.read_for(model))
+    corpus, stored, is_same = _read_with_stored(task, folder, model.get_config())
     log.info(f"Data: {data_name(config)}, {corpus.layout}")
     stored = stored or _stored_of_own_data(task, folder, model)
     found = find_stored(stored, corpus)
@@ -110,18 +113,22 @@ def items_to_evaluate(task: Task, folder: RunFolder, model: Any, split: str) -> 
 
 
 def _read_with_stored(
-    task: Task, folder: RunFolder, read: Callable[[], Corpus]
+    task: Task, folder: RunFolder, arguments: Mapping[str, Any]
 ) -> tuple[Corpus, list[Row] | None, bool]:
     """The data, the run's rows if they can be had, and whether the data is what the run began with."""
     assert folder.record is not None
     data = folder.record.data
-    if data.examples is None:
-        if migrated := old_assignment(task, folder.record, read):
-            return migrated[0], [row for row, _ in migrated[1]], True
-        return read(), None, False
-    corpus = read()
-    is_same = corpus.fingerprint in (data.fingerprint, data.examples)  # the second, if `--labels` is the stored list
-    stored = read_list(folder.examples, data.examples)
+    if data.examples is None and (migrated := old_assignment(task, folder.record, lambda: task.read_for(arguments))):
+        return migrated[0], [row for row, _ in migrated[1]], True
+    corpus = task.read_for(arguments)
+    # The second fingerprint is met if `--labels` is the stored list.
+    is_same = data.examples is not None and corpus.fingerprint in (data.fingerprint, data.examples)
+    if folder.is_presumed and not is_same:
+        raise UserError(
+            f"{folder.path} was trained on other data than {task.config.data_dir}. For a run of this data, pass "
+            f"--run_dir={unused_run(task.config)}; to use that one all the same, --run_dir={folder.path}"
+        )
+    stored = read_list(folder.examples, data.examples) if data.examples else None
     if stored is None and is_same:
         stored = [row for row, _ in task.assign(corpus)]
         if rows_fingerprint(stored) != data.examples:
@@ -135,7 +142,7 @@ def _stored_of_own_data(task: Task, folder: RunFolder, model: Any) -> list[Row]:
     """For a run that has no list: its rows from the data that it names, if that is still there."""
     assert folder.record is not None
     config = task.config
-    own = {name: folder.record.settings[name] for name in config.names_in(Scope.DATA)}
+    own = {name: folder.record.settings[name] for name in config.data_names()}
     if all(getattr(config, name) == own[name] for name in DATA_SOURCE):
         raise UserError(
             f"{config.data_dir or config.dataset} has changed since training, and the run has no examples.csv to tell "
@@ -145,7 +152,7 @@ def _stored_of_own_data(task: Task, folder: RunFolder, model: Any) -> list[Row]:
     if Path(own["data_dir"] or ".").exists():
         own_task = task_of(dataclasses.replace(config, **own), task.model_class)
         with contextlib.suppress(UserError):
-            stored = _read_with_stored(own_task, folder, lambda: own_task.read_for(model))[1]
+            stored = _read_with_stored(own_task, folder, model.get_config())[1]
     if stored is None:
         log.warning("The run has no examples.csv and its data is gone, so make sure that it was not trained on these.")
     return stored or []
@@ -155,7 +162,7 @@ def _other_data(folder: RunFolder, name: str, corpus: Corpus, stored: list[Row] 
     assert folder.record is not None
     said = f"The run in {folder.path} has other data: it was {folder.record.data}, and is now {name}"
     if stored is None:
-        return f"{said} ({len(corpus.rows):,} examples).\n{WAY_OUT}"
+        return f"{said} ({len(corpus.rows):,} examples).\n{way_out({})}"
     is_complete = len(find_stored(stored, corpus)) == len(stored) and folder.copy is None
     only_own = f" To go on with only the examples that it began with, pass --labels={folder.examples}" * is_complete
-    return f"{said}, with {describe_change(stored, corpus)}.\n{WAY_OUT}{only_own}"
+    return f"{said}, with {describe_change(stored, corpus)}.\n{way_out({})}{only_own}"

@@ -3,10 +3,12 @@
 import contextlib
 import datetime
 import itertools
+import json
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ..configs.base import Config
 from ..core.errors import UserError
@@ -70,6 +72,13 @@ class RunFolder:
     def original(self, path: Path) -> Place:
         """A path of the run itself, or its URL if this is a working copy."""
         return path if self.copy is None else self.copy.url_of(path)
+
+    def read_epochs(self) -> list[dict[str, Any]]:
+        """The whole lines of `metrics.jsonl`. It is only a report, so a damaged one is no reason to stop."""
+        lines = [*map(_parse_epoch, self.metrics.read_bytes().splitlines())] if self.metrics.is_file() else []
+        if None in lines:
+            log.warning(f"{self.metrics}, line {lines.index(None) + 1}: it is damaged. Such lines are left out.")
+        return [line for line in lines if line is not None]
 
     def check_apart_from_inputs(self, config: Config) -> None:
         """Refuses a new run whose files would mix with its data, or whose `--fresh` would move what it needs."""
@@ -144,6 +153,15 @@ class RunFolder:
         aside = folder.rename(next(name for name in names if not os.path.lexists(name)))
         folder.mkdir()  # `--run_dir` may be a link to it
         log.info(f"Starting over. The old run is now {aside}")
+
+
+def _parse_epoch(text: bytes) -> dict[str, Any] | None:
+    try:
+        line = json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+    is_epoch = isinstance(line, dict) and all(isinstance(line.get(name), int) for name in ("epoch", "step"))
+    return line if is_epoch and all(isinstance(value, int | float | None) for value in line.values()) else None
 
 
 def is_inside(path: str | Path, folder: str | Path) -> bool:

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..configs import CONFIGS
-from ..configs.base import Config, Values
+from ..configs import CONFIGS, config_class_of
+from ..configs.base import Config
+from ..configs.settings import Values
 from ..core.atomic import write_text
 from ..core.errors import UserError, listing
 from .json_types import check_entries
@@ -28,7 +29,7 @@ ENTRIES = {
     "paths_key": str | None,
 }
 DATA_ENTRIES = {"name": str, "layout": str, "sizes": str, "fingerprint": str, "examples": str | None}
-PRECISIONS = set(Config.settings()["precision"][1].choices) - {"auto"}
+PRECISIONS = set(Config.settings()["precision"].choices) - {"auto"}
 
 
 class FromNewerVersion(UserError):
@@ -156,13 +157,18 @@ def _format_version(content: dict[str, Any]) -> int:
 
 
 def _read_settings(task: str, stored: Values) -> Values:
-    """Every stored setting of the task, in its declared type. Today's defaults never stand in for a missing one."""
-    if task not in CONFIGS:
-        raise FromNewerVersion(f"this one has no task {task!r}.")
-    config_class = CONFIGS[task]
+    """Every stored setting of the task, in its declared type.
+
+    Our own tasks have migrations, so today's defaults never stand in for a missing one. A user's task may gain and
+    lose settings at will, and until it is imported only those that all tasks share are known.
+    """
+    config_class = config_class_of(task)
+    if config_class is None:
+        return stored | Config.read_values({name: stored[name] for name in Config.stored_names()})
     names = config_class.stored_names()
-    if unknown := sorted(stored.keys() - names):
-        raise FromNewerVersion(f"this one stores no setting {listing(unknown)}.")
-    if missing := [name for name in names if name not in stored]:
-        raise UserError(f"settings.{missing[0]} is missing.")
-    return config_class(**stored).stored()
+    if task in CONFIGS:
+        if unknown := sorted(stored.keys() - config_class.settings().keys()):
+            raise FromNewerVersion(f"this one stores no setting {listing(unknown)}.")
+        if missing := [name for name in names if name not in stored]:
+            raise UserError(f"settings.{missing[0]} is missing.")
+    return config_class(**{name: stored[name] for name in names if name in stored}).stored()

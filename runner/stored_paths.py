@@ -15,7 +15,7 @@ import platformdirs
 
 from ..data.examples import fingerprint
 
-PATH_NAMES = ("data_dir", "labels", "language_model", "backbone", "cache_dir", "summary_dir", "started_from")
+PATH_NAMES = ("data_dir", "labels", "language_model", "backbone", "started_from")
 RUN = "<run>/"
 ELSEWHERE = "<elsewhere>/"
 

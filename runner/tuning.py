@@ -1,6 +1,7 @@
 """The last stage of training, in which a task chooses on validation what is then stored with its models."""
 
-from ..callbacks.best_checkpoint import read_record, save_model
+from ..callbacks.best_checkpoint import save_model
+from ..checkpoint.best_record import read_record
 from ..core.storage import local_file
 from ..data.splits import Splits
 from ..models.base import BaseModel

@@ -12,7 +12,7 @@ import keras
 from ..checkpoint.store import Checkpoint, CheckpointStore, read_checkpoint
 from ..checkpoint.weights import restore_model
 from ..configs.base import Config
-from ..configs.setting import show
+from ..configs.settings import show
 from ..core.errors import UserError
 from ..core.log import log
 from ..core.storage import Place, local_file, locate

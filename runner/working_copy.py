@@ -159,7 +159,7 @@ def _check_urls(command: Command) -> None:
             if isinstance(url, Url) and name in LOCAL_ONLY_FLAGS:
                 raise UserError(f"--{name}={url} is a URL, and must be a local path.")
             if isinstance(url, Url) and str(url) != url.full_address:
-                raise UserError(f"--{name}={url} is stored with the run. Put the credentials in the environment.")
+                raise UserError(f"--{name}={url} would show in the log. Put the credentials in the environment.")
 
 
 def _with_run_dir(command: Command, run_dir: Path) -> Command:

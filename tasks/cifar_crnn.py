@@ -14,7 +14,6 @@ from keras import KerasTensor, ops
 
 from ..callbacks import Summaries
 from ..configs.cifar_crnn import CifarConfig
-from ..configs.setting import Scope
 from ..core.atomic import check_outputs
 from ..core.errors import UserError, listing
 from ..core.log import log
@@ -36,6 +35,7 @@ from ..models.layers.scaling import resize_squares
 from ..reports.class_scores import balanced_accuracy, class_scores, format_scores
 from ..reports.plots import draw_confusion, draw_sheet
 from ..reports.tables import write_csv, write_predictions
+from .image_features import audit_classes, untrained_judge
 from .task import DataSummary, Export, Serve, Task
 
 SHEET_IMAGES = 24
@@ -63,13 +63,8 @@ class ImageClassification(Task[CifarConfig, ImageClassifier, LabelledImage]):
         value_range = None if given is None else (given[0], given[1])
         return self._read(SquareFormat(self.config.image_size, resize_squares, value_range, crop=self.config.crop))
 
-    def read_again(self, model_arguments: Mapping[str, Any]) -> Images:
-        value_range = model_arguments.get("value_range")
-        size, crop = self.config.image_size, self.config.crop
-        return self._read(SquareFormat(size, resize_squares, value_range and tuple(value_range), True, crop))
-
-    def read_for(self, model: ImageClassifier) -> Images:
-        return self._read(_format_of(model))
+    def read_for(self, model_arguments: Mapping[str, Any]) -> Images:
+        return self._read(_format_of(model_arguments))
 
     def _read(self, square_format: SquareFormat) -> Images:
         config = self.config
@@ -84,7 +79,7 @@ class ImageClassification(Task[CifarConfig, ImageClassifier, LabelledImage]):
         config = self.config
         if config.fine_tune or config.views:
             return "photos"
-        if config.given().keys() & {*OWN_NETWORK_SETTINGS, "image_size", "checkpoint"} or config.data_dir is None:
+        if config.given.keys() & {*OWN_NETWORK_SETTINGS, "image_size", "checkpoint"} or config.data_dir is None:
             return None
         with contextlib.suppress(UserError):  # `read` will report it, unless the images are packed
             if are_photographs(with_suffix(self.listed_files(), IMAGE_SUFFIXES)):
@@ -109,7 +104,7 @@ class ImageClassification(Task[CifarConfig, ImageClassifier, LabelledImage]):
         if len(counts) < 2:
             raise UserError(
                 f"The data has only one class, {largest!r}, and a classifier needs two or more. "
-                + ways_to_label([Path(image.name) for image in images], IMAGES)
+                + ways_to_label([Path(image.name) for image in images], IMAGES, self.label_options)
             )
         if most >= UNEQUAL_RATIO * fewest and not self.config.balance_classes:
             log.warning(
@@ -141,11 +136,9 @@ class ImageClassification(Task[CifarConfig, ImageClassifier, LabelledImage]):
         # The examples are of as many classes as there is room for.
         candidates = [evenly_spaced(by_class[name], 5) for name in evenly_spaced(class_names, 5)]
         examples = [image for turn in itertools.zip_longest(*candidates) for image in turn if image][:5]
-        counts = {split: collections.Counter(image.class_name for image in items) for split, items in splits.items()}
         darkest = min(int(image.pixels.min()) for image in images)
         brightest = max(int(image.pixels.max()) for image in images)
         return DataSummary(
-            class_counts={split: {name: counts[split][name] for name in class_names} for split in splits},
             ranges={"pixel values": (darkest, brightest)},
             examples=[(image.name, image.class_name) for image in examples],
         )
@@ -254,7 +247,7 @@ class ImageClassification(Task[CifarConfig, ImageClassifier, LabelledImage]):
     def predict(self, model: ImageClassifier, samples: Path) -> None:
         config = self.config
         paths = named_inputs(config.input, IMAGE_SUFFIXES, "images")
-        reader = SquareReader(_format_of(model))
+        reader = SquareReader(_format_of(model.get_config()))
         count = min(config.top_k, len(model.class_names))
         if config.calibrate and model.temperature == 1:
             log.info("These confidences are not calibrated. Only the .keras files of a finished run can be.")
@@ -272,7 +265,7 @@ class ImageClassification(Task[CifarConfig, ImageClassifier, LabelledImage]):
 
     def file_reader(self, model: ImageClassifier) -> Callable[[Path], np.ndarray]:
         def read(path: Path) -> np.ndarray:
-            reader = SquareReader(_format_of(model))
+            reader = SquareReader(_format_of(model.get_config()))
             pixels = reader.read(path)
             reader.report()
             return pixels
@@ -280,9 +273,8 @@ class ImageClassification(Task[CifarConfig, ImageClassifier, LabelledImage]):
         return read
 
     def audit(self, model: ImageClassifier, stem: Path) -> None:
-        """This network has learnt its training labels by heart, so the photographs' backbone judges in its place."""
-        given = {name: getattr(self.config, name) for name in self.config.names_in(Scope.DATA, Scope.DESTINATION)}
-        _task_for(CifarConfig(preset="photos", **given)).audit(model, stem)
+        judge = untrained_judge(model, self.config)
+        audit_classes(judge, self.read_for(judge.get_config()), stem, self.config.cache_dir)
 
     def export(self, model: ImageClassifier) -> Export:
         notes: dict[str, Any] = {"classes": model.class_names}
@@ -309,8 +301,10 @@ class ImageClassification(Task[CifarConfig, ImageClassifier, LabelledImage]):
         return {"examples": len(images), "agreement": float(agrees.mean())}
 
 
-def _format_of(model: ImageClassifier) -> SquareFormat:
-    return SquareFormat(model.image_size, resize_squares, model.value_range, is_fixed=True, crop=model.crop)
+def _format_of(model_arguments: Mapping[str, Any]) -> SquareFormat:
+    size, crop = model_arguments["image_size"], model_arguments.get("crop", False)
+    value_range = model_arguments.get("value_range")
+    return SquareFormat(size, resize_squares, value_range and tuple(value_range), is_fixed=True, crop=crop)
 
 
 def _confusion_rows(labels: np.ndarray, predictions: np.ndarray, names: Sequence[str]) -> Iterator[list[Any]]:
@@ -333,12 +327,4 @@ def _draw_predictions(images: Sequence[LabelledImage], predictions: Sequence[tup
     return draw_sheet([image.pixels for image in images], captions, 8, (1.2, 1.55))
 
 
-def _task_for(config: CifarConfig) -> ImageClassification:
-    if config.backbone is None:
-        return ImageClassification(config)
-    from .cifar_crnn_pretrained import PretrainedClassification  # here, since it builds on this file
-
-    return PretrainedClassification(config)
-
-
-TASK = _task_for
+TASK = ImageClassification

@@ -5,27 +5,22 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import keras
 import numpy as np
-from keras import ops
 
 from ..checkpoint.store import CheckpointStore
 from ..checkpoint.weights import load_weights
 from ..core.errors import UserError, listing
 from ..core.log import log
 from ..data.images.balancing import class_weights
-from ..data.images.features import Extractor, cached_features
 from ..data.images.labelled import Images, LabelledImage
 from ..data.images.photographs import View, fixed_views
 from ..data.splits import Splits, evenly_spaced
 from ..data.stream import Example, Examples, SampleContext
 from ..models.backbones.pretrained import Pretrained
-from ..models.backends import backend
 from ..models.image_classifier import ImageClassifier
-from ..models.linear_probe import held_out_probabilities
 from ..models.pretrained_classifier import PretrainedClassifier
-from ..reports.suspects import Suspect, draw_suspect_images, write_suspects
 from .cifar_crnn import OWN_NETWORK_SETTINGS, SHEET_IMAGES, ImageClassification
+from .image_features import backbone_features
 
 # Without --views, a set gets as many as this allows: nearly all of a run's time is the backbone's, once for each view.
 VIEW_BUDGET = 2400
@@ -40,7 +35,7 @@ class PretrainedClassification(ImageClassification):
         return "photos"
 
     def defaults_on_gpu(self) -> dict[str, Any]:
-        return {} if self.config.given().keys() & {"fine_tune", "views", "checkpoint"} else {"fine_tune": True}
+        return {} if self.config.given.keys() & {"fine_tune", "views", "checkpoint"} else {"fine_tune": True}
 
     def model_arguments(self, corpus: Images, splits: Splits[LabelledImage]) -> dict[str, Any]:
         config = self.config
@@ -90,7 +85,7 @@ class PretrainedClassification(ImageClassification):
         classes = [image.class_name for image in items]
         labels = {name: label for label, name in enumerate(model.class_names)}
         weights = class_weights(classes) if self.config.balance_classes else dict.fromkeys(classes, 1.0)
-        features = self._features(model, [(image, View()) for image in items])
+        features = backbone_features(model, [(image, View()) for image in items], self.config.cache_dir)
         model.fit_head(
             features, np.array([labels[one] for one in classes]), np.array([weights[one] for one in classes])
         )
@@ -105,10 +100,10 @@ class PretrainedClassification(ImageClassification):
             inputs = np.stack([view.of(image.pixels) for image, view in views])
         elif training:
             self._load_backbone(model)
-            inputs = self._features(model, views)
+            inputs = backbone_features(model, views, self.config.cache_dir)
             model.adapt_to_features(inputs)
         else:
-            inputs = self._features(model, views)
+            inputs = backbone_features(model, views, self.config.cache_dir)
         ready = [dataclasses.replace(image, pixels=one) for (image, _), one in zip(views, inputs, strict=True)]
         return self._as_they_are(model, ready, training)
 
@@ -116,36 +111,6 @@ class PretrainedClassification(ImageClassification):
         return ImageClassification(dataclasses.replace(self.config, augment_data=False)).examples(
             model, items, training
         )
-
-    def audit(self, model: ImageClassifier, stem: Path) -> None:
-        """By cross-validation on the features of a backbone that has trained on none of the data."""
-        config = self.config
-        if not isinstance(model, PretrainedClassifier) or model.backbone.trainable:
-            model = self._with_published_backbone(model)
-        log.info(f"Each image is judged by a linear layer on {model.source} that was fitted to other images.")
-        corpus = self.read_for(model)
-        groups = [row.group or row.content for row in corpus.rows]  # copies would vouch for each other
-        names, labels = np.unique([image.class_name for image in corpus.items], return_inverse=True)
-        if len(names) < 2 or len(set(groups)) < 2:
-            raise UserError(f"{config.data_dir} has only one class or one group, so no label can be compared.")
-        features = self._features(model, [(image, View()) for image in corpus.items])
-        probabilities = held_out_probabilities(features, labels, groups)
-        losses = -np.log(probabilities[np.arange(len(labels)), labels] + 1e-30)
-        best = probabilities.argmax(axis=1)
-        suspects = [
-            Suspect(index, str(names[best[index]]), float(losses[index]))
-            for index in np.argsort(-losses, kind="stable").tolist()
-            if best[index] != labels[index]
-        ]
-        write_suspects(stem, corpus, suspects, draw_suspect_images(corpus, suspects))
-
-    def _with_published_backbone(self, model: ImageClassifier) -> PretrainedClassifier:
-        name = str(self.config.backbone)
-        source = model.source if isinstance(model, PretrainedClassifier) else Pretrained.find(name)
-        size, backbone = self.config.image_size, dataclasses.asdict(source)
-        judge = PretrainedClassifier(model.class_names, size, backbone, 0, 0, model.value_range, model.crop)
-        dataclasses.replace(source, name=name).load_into(judge.backbone)
-        return judge
 
     def _has_checkpoint(self) -> bool:
         return not self.is_new_run and bool(CheckpointStore(self._checkpoints).paths())
@@ -178,8 +143,5 @@ class PretrainedClassification(ImageClassification):
                     "Pass the --backbone that it was trained with."
                 )
 
-    def _features(self, model: PretrainedClassifier, views: Sequence[tuple[LabelledImage, View]]) -> np.ndarray:
-        device = f"{keras.config.backend()}, {'GPU' if backend.has_gpu() else 'CPU'}"
-        identity = f"{model.backbone_digest()} in {model.compute_dtype} on {device}"
-        extractor = Extractor(identity, lambda images: ops.convert_to_numpy(model.features(images)))
-        return cached_features([(image.pixels, view) for image, view in views], extractor, self.config.cache_dir)
+
+TASK = PretrainedClassification

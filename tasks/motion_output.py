@@ -27,10 +27,10 @@ MAX_GIF_FRAMES = 1800
 
 def write_take(config: MotionConfig, model: MotionGenerator, context: np.ndarray | None, samples: Path) -> list[Path]:
     """Returns the files that it wrote."""
-    if config.path and "frames" in config.given():
+    if config.path and "frames" in config.given:
         raise UserError("A take lasts until the end of its --path, so leave --frames out.")
     stages = parse_sequence(
-        config.motion, model.class_names, model.fps, None if config.path else config.frames, "frames" in config.given()
+        config.motion, model.class_names, model.fps, None if config.path else config.frames, "frames" in config.given
     )
     output, *gif = _output_files(config, samples, [".bvh", ".glb", ".gif"] if model.skeleton else [".csv"])
     check_outputs(output, *gif)

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import itertools
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -31,7 +32,7 @@ from ..data.motion.motion_clip import ClipOptions, MotionClip
 from ..data.motion.rigs import Rig, retarget, with_up_axes
 from ..data.motion.windows import Augmentation, frames_of, motion_examples
 from ..data.splits import Splits
-from ..data.stream import Examples, evaluation_stream
+from ..data.stream import Examples
 from ..kinematics.feet import find_feet
 from ..kinematics.locomotion import from_frames
 from ..kinematics.skeleton import resample
@@ -155,7 +156,6 @@ class MotionGeneration(Task[MotionConfig, MotionGenerator, MotionClip]):
                 "values": [float(value) for clip in clips for value in (clip.frames.min(), clip.frames.max())],
             }
         return DataSummary(
-            {name: collections.Counter(clip.class_name for clip in split) for name, split in splits.items()},
             {name: (min(found), max(found)) for name, found in values.items()},
             _example_files(clips),
         )
@@ -196,7 +196,7 @@ class MotionGeneration(Task[MotionConfig, MotionGenerator, MotionClip]):
 
     def evaluate(self, model: MotionGenerator, items: Sequence[MotionClip], stem: Path) -> dict[str, Any]:
         clips = self._match_model(items, model)
-        loss = model.mean_loss(evaluation_stream(self.examples(model, clips, training=False), self.config.batch_size))
+        loss = super().evaluate(model, clips, stem)["loss"]
         report = {"loss": loss, "clips": len(clips)} | horizon_errors(model, clips)
         if model.skeleton:
             report["takes"] = compare_takes(model, clips, self.config.temperature, self.config.pin_feet)
@@ -204,6 +204,9 @@ class MotionGeneration(Task[MotionConfig, MotionGenerator, MotionClip]):
 
     def predict(self, model: MotionGenerator, samples: Path) -> None:
         print(*write_take(self.config, model, self._context(model), samples), sep="\n")
+
+    def prediction_flags(self, model: MotionGenerator) -> str:
+        return f"--motion={shlex.quote(model.class_names[0])}"
 
     def export(self, model: MotionGenerator) -> Export:
         widths = {
@@ -289,8 +292,8 @@ def _labels(model: MotionGenerator, clips: Sequence[MotionClip]) -> list[int]:
     for clip in clips:
         if clip.class_name not in label_of:
             if clip.class_name == DEFAULT_CLASS:
-                known = listing(label_of, 100)
-                raise UserError(f"{clip.name}: it has no class. Give --labels. The model knows: {known}.")
+                way_out = f"Label it by its folder or in a table. The model knows: {listing(label_of, 100)}"
+                raise UserError(f"{clip.name}: it has no class. {way_out}.")
             raise UserError(
                 f"{clip.name}: its class {clip.class_name!r} has no training clips, so the model cannot be scored on "
                 f"it. Train with clips of that class, or move it away. The model knows: {listing(label_of, 100)}."

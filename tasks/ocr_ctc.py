@@ -208,7 +208,7 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
 
     def audit(self, model: LineReader, stem: Path) -> None:
         """By the CTC loss of each text. Characters that the model lacks are left out, as it cannot judge those."""
-        corpus = self.read_for(model)
+        corpus = self.read()
         unknown = dict.fromkeys(map(ord, _unknown_characters(model, corpus.items)))
         lines = [dataclasses.replace(line, text=line.text.translate(unknown)) for line in corpus.items]
         readings, losses = self._read_lines(model, lines)

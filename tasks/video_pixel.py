@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -64,8 +64,9 @@ class VideoPrediction(Task[VideoConfig, VideoPixelNetwork, Video]):
     def read(self) -> Corpus[Any]:
         return self._read(self.config.frame_size, self.config.crop, self.config.fps)
 
-    def read_for(self, model: VideoPixelNetwork) -> Corpus[Any]:
-        return self._read(model.frame_size, model.crop, self._rate_of(model))
+    def read_for(self, model_arguments: Mapping[str, Any]) -> Corpus[Any]:
+        size, crop = tuple(model_arguments["frame_size"]), model_arguments.get("crop", False)
+        return self._read(size, crop, self._file_rate(model_arguments.get("fps")))
 
     def _read(self, size: Sequence[int], crop: bool, fps: float | None) -> Corpus[Any]:
         config = self.config
@@ -205,7 +206,7 @@ class VideoPrediction(Task[VideoConfig, VideoPixelNetwork, Video]):
         check_outputs(*self._output_files(output, 1))
         if not config.input:
             raise UserError("--mode=predict needs --input=<a video, a GIF, an array or a folder of frames>.")
-        fps = self._rate_of(model)
+        fps = self._file_rate(model.fps)
         roots = (Path(name).expanduser() for name in config.input)
         by_shape = collections.defaultdict(list)
         for clip in (
@@ -231,7 +232,7 @@ class VideoPrediction(Task[VideoConfig, VideoPixelNetwork, Video]):
         task = type(self)(dataclasses.replace(self.config, color=model.color))  # a bare `.keras` file has no run
 
         def read(path: Path) -> tuple[np.ndarray, Sequence[int]]:
-            clips = task._read_clips(path, model.frame_size, model.crop, 1, task._rate_of(model), None).items
+            clips = task._read_clips(path, model.frame_size, model.crop, 1, task._file_rate(model.fps), None).items
             ends = [dataclasses.replace(clip, frames=clip.frames[-model.max_context :]) for clip in clips]
             if len({(len(clip.frames), tuple(clip.facts.size)) for clip in ends}) > 1:
                 raise UserError(f"The clips in {path} differ in size or length. Pass them one at a time.")
@@ -326,9 +327,9 @@ class VideoPrediction(Task[VideoConfig, VideoPixelNetwork, Video]):
             warn_of_misfit(_recorded(videos), model.value_scale.low, model.value_scale.high)
         return videos
 
-    def _rate_of(self, model: VideoPixelNetwork) -> float | None:
+    def _file_rate(self, model_fps: float | None) -> float | None:
         """At which to read files, before the stride."""
-        return model.fps * self.config.frame_stride if model.fps else self.config.fps
+        return model_fps * self.config.frame_stride if model_fps else self.config.fps
 
     def _mean_frame(self, model: VideoPixelNetwork) -> np.ndarray | None:
         def blocks() -> Iterator[np.ndarray]:

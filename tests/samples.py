@@ -68,6 +68,11 @@ def split(corpus, val_fraction=0.1, test_fraction=0.1, seed=0, piece_length=None
     return items_by_split(assign_splits(corpus, fractions, seed, piece_length))
 
 
+def splits_of(task, corpus=None):
+    """As a new run would cut them."""
+    return task.splits_of(task.assign(corpus or task.read()))
+
+
 def listed_texts(path):
     """What a table says of the images 0.png to 9.png, which need not be there."""
     files = [path.parent / f"{number}.png" for number in range(10)]

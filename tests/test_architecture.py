@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import reprise
-from reprise import callbacks
+from reprise import callbacks, tasks
 from reprise.configs import CONFIGS, Config
 from reprise.tasks.task import task_of
 
@@ -76,8 +76,9 @@ def public_surface():
     lines += [
         signature(f"Summaries.{name}", getattr(callbacks.Summaries, name)) for name in ("image", "animation", "text")
     ]
+    lines += [f"reprise.tasks.{name}" for name in tasks.__all__]
     for config in (Config, *CONFIGS.values()):
-        for name, (_, setting) in config.settings().items():
+        for name, setting in config.settings().items():
             if config is Config or name not in Config.settings():
                 flags = " ".join(f"--{flag}" for flag in (name, *setting.aliases))
                 lines.append(f"{config.__name__} {flags} {'|'.join(setting.choices)}".strip())

@@ -37,24 +37,20 @@ def test_a_pages_commands_run_in_order(page, cli):
     write_digits(Path("mnist"))
     Path("route.csv").write_text("0,0\n0,20\n")
     for flags in commands(page):
-        command = parse(flags)
-        if command.values.get("mode", "train") == "train":
+        if flags[0] != "compare" and (command := parse(flags)).values.get("mode", "train") == "train":
             flags += [*TINY[command.config_class.task].split(), "--max_steps=2"]
         assert cli(*flags).err
 
 
 def test_every_flag_and_link_in_the_docs_exists():
     flags = {
-        name
-        for config in CONFIGS.values()
-        for name, (_, one) in config.settings().items()
-        for name in (name, *one.aliases)
+        name for config in CONFIGS.values() for name, one in config.settings().items() for name in (name, *one.aliases)
     }
     flags |= set(re.findall(r"--([a-z_]+)", parser_of("run").format_help() + parser_of("check").format_help()))
     for page, text in PAGES.items():
         ours = re.sub(r"pip install .*|XLA_FLAGS=\S*|sbatch .*train\.sbatch|tensorboard --.*|`--log_dir`", "", text)
         shown = {name.removeprefix("no") for name in re.findall(r"(?<![\w-])--([a-z_]+)", ours)}
-        assert shown <= flags | {"task", "help", "flagfile"}, page
+        assert shown <= flags | {"task", "help", "helpfull", "version", "flagfile"}, page
         for target in re.findall(r"\]\((?!http|#)([^)#]+)", text):
             assert (ROOT / ("" if page == "README.md" else "docs") / target).exists(), page
 

@@ -18,7 +18,6 @@ from ..corpus import Corpus, Decoded, join
 from ..examples import SPLITS, Row, fingerprint
 from ..files import IMAGE_SUFFIXES, ReadOptions, natural_key
 from ..labels.listing import DataFolder, Listing, list_examples
-from ..labels.names import classes_without_serials
 from ..labels.options import NO_FLAGS, Kind, LabelOptions
 from ..labels.parts import PartNames
 from ..problems import report_problems
@@ -28,7 +27,7 @@ from .decoding import image_files
 from .packed import Pack
 from .squares import SquareFormat, cached_squares
 
-IMAGES = Kind("image", IMAGE_SUFFIXES, "class", classes_without_serials)
+IMAGES = Kind("image", IMAGE_SUFFIXES, "class")
 PACKS = Kind("file of images", frozenset({".bin"}))
 MAX_COPY_DISTANCE = 0.6  # neighbouring slices of a stack may differ much
 CHUNK_IMAGES = 256  # packed images are scaled this many at a time, or fewer if they hold over CHUNK_BYTES

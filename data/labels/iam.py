@@ -56,7 +56,7 @@ def read_iam_list(
     if unit == "words" and (bad := sum(bool(row and row["verdict"] != "ok") for row in matches.values())):
         log.warning(
             f"{path}: {bad:,} words are marked `err`, so their images may show more or less than their texts. They "
-            "are used. To leave them out, delete their rows and pass --skip_bad_files."
+            "are used. To leave them out, delete their rows and their images."
         )
     forms = {name: form[0] if (form := FORM.match(name)) else "" for name in ids.values()}
     listed = _listed_parts(files, options)

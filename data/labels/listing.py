@@ -7,7 +7,6 @@ two ways is refused, with the flag that settles it.
 import collections
 import contextlib
 import dataclasses
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,11 +18,11 @@ from ..examples import SPLITS, Row
 from ..files import note_unused, read_encoded, walk, with_suffix
 from .columns import SEVERAL
 from .finder import FileFinder
-from .names import labels_by_pattern
+from .names import labels_in_names
 from .notations import plain_texts
 from .options import Kind, LabelOptions
 from .parts import TO_PREDICT, Folders, PartNames, class_folders, folder_parts, folders_of, strays, unknown_parts
-from .table_rows import GUESSES, TABLE_SUFFIXES, TableReader, labels_flag
+from .table_rows import TABLE_SUFFIXES, TableReader, labels_flag
 from .tables import Table
 from .text_files import find_text_files, is_ground_truth, overruled
 from .usable import BY_FOLDER, normalize_text, usable_rows
@@ -85,62 +84,113 @@ class Listing:
         return list(dict.fromkeys(row.file for row in self.rows))
 
 
+@dataclass(frozen=True)
+class _ByFolders:
+    """What the files' folders say.
+
+    Attributes:
+        classes: Empty unless there are two or more.
+        error: Why they give no classes. A table may make that irrelevant.
+    """
+
+    folders: dict[Path, Folders]
+    parts: dict[Path, str]
+    places: Places
+    classes: set[str]
+    error: UserError | None
+
+
+@dataclass(frozen=True)
+class _ByLabelFiles:
+    """What the tables and the images' text files say. `to_predict` are the files that a table of predictions names."""
+
+    rows: list[Row]
+    tables: list[Table]
+    to_predict: set[Path]
+    origin: str
+
+
 def list_examples(folder: DataFolder, files: Sequence[Path], kind: Kind) -> Listing:
     """`files` are those of the folder that may be examples."""
+    found = Listing(folder.root)
+    by_folders = _read_folders(folder, files, kind)
+    listed = _read_label_files(folder, files, kind, by_folders, found)
+    label_files = set(found.label_files)
+    files = [path for path in files if path not in label_files]  # motion's clips may be CSV files too
+    if any(table.is_example_list for table in listed.tables):
+        rows, found.origin = _from_example_list(listed, files, by_folders, folder.root)
+    else:
+        rows = _merged(listed.rows, [] if folder.only_listed else files, folder.root)
+        if any(row.label for row in rows) and (folder.table or not _agree(rows, by_folders, folder.root)):
+            rows, found.origin = _from_label_files(rows, by_folders, folder), listed.origin
+        elif kind.label == "class" and not folder.options.reads_names:
+            rows, found.origin = _from_folders(rows, by_folders), BY_FOLDER if by_folders.classes else ""
+        else:
+            if kind.label and files and not found.problems:
+                rows, found.origin = _from_names(rows, files, kind, folder.options), "labels in the file names"
+            rows = _with_parts(rows, by_folders.parts, by_folders.folders, folder)
+
+    rows = [row._replace(split=TO_PREDICT) if row.file in listed.to_predict and not row.label else row for row in rows]
+    found.rows = usable_rows(rows, kind, folder.options, folder.root, found.origin, found.problems)
+    if not folder.only_listed:
+        note_unused(folder.files, {*files, *label_files}, f"{kind.noun}s or labels in use")
+    return found
+
+
+def _read_folders(folder: DataFolder, files: Sequence[Path], kind: Kind) -> _ByFolders:
     root, options = folder.root, folder.options
     folders = dict(zip(files, folders_of(root, files), strict=True))
-    by_folder: Places = {}
-    folder_error = None
+    places: Places = {}
+    error = None
     if kind.label == "class" and not options.reads_names:
         try:
-            places = class_folders(root, list(folders.values()), options.part_names, options.labels == "folders")
-            by_folder = dict(zip(files, places, strict=True))
-        except UserError as error:  # a table may make the folders irrelevant
-            folder_error = error
-    classes = {name for part, name in by_folder.values() if name and part != TO_PREDICT}
+            found = class_folders(root, list(folders.values()), options.part_names, options.labels == "folders")
+            places = dict(zip(files, found, strict=True))
+        except UserError as refusal:
+            error = refusal
+    classes = {name for part, name in places.values() if name and part != TO_PREDICT}
     classes = classes if len(classes) > 1 else set()
     parts = _parts_by_name(folders, options, may_be_classes=bool(classes) or options.reads_names)
+    return _ByFolders(folders, parts, places, classes, error)
 
-    found = Listing(root)
-    reader = TableReader(folder.files, FileFinder(root, parts, kind), options, classes, found.problems)
-    listed = _text_files(folder, files, reader, found) if kind.label == "text" else []
+
+def _read_label_files(
+    folder: DataFolder, files: Sequence[Path], kind: Kind, by_folders: _ByFolders, found: Listing
+) -> _ByLabelFiles:
+    """Adds to the `label_files` and the `problems` of `found`."""
+    finder = FileFinder(folder.root, by_folders.parts, kind)
+    reader = TableReader(folder.files, finder, folder.options, by_folders.classes, found.problems, folder.table)
+    rows = _text_files(folder, files, reader, found) if kind.label == "text" else []
+    sources = ["a file for each image"] if found.label_files else []
     tables = _tables(folder, reader, set(found.label_files))
-    guesses = [table for table in tables if GUESSES.search(table.name) and table.path != folder.table]
-    to_predict = {row.file for row in reader.rows(guesses, ())}
-    said = [table for table in tables if table not in guesses]
-    listed += reader.rows(said, {table.path for table in said if folder.table in (None, table.path)})
-    table_files = {table.path for table in tables}
-    found.label_files += table_files
-    files = [path for path in files if path not in table_files]  # motion's clips may be CSV files too
-    is_whole = any(table.is_example_list for table in tables)
-    rows = _merged(listed, [] if folder.only_listed or is_whole else files, root)
+    found.label_files += dict.fromkeys(table.path for table in tables)
+    to_predict = {row.file for row in reader.rows([*filter(reader.holds_predictions, tables)], ())}
+    tables = [table for table in tables if not reader.holds_predictions(table)]
+    rows += reader.rows(tables, {table.path for table in tables if folder.table in (None, table.path)})
+    sources += dict.fromkeys(printable(table.path.name) for table in tables)
+    return _ByLabelFiles(rows, tables, to_predict, f"labels in {listing(sources, 5)}")
 
-    if is_whole:
-        found.origin = f"the examples in {tables[0].path.name}"
-        if rest := len(set(files) - {row.file for row in rows}):
-            log.info(f"{rest:,} files are not in {tables[0].path.name}, and are left out.")
-        rows = [row._replace(split=row.split or parts.get(row.file, "")) for row in rows]
-    elif any(row.label for row in rows) and (folder.table or not _agree(rows, by_folder, classes, root, tables)):
-        found.origin = _origin(said, bool(set(found.label_files) - table_files))
-        are_classes = not classes.isdisjoint(row.label for row in rows)
-        rows = _with_parts(rows, _parts_by_name(folders, options, are_classes), folders, folder)
-    elif kind.label == "class" and not options.reads_names:
-        if folder_error:
-            raise folder_error
-        found.origin = BY_FOLDER if classes else ""
-        rows = _with_folder_classes(rows, by_folder)
-    else:
-        if kind.label and files and not found.problems:
-            found.origin = "labels in the file names"
-            names = dict(zip(files, _labels_in_names(files, kind, options), strict=True))
-            rows = [row._replace(label=names.get(row.file, "")) for row in rows]
-        rows = _with_parts(rows, parts, folders, folder)
 
-    rows = [row._replace(split=TO_PREDICT) if row.file in to_predict and not row.label else row for row in rows]
-    found.rows = usable_rows(rows, kind, root, found.origin, found.problems)
-    if not folder.only_listed:
-        note_unused(folder.files, {*files, *found.label_files}, f"{kind.noun}s or labels in use")
-    return found
+def _from_example_list(
+    listed: _ByLabelFiles, files: Sequence[Path], by_folders: _ByFolders, root: Path
+) -> tuple[list[Row], str]:
+    name = listed.tables[0].path.name
+    rows = _merged(listed.rows, [], root)
+    if rest := len(set(files) - {row.file for row in rows}):
+        log.info(f"{rest:,} files are not in {name}, and are left out.")
+    rows = [row._replace(split=row.split or by_folders.parts.get(row.file, "")) for row in rows]
+    return rows, f"the examples in {name}"
+
+
+def _from_label_files(rows: Sequence[Row], by_folders: _ByFolders, folder: DataFolder) -> list[Row]:
+    are_classes = not by_folders.classes.isdisjoint(row.label for row in rows)
+    parts = _parts_by_name(by_folders.folders, folder.options, are_classes)
+    return _with_parts(rows, parts, by_folders.folders, folder)
+
+
+def _from_names(rows: Sequence[Row], files: Sequence[Path], kind: Kind, options: LabelOptions) -> list[Row]:
+    labels = dict(zip(files, labels_in_names(files, kind, options), strict=True))
+    return [row._replace(label=labels.get(row.file, "")) for row in rows]
 
 
 def _parts_by_name(folders: dict[Path, Folders], options: LabelOptions, may_be_classes: bool) -> dict[Path, str]:
@@ -164,7 +214,7 @@ def _text_files(folder: DataFolder, images: Sequence[Path], reader: TableReader,
     rows = []
     for image, path in pairs.items():
         try:
-            rows.append(Row(image, read_encoded(path, options.encoding), place=str(path)))
+            rows.append(Row(image, read_encoded(path, options.encoding), place=str(path), label_file=str(path)))
         except UserError as error:
             found.problems.append(str(error))
     labels = [row.label for row in rows]
@@ -211,21 +261,18 @@ def _merged(listed: Sequence[Row], others: Sequence[Path], root: Path) -> list[R
             continue
         label = first.label or row.label
         if row.label and normalize_text(row.label) != normalize_text(label):
-            first_file, file = (Path(re.sub(r", (line|row|entry|sheet) .*", "", one.place)) for one in (first, row))
-            if first_file != file:
+            if row.label_file != first.label_file:
                 raise UserError(
                     f"The labels of {row.file.name} disagree: {label.strip()[:200]!r} in {first.place}, and "
                     f"{row.label.strip()[:200]!r} in {row.place}. Mend one, or choose a table, as in "
-                    f"{labels_flag(file, root)}"
+                    f"{labels_flag(Path(row.label_file), root)}"
                 )
             label += SEVERAL + row.label
         if first.split and row.split and first.split != row.split:
             in_two_parts.add(row.file)
         split = max(first.split, row.split, key=LATER)
-        place = first.place if first.label else row.place
-        examples[row.item, row.frames] = first._replace(
-            label=label, split=split, group=first.group or row.group, place=place
-        )
+        labelled = first if first.label else row
+        examples[row.item, row.frames] = labelled._replace(label=label, split=split, group=first.group or row.group)
     if in_two_parts:
         log.warning(f"{len(in_two_parts):,} files are listed in two parts. Each is used in the held-out one alone.")
     return [row for path, examples in merged.items() for row in examples.values() or [Row(path)]]
@@ -237,8 +284,9 @@ def _folder_of_labels(rows: Sequence[Row], by_folder: Places) -> dict[str, str]:
     return {label: name for (label, name), _ in reversed(pairs.most_common()) if label and name}
 
 
-def _agree(rows: Sequence[Row], by_folder: Places, classes: set[str], root: Path, tables: Sequence[Table]) -> bool:
+def _agree(rows: Sequence[Row], by_folders: _ByFolders, root: Path) -> bool:
     """Whether the tables name or number the folders' classes. If they do so with exceptions, that is refused."""
+    by_folder, classes = by_folders.places, by_folders.classes
     by_name = {name.casefold(): name for name in classes if not name.isdecimal()}
     labelled = [row for row in rows if row.label and by_folder.get(row.file, NOWHERE)[1] in classes]
     if not labelled:
@@ -253,21 +301,22 @@ def _agree(rows: Sequence[Row], by_folder: Places, classes: set[str], root: Path
             return False
     for row in labelled:
         if meant[row.label].casefold() != by_folder[row.file][1].casefold():
-            table = next(table for table in tables if row.place.startswith(str(table.path)))
             raise UserError(
                 f"{row.place}: the table and the folders disagree on the classes, as with {row.label[:100]!r} for "
-                f"{row.file}. Choose with --labels=folders or {labels_flag(table.path, root)}"
+                f"{row.file}. Choose with --labels=folders or {labels_flag(Path(row.label_file), root)}"
             )
     return True
 
 
-def _with_folder_classes(rows: Sequence[Row], by_folder: Places) -> list[Row]:
+def _from_folders(rows: Sequence[Row], by_folders: _ByFolders) -> list[Row]:
     """A table that agrees with the folders may add parts, and classes for the files outside them."""
-    folder_of = _folder_of_labels(rows, by_folder)
+    if by_folders.error:
+        raise by_folders.error
+    folder_of = _folder_of_labels(rows, by_folders.places)
     subfolders = collections.defaultdict(set)
     placed = []
     for row in rows:
-        part, name = by_folder.get(row.file, NOWHERE)
+        part, name = by_folders.places.get(row.file, NOWHERE)
         subfolders[name].add(row.file.parent.name)
         is_stand_in = row.label and folder_of.get(row.label) != name
         label = folder_of.get(row.label, row.label) if is_stand_in else name
@@ -279,13 +328,6 @@ def _with_folder_classes(rows: Sequence[Row], by_folder: Places) -> list[Row]:
             f"{listing(sorted(shared), 5)}. If those are the classes, give the outer folders' parts with --split_names."
         )
     return placed
-
-
-def _labels_in_names(files: Sequence[Path], kind: Kind, options: LabelOptions) -> list[str]:
-    if options.name_pattern is not None:
-        return labels_by_pattern(files, options.name_pattern)
-    assert kind.labels_in_names is not None
-    return kind.labels_in_names(files, options)
 
 
 def _with_parts(
@@ -301,10 +343,3 @@ def _with_parts(
         raise unknown_parts(folder.root, unknown, names)
     parts = parts | dict.fromkeys(stray, names.others)
     return [row if row.split else row._replace(split=parts.get(row.file, "")) for row in rows]
-
-
-def _origin(tables: Sequence[Table], has_text_files: bool) -> str:
-    sources = list(dict.fromkeys(printable(table.path.name) for table in tables))
-    if has_text_files:
-        sources.insert(0, "a file for each image")
-    return f"labels in {listing(sources, 5)}"

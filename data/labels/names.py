@@ -8,7 +8,7 @@ from ...core.errors import UserError, listing
 from ...core.log import log
 from ..files import IMAGE_SUFFIXES, class_named
 from .notations import MIN_EVIDENCE, MJSYNTH_NAME, check_serials, is_counter
-from .options import LabelOptions
+from .options import Kind, LabelOptions
 
 SECOND_COPY = re.compile(r" ?\(\d+\)$")  # a browser's mark on a second download
 SEPARATORS = " _-.,()[]"
@@ -22,6 +22,14 @@ def line_name(path: Path) -> str:
     """What X.png, X.bin.png, X.nrm.png, X.gt.txt and X.png.txt have in common."""
     stem = Path(path.stem).stem if Path(path.stem).suffix.lower() in IMAGE_SUFFIXES else path.stem
     return class_named(re.sub(r"(?i)\.(bin|nrm|dew|raw|gt)$", "", stem))
+
+
+def labels_in_names(files: Sequence[Path], kind: Kind, options: LabelOptions) -> list[str]:
+    """It gives "" for a name that shows no label."""
+    if options.name_pattern is not None:
+        return labels_by_pattern(files, options.name_pattern)
+    usual = texts_in_names if kind.label == "text" else classes_without_serials
+    return (kind.labels_in_names or usual)(files, options)
 
 
 def labels_by_pattern(files: Sequence[Path], name_pattern: str) -> list[str]:

@@ -1,6 +1,6 @@
 """What a listing is told: by the task, and by the user's flags."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -15,12 +15,12 @@ class Kind:
     Attributes:
         noun: What messages call one of them.
         label: What a user says of each. Videos have no labels, and pages and packed images bring their own.
-        labels_in_names: For `--labels=filenames`. It gives "" for a name that shows no label.
+        labels_in_names: For `--labels=filenames`, where a label is not just the name without its serial number.
         default_label: Of a file that nothing gives a class. It is told whether any other file has one.
     """
 
     noun: str
-    suffixes: frozenset[str]
+    suffixes: Set[str]
     label: Literal["class", "text"] | None = None
     labels_in_names: Callable[[Sequence[Path], "LabelOptions"], list[str]] | None = None
     default_label: Callable[[Path, bool], str] | None = None

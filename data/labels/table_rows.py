@@ -33,7 +33,7 @@ TABLE_SUFFIXES = TEXT_SUFFIXES | JSON_SUFFIXES | PARQUET_SUFFIXES | WORKBOOK_SUF
 # Prose, one line's text, and ICDAR's list of boxes.
 NO_TABLE = re.compile(r"((readme|licen[cs]e|copying|notes?\b|requirements|citation).*|.+\.gt|coords)\.txt", re.I)
 SYMBOLS = re.compile(r"(.*[\W_])?sym(bol)?s([\W_].*)?\.txt", re.IGNORECASE)  # PyLaia's syms.txt
-GUESSES = re.compile("submission|predict", re.IGNORECASE)  # Kaggle's example of an answer, or a model's output
+PREDICTIONS = re.compile("submission|predict", re.IGNORECASE)  # Kaggle's example of an answer, or a model's output
 LABEL_TABLE = re.compile("label|class|meta|index|annot|split|examples", re.I)  # where CSV files are the clips too
 SHORT_PART_NAMES = {"tr": "train", "va": "validation", "te": "test"}  # PyLaia's; in a CSV file `tr` may be Turkish
 
@@ -47,6 +47,7 @@ class TableReader:
     options: LabelOptions
     folder_classes: Collection[str]
     problems: list[str]
+    named_table: Path | None = None  # by the user
 
     def candidates(self, taken: Collection[Path]) -> list[Path]:
         """The files that may be tables. One that is called after an image has its boxes or its caption."""
@@ -81,7 +82,7 @@ class TableReader:
             table = read_delimited(path, text, self.finder, self.options)
         if table is None or self._lists_classes(table):
             return []
-        check_decoded(path, text)  # only now, as a stray file's encoding is of no concern
+        check_decoded(path, text, self.options.encoding)  # only now, as a stray file's encoding is of no concern
         return [table]
 
     def rows(self, tables: Sequence[Table], label_tables: Collection[Path]) -> list[Row]:
@@ -98,10 +99,14 @@ class TableReader:
         self._place_unnamed(tables, by_table)
         return [row for rows in by_table for row in rows]
 
+    def holds_predictions(self, table: Table) -> bool:
+        """Such a table names the files to predict, and its labels are not the data's."""
+        return table.path != self.named_table and bool(PREDICTIONS.search(table.name))
+
     def part_of(self, table: Table) -> str:
         """The part that a table's name or folder gives its rows."""
         names = self.options.part_names
-        if GUESSES.search(table.name) and self.options.labels is None:
+        if self.holds_predictions(table):
             return "test"
         by_name = [names.loose(table.name), names.loose(table.path.stem)]
         if table.separator == " ":
@@ -148,9 +153,8 @@ class TableReader:
                 if gives_labels and (label or ((split or group) and part != "test")):
                     self.problems.append(f"{place}: {error}")
             else:
-                rows.append(
-                    Row(path, label, split, group, table.items.get(number, item), span if split else "", "", place)
-                )
+                item = table.items.get(number, item)
+                rows.append(Row(path, label, split, group, item, span if split else "", "", place, str(table.path)))
         return rows
 
     def _labels(self, columns: Columns, part: str) -> list[str]:

@@ -12,7 +12,8 @@ from ...core.log import log
 from ..examples import Row
 from .columns import SEVERAL
 from .iam import unit_of
-from .options import NO_FLAGS, Kind
+from .names import labels_in_names
+from .options import NO_FLAGS, Kind, LabelOptions
 from .parts import TO_PREDICT
 
 BY_FOLDER = "a folder for each class"
@@ -28,7 +29,9 @@ def normalize_text(text: str) -> str:
     return re.sub("[\t\u00a0\u202f]", " ", unicodedata.normalize("NFC", text)).strip()
 
 
-def usable_rows(rows: Sequence[Row], kind: Kind, root: Path, origin: str, problems: list[str]) -> list[Row]:
+def usable_rows(
+    rows: Sequence[Row], kind: Kind, options: LabelOptions, root: Path, origin: str, problems: list[str]
+) -> list[Row]:
     """The rows that have one label, if they need one. Those that should and do not are added to `problems`."""
     rows = _without_those_to_predict(rows, kind, origin == BY_FOLDER)
     _check_groups(rows)
@@ -38,7 +41,7 @@ def usable_rows(rows: Sequence[Row], kind: Kind, root: Path, origin: str, proble
     if kind.default_label and not origin.startswith("labels"):
         rows = [row._replace(label=row.label or kind.default_label(row.file, has_labels)) for row in rows]
     elif not has_labels and not problems:
-        ways_out = ways_to_label([row.file for row in rows], kind)
+        ways_out = ways_to_label([row.file for row in rows], kind, options)
         raise NoLabels(f"{root} has {kind.noun}s but no {_plural(kind)} for them. {ways_out}")
     usable = []
     for row in _without_other_pieces(rows) if kind.label == "text" else rows:
@@ -51,22 +54,26 @@ def usable_rows(rows: Sequence[Row], kind: Kind, root: Path, origin: str, proble
             usable.append(row._replace(label=label))
         elif row.place:
             problems.append(f'{row.place}: the {kind.label} of "{row.item or row.file.name}" is empty.')
+        elif options.name_pattern is not None:
+            problems.append(f"{row.file}: it has no {kind.label}, as its name does not fit --name_pattern.")
         else:
             advice = " Say where it stands in the name with --name_pattern." if "file names" in origin else ""
             problems.append(f"{row.file}: it has no {kind.label}.{advice}")
     return _in_one_spelling(usable) if kind.label == "class" else usable
 
 
-def ways_to_label(files: Sequence[Path], kind: Kind) -> str:
+def ways_to_label(files: Sequence[Path], kind: Kind, options: LabelOptions) -> str:
     """The way out for files that have no labels, or all the same."""
+    if options.reads_names:
+        way_out = "Change the pattern" if options.name_pattern else "Say where they stand with --name_pattern"
+        return f"They were looked for in names such as {listing(path.name for path in files[:3])}. {way_out}."
     if kind.label == "text":
         return (
             f"Names such as {listing(path.name for path in files[:3])} look like numbering. If each image shows one "
             "line, add a table or a .gt.txt for each, or pass --labels=filenames if the names are the texts. "
             + FOR_PAGES
         )
-    assert kind.labels_in_names is not None
-    names = sorted(set(kind.labels_in_names(files, NO_FLAGS)) - {""})
+    names = sorted(set(labels_in_names(files, kind, NO_FLAGS)) - {""})
     found = f" ({listing(names, 5)})" if 1 < len(names) <= len(files) / 2 else ""
     return (
         f"Put each class in a folder, add a CSV file with each {kind.noun}'s name and class, or pass "

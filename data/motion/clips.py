@@ -79,18 +79,19 @@ def read_motion_clips(
     report_problems(found.problems, len(clips), "clips", root, options)
     _log_repairs([entries[path] for path in clips])
     if kind is BVH_CLIPS and not found.origin and len(clips) > 1:
-        _warn_of_one_class(list(clips), rows[0].label)
+        _warn_of_one_class(list(clips), rows[0].label, folder.options)
 
     layout = f"BVH files, resampled to {fps:g} frames a second" if kind is BVH_CLIPS else "number tables"
     layout += f", with {found.origin}" if found.origin else ""
     return Corpus(layout, rows, items, folder.root, True, lambda: _signatures(items))
 
 
-def _warn_of_one_class(paths: Sequence[Path], name: str) -> None:
+def _warn_of_one_class(paths: Sequence[Path], name: str, options: LabelOptions) -> None:
     """One folder may be a class's, or only where the clips are kept."""
     counts = collections.Counter(classes_between_numbers(paths, NO_FLAGS))
     if name == DEFAULT_CLASS or (len(counts) > 1 and min(counts.values()) > 1):
-        log.warning(f"All {len(paths):,} clips count as one class, {name!r}. {ways_to_label(paths, BVH_CLIPS)}")
+        way_out = ways_to_label(paths, BVH_CLIPS, options)
+        log.warning(f"All {len(paths):,} clips count as one class, {name!r}. {way_out}")
 
 
 def _signatures(clips: Sequence[MotionClip]) -> Signatures:

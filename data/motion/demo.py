@@ -71,7 +71,8 @@ def demo_motion(fps: float) -> Corpus[MotionClip]:
                 poses = skeleton.to_poses(perform(gait, rng.uniform(3, 6), rng)).astype(np.float32)
                 clips.append(MotionClip(poses, FPS / fps, name, f"{part}/{name} {number}", skeleton))
                 parts.append(part)
-    return Corpus("a generated stick figure", generated_rows("demo", parts, [clip.class_name for clip in clips]), clips)
+    rows = generated_rows("demo", parts, [clip.class_name for clip in clips])
+    return Corpus("a generated stick figure", rows, clips, has_classes=True)
 
 
 def perform(gait: Gait, seconds: float, rng: np.random.RandomState) -> np.ndarray:

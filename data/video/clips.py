@@ -125,23 +125,28 @@ def read_clips(
         size = frame_size_for((open_clips(source.paths, array_order, video.color) for source in sample), size[0])
     films = fingerprint([[path.name for path in source.paths] for source in sources])
     files = sorted(itertools.chain(*(source.paths for source in sources)))
-    key = CacheKey("video", path, files, [size, array_order, video.color, video.missing_value, video.crop, films])
+    key = CacheKey("videos", path, files, [size, array_order, video.color, video.missing_value, video.crop, films])
     decodings = (_decode(source, size, resize, array_order, video) for source in sources)
     entries = cached_arrays(options.cache_dir, key, len(sources), lambda: in_threads(decodings))
     decoded = {
         file: entry.problem or _recordings(file, entry, folder.options)
         for file, entry in zip(found.files, entries, strict=True)
     }
-    rows, recordings = join(dataclasses.replace(found, problems=[]), decoded, lambda _, recording: recording)
+    rows, recordings = join(found, decoded, lambda _, recording: recording)
     fps = video.fps or None
     if video.fps is None:
         timings = [(row.split or "train", one.timing) for row, one in zip(rows, recordings, strict=True) if one.timing]
         fps = common_rate([timing for part, timing in timings if part == "train"] or [timing for _, timing in timings])
-    rows, clips = join(found, decoded, lambda _, one: _usable_clip(one, fps, video.frame_stride, min_frames))
+    clip_of: dict[int, Clip] = {}  # by the indexes of the usable recordings
+    for index, recording in enumerate(recordings):
+        try:
+            clip_of[index] = _usable_clip(recording, fps, video.frame_stride, min_frames)
+        except UserError as error:
+            found.problems.append(str(error))
+    rows, clips = [rows[index] for index in clip_of], list(clip_of.values())
     _log_rates(recordings, clips, fps)
     report_problems(found.problems, len(clips), "clips", path, options)
-    names = {clip.name for clip in clips}
-    _log_conversions([recording for recording in recordings if recording.name in names], video)
+    _log_conversions([recordings[index] for index in clip_of], video)
 
     def signatures() -> Signatures:
         small = (np.concatenate([thumbnails(block, 8, 8) for block in clip.blocks()]) for clip in clips)
@@ -167,18 +172,17 @@ def _decode(source: Source, size: Sequence[int], resize: Resize, array_order: st
             yield np.ascontiguousarray(batch).reshape(-1).view(np.uint8)
         timing = timing_of(clip.times)
         shape = [length, *size, 3] if video.color else [length, *size]
-        clips.append([clip.name, shape, dtype, vars(facts), timing and vars(timing), clip.note])
+        clips.append([clip.array, clip.name, shape, dtype, vars(facts), timing and vars(timing), clip.note])
     return {"clips": clips, "digest": fingerprint([digest_file(path) for path in paths], len(clips))}
 
 
 def _recordings(file: Path, entry: Entry, options: LabelOptions) -> list[tuple[Row, _Recording]]:
     """The arrays of an .npz file may be parts, as `x_train` and `x_test` are."""
     clips = entry.facts["clips"]
-    arrays = [name.removeprefix(f"{file}[").rpartition("]")[0] for name, *_ in clips]
-    parts = options.part_names.among(arrays)
+    parts = options.part_names.among(array for array, *_ in clips)
     recordings = []
     start = 0
-    for number, (array, (name, shape, dtype, facts, timing, note)) in enumerate(zip(arrays, clips, strict=True), 1):
+    for number, (array, name, shape, dtype, facts, timing, note) in enumerate(clips, 1):
         end = start + math.prod(shape) * np.dtype(dtype).itemsize
         frames = entry.array[start:end].view(dtype).reshape(shape)
         row = Row(file, split=parts.get(array, ""), item=str(number) if clips[1:] else "", digest=entry.facts["digest"])

@@ -34,7 +34,7 @@ def open_clips(paths: Sequence[Path], array_order: str, color: bool = False) -> 
     elif not path.is_file():
         raise UserError(f"{path}: it is a broken link, or no ordinary file.")
     elif suffix in ARRAY_SUFFIXES:
-        yield from _clips_of_arrays(read_arrays(path), array_order, color)
+        yield from _clips_of_arrays(path, array_order, color)
     elif suffix in TIFF_SUFFIXES:
         yield from tiff_clips(path, array_order, color)
     else:
@@ -45,12 +45,13 @@ def open_clips(paths: Sequence[Path], array_order: str, color: bool = False) -> 
             yield RawClip(str(path), animation_frames(path, times), times)
 
 
-def _clips_of_arrays(arrays: dict[str, np.ndarray], array_order: str, color: bool) -> Iterator[RawClip]:
+def _clips_of_arrays(path: Path, array_order: str, color: bool) -> Iterator[RawClip]:
+    arrays = read_arrays(path)
     with_frames = [name for name, array in arrays.items() if array.ndim > 2]  # labels may be saved beside clips
     for name in with_frames or arrays:
-        for clip in array_clips(name, arrays[name], array_order, color):
+        for clip in array_clips(f"{path}[{name}]" if name else str(path), arrays[name], array_order, color):
             notes = [SEVERAL_ARRAYS if len(with_frames) > 1 else None, clip.note]
-            yield dataclasses.replace(clip, note=". ".join(filter(None, notes)) or None)
+            yield dataclasses.replace(clip, note=". ".join(filter(None, notes)) or None, array=name)
 
 
 def holds_one_frame(path: Path) -> bool:

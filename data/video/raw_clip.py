@@ -18,6 +18,7 @@ class RawClip:
         no_data: The value that the file itself states for pixels that were not measured.
         note: What was guessed about it, for the log.
         pixel_aspect: How much wider than high a player shows each pixel.
+        array: Its array's name in an .npz file.
     """
 
     name: str
@@ -26,6 +27,7 @@ class RawClip:
     no_data: float | None = None
     note: str | None = None
     pixel_aspect: float = 1.0
+    array: str = ""
 
 
 def strips(frame: np.ndarray) -> list[np.ndarray]:

@@ -62,10 +62,8 @@ def _films(paths: Sequence[Path], frame_number: str) -> list[Source]:
         )
     if len(films) < 2:
         return [Source(film.paths) for film in films]
-    log.info(
-        f"{folder}: the frames' names make {len(films):,} films: {listing(names, 3)}. "
-        "If that is wrong, pass --frame_number=first, last or none."
-    )
+    way_out = " If that is wrong, pass --frame_number=first, last or none." * (frame_number == "auto")
+    log.info(f"{folder}: the frames' names make {len(films):,} films: {listing(names, 3)}.{way_out}")
     return [Source(film.paths, str(folder / name)) for film, name in zip(films, names, strict=True)]
 
 

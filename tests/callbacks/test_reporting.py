@@ -7,6 +7,7 @@ import sys
 import time
 import urllib.request
 from pathlib import Path
+from types import SimpleNamespace
 
 import keras
 import numpy as np
@@ -37,6 +38,18 @@ def test_steps_report_the_mean_since_the_last_report(capsys):
     lines = re.findall(r"step (\d+)  loss (\S+)  learning rate 0  mae \S+  \S+ s/step", log)
     np.testing.assert_allclose(np.array(lines, float), np.transpose([[2, 4, 6], expected]), rtol=1e-3)
     assert re.search(r"Devices: CPU.*\nepoch 1/1 .* val_loss .* examples/s  0:00:\d\d elapsed \[\*\]", log, re.DOTALL)
+
+
+def test_the_time_left_is_for_all_epochs_and_leaves_out_the_first_step(capsys, monkeypatch):
+    now = [0]
+
+    def take_a_minute(batch, logs):
+        now[0] += 60 if now[0] else 9_000
+
+    monkeypatch.setattr("reprise.callbacks.diagnostics.time", SimpleNamespace(monotonic=lambda: now[0]))
+    clock = keras.callbacks.LambdaCallback(on_train_batch_end=take_a_minute)
+    fit(compiled(), [clock, Diagnostics(4)], epochs=2)  # of six steps each
+    assert re.findall(r"(\S+) left", capsys.readouterr().err) == ["0:08:00", "0:06:00", "0:04:00"]
 
 
 def test_pictures_text_settings_and_the_graph_are_written():

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -5,6 +6,8 @@ from pathlib import Path
 import pytest
 from samples import write
 
+import reprise
+from reprise.configs import CONFIGS
 from reprise.configs.command_line import parse
 
 TRAIN = Path(__file__).parents[2] / "train.py"
@@ -22,10 +25,10 @@ def test_a_flag_beats_its_preset_and_tf1_names_work():
     ("flags", "message"),
     [
         ("", "Name a task"),
-        ("--task=ocr", "Choose from: cifar_crnn"),
+        ("--task=text", "Choose from images, ocr"),
         ("--task=ocr_ctc --epoch=3", "Did you mean --epochs?"),
         ("--task=ocr_ctc --log_dir=logs", "Did you mean --summary_dir?"),
-        ("--task=ocr_ctc --seq_length=3", "a flag of motion_rnn, not of ocr_ctc"),
+        ("--task=ocr_ctc --seq_length=3", "a flag of motion, not of ocr"),
         ("--task=ocr_ctc --batch_size=0", "at least 1"),
         ("--task=ocr_ctc --learning_rate=nan", "must be a number"),
         ("--task=ocr_ctc --epochs=1 --num_epochs=2", "they differ"),
@@ -53,10 +56,22 @@ def test_a_flag_file_reads_as_typed_and_later_flags_win(text):
     assert (config.task, config.data_dir, config.epochs, config.seed) == ("ocr_ctc", "my scans", 3, 2)
 
 
+def test_help_fits_on_a_screen_and_its_examples_are_commands(cli):
+    lines = cli("--help").out.splitlines()
+    assert (len(lines) <= 32, max(map(len, lines)) <= 100) == (True, True)
+    examples = [line.split()[1:] for line in lines if line.split()[:1] == ["reprise"]]
+    assert [parse(flags).config().task for flags in examples] == list(CONFIGS)
+
+
+def test_the_full_help_has_every_flag_and_a_tasks_help_its_defaults(cli):
+    shown = set(re.findall(r"^  --(\w+)", cli("--helpfull").out, re.MULTILINE))
+    assert shown == {name for config in CONFIGS.values() for name in config.settings()}
+    assert {"--batch_size=8", "--beam_width"} < set(cli("--task=ocr", "--help").out.split())
+    assert cli("--version").out == f"reprise {reprise.__version__}\n"
+
+
 @pytest.mark.process
-@pytest.mark.parametrize(
-    ("flag", "status", "shown"), [("--help", 0, "--beam_width"), ("--wrong", 2, "no flag --wrong")]
-)
+@pytest.mark.parametrize(("flag", "status", "shown"), [("--help", 0, "--task=ocr"), ("--wrong", 2, "no flag --wrong")])
 def test_help_and_wrong_flags_answer_without_tensorflow(flag, status, shown):
     process = subprocess.run([sys.executable, "-X", "importtime", TRAIN, flag], capture_output=True, text=True)
     assert (process.returncode, shown in process.stdout + process.stderr) == (status, True)

@@ -1,6 +1,6 @@
 import copy
 import pickle
-from dataclasses import asdict, replace
+from dataclasses import FrozenInstanceError, replace
 
 import pytest
 
@@ -31,6 +31,12 @@ def test_a_config_can_be_copied_pickled_and_rebuilt():
     config = CifarConfig(preset="large", epochs=2)
     for twin in (copy.deepcopy(config), pickle.loads(pickle.dumps(config))):
         assert twin == config
-        assert twin.given() == {"preset": "large", "epochs": 2}
-    assert CifarConfig(**asdict(config)) == config
-    assert asdict(config).keys() == CifarConfig.settings().keys()
+        assert twin.given == {"preset": "large", "epochs": 2}
+    assert CifarConfig(**vars(config)) == config
+
+
+def test_a_setting_cannot_be_assigned_or_misspelt():
+    with pytest.raises(FrozenInstanceError):
+        CifarConfig().epochs = 3
+    with pytest.raises(TypeError, match="no setting epoch"):
+        CifarConfig(epoch=3)

@@ -20,4 +20,4 @@ def test_frames_past_the_pixel_limit_are_refused_from_the_header(shape):
 
 def test_many_small_frames_are_within_the_limit():
     np.lib.format.open_memmap("a.npy", "w+", np.uint8, (10_000, 20, 64, 64))
-    assert read_arrays(Path("a.npy"))["a.npy"].shape == (10_000, 20, 64, 64)
+    assert read_arrays(Path("a.npy"))[""].shape == (10_000, 20, 64, 64)

@@ -83,7 +83,7 @@ def test_pixels_with_no_data_are_left_out_of_the_loss():
     values = 2 * np.float32(levels)
     values[:, :, 1, 2] = np.nan
     losses = cross_entropies(levels[0, 2], model(levels)[0, 1])
-    loss = model.mean_loss([{"clip": values, "weight": np.ones(1, np.float32)}])
+    loss = model.mean_scores([{"clip": values, "weight": np.ones(1, np.float32)}])["loss"]
     assert loss == pytest.approx(losses.sum() - losses[1, 2], rel=1e-5)
 
 

@@ -8,7 +8,6 @@ from samples import write_photos
 
 from reprise.configs import CONFIGS, CifarConfig
 from reprise.configs.command_line import parse
-from reprise.configs.setting import Scope
 from reprise.runner.locate import locate_run
 from reprise.runner.run_record import DataRecord, RunRecord
 
@@ -25,8 +24,8 @@ def begin_run(**settings):
 @pytest.mark.parametrize("task_flag", [[], ["--task=cifar_crnn"]])
 def test_a_default_that_changes_does_not_change_an_old_run(task_flag, stored, monkeypatch):
     flags = stored("cifar_crnn")
-    monkeypatch.setitem(CifarConfig.task_defaults, "example_budget", 7)
-    monkeypatch.setitem(CifarConfig.task_defaults, "learning_rate", 7.0)
+    monkeypatch.setattr(CifarConfig, "example_budget", 7)
+    monkeypatch.setattr(CifarConfig, "learning_rate", 7.0)
     config = config_of(*flags, *task_flag)
     assert (config.example_budget, config.learning_rate) == (380_000, 0.012)
     assert config_of(*flags, *task_flag, "--example_budget=9").example_budget == 9
@@ -34,12 +33,13 @@ def test_a_default_that_changes_does_not_change_an_old_run(task_flag, stored, mo
 
 @pytest.mark.parametrize("task", CONFIGS)
 def test_the_defaults_that_an_old_run_takes_from_today_are_as_released(task, stored):
-    """To change one of these, give its setting the scope `UNTIL_CHANGED`, so that old runs keep theirs."""
+    """To change one of these, make it part of the recipe, so that old runs keep theirs."""
     flags = stored(task)
     released = json.loads(Path("run/config.json").read_text())["settings"]
     config = config_of(*flags, f"--task={task}", "--epochs=2", "--max_to_keep=1")
     # Determinism is now the default, which only a GPU notices.
-    names = set(config.names_in(Scope.LAUNCH)) & released.keys() - {"steps_per_epoch", "deterministic"}
+    names = {name for name, one in config.settings().items() if not one.is_recipe}
+    names &= released.keys() - {"steps_per_epoch", "deterministic"}
     assert {name: getattr(config, name) for name in names} == {name: released[name] for name in names}
 
 
@@ -70,11 +70,21 @@ def test_starting_over_with_another_preset_or_data_brings_their_defaults():
 
 
 @pytest.mark.parametrize("flags", [[], ["--fresh"], ["--dry_run"], ["--mode=eval"], ["--task=cifar_crnn"]])
-def test_a_run_never_chooses_a_folder_to_write_to(flags, capsys):
-    begin_run(dataset="demo", cache_dir="theirs", summary_dir="theirs")
+def test_a_run_never_chooses_a_folder_to_write_to(flags):
+    begin_run(dataset="demo")
+    content = json.loads(Path("run/config.json").read_text())
+    content["settings"] |= {"cache_dir": "theirs", "summary_dir": "theirs", "output": "theirs"}
+    Path("run/config.json").write_text(json.dumps(content))
     config = config_of("--run_dir=run", *flags)
-    assert (config.cache_dir, config.summary_dir) == (None, None)
-    assert flags or "--summary_dir=theirs is not used" in capsys.readouterr().err
+    assert (config.cache_dir, config.summary_dir, config.output) == (None, None, None)
+
+
+@pytest.mark.parametrize("flags", [["--preset=photos", "--views=1"], ["--fine_tune"]])
+def test_a_recipe_that_does_not_fit_the_runs_is_refused_as_a_change(flags, cli):
+    begin_run(dataset="demo")
+    error = cli("--task=images", "--run_dir=run", *flags, status=2).err
+    assert "The run in run has other settings" in error
+    assert "--preset=photos" not in error
 
 
 def test_a_users_photos_are_not_called_by_the_name_of_a_public_set(capsys):

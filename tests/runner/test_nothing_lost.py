@@ -11,6 +11,7 @@ from sample_pages import write_page
 from samples import PREDICTION, TINY, tiny, write
 
 from reprise.runner.epoch_reports import read_history
+from reprise.runner.run_folder import RunFolder
 
 
 def contents(folder="."):
@@ -135,7 +136,8 @@ def test_an_export_on_a_full_disk_names_the_file_and_keeps_the_earlier_one(train
 
 @pytest.mark.parametrize("rest", [b'{"epoch": 2, "st', b"\0\0\0", b"\xff", b"[1]", b"{}"])
 def test_a_damaged_metrics_file_gives_its_whole_lines(rest, capsys):
-    history = read_history(write("metrics.jsonl", b'{"epoch": 1, "step": 4, "loss": 0.5}\n' + rest))
+    write("metrics.jsonl", b'{"epoch": 1, "step": 4, "loss": 0.5}\n' + rest)
+    history = read_history(RunFolder(Path(), None))
     assert (history.epoch, history.history) == ([0], {"loss": [0.5]})
     assert "metrics.jsonl, line 2" in capsys.readouterr().err
 

@@ -24,10 +24,8 @@ def summary_of(task_name):
     return task.summarize(split(task.read(), 0.125, 0.25, 0))
 
 
-def test_the_summary_of_images_has_counts_and_files_with_their_classes():
+def test_the_summary_of_images_has_files_with_their_classes():
     summary = summary_of("cifar_crnn")
-    assert summary.class_counts["train"] == {"blue": 5, "green": 5, "red": 5}
-    assert summary.class_counts["test"] == {"blue": 2, "green": 2, "red": 2}
     assert [label for _, label in summary.examples] == ["blue", "green", "red", "blue", "green"]
     assert all(Path(name).parent.name == label for name, label in summary.examples)
 

@@ -6,7 +6,7 @@ from unittest import mock
 import keras
 import numpy as np
 import pytest
-from samples import TINY, tiny, write, write_motions
+from samples import TINY, splits_of, tiny, write, write_motions
 
 from reprise.configs.motion_rnn import MotionConfig
 from reprise.core.errors import UserError
@@ -67,7 +67,7 @@ def test_a_preview_of_many_classes_draws_a_few(monkeypatch):
         write(f"data/{number}.csv", f"{number},1\n" * 5)
     task = MotionGeneration(MotionConfig(data_dir="data", rnn_size=2, num_layers=1))
     corpus = task.read()
-    model = task.model_class(**task.model_arguments(corpus, task.split(corpus)))
+    model = task.model_class(**task.model_arguments(corpus, splits_of(task, corpus)))
     drawn = []
 
     def draw(takes, titles, columns):
@@ -79,11 +79,10 @@ def test_a_preview_of_many_classes_draws_a_few(monkeypatch):
     assert drawn == [str(number) for number in range(MAX_PREVIEW_CLASSES)]
 
 
-def test_the_summary_counts_classes_and_shows_files_of_each():
+def test_the_summary_shows_files_of_each_class():
     tiny("motion_rnn")
     task = MotionGeneration(MotionConfig(data_dir="data"))
-    summary = task.summarize(task.split(task.read()))
-    assert summary.class_counts == {name: {"run": 1, "walk": 1} for name in ("train", "validation", "test")}
+    summary = task.summarize(splits_of(task))
     assert summary.ranges["frames a second in the files"] == (20, 20)
     assert summary.ranges["seconds a clip"] == (1.1, 1.1)
     assert [Path(name).parent.name for name, _ in summary.examples] == ["run", "walk", "run", "walk", "run"]
@@ -93,7 +92,7 @@ def test_the_summary_counts_classes_and_shows_files_of_each():
 def test_the_summary_of_a_table_shows_its_first_numbers():
     write("data/nod.csv", "time;x;y\n" + "".join(f"{time};{time},5;-2\n" for time in range(99)))
     task = MotionGeneration(MotionConfig(data_dir="data"))
-    summary = task.summarize(task.split(task.read()))
+    summary = task.summarize(splits_of(task))
     assert summary.ranges["values"] == (-2, 98.5)
     assert [label for _, label in summary.examples] == ["nod; first frame: 0.5, -2"]
 
@@ -110,7 +109,7 @@ def test_a_class_with_a_handedness_is_not_mirrored_and_others_are(mirror, mirror
     monkeypatch.setattr("reprise.data.motion.windows.FADE_PROBABILITY", 0)
     task = MotionGeneration(MotionConfig(data_dir="data", rnn_size=2, num_layers=1, mirror=mirror))
     corpus = task.read()
-    model = task.model_class(**task.model_arguments(corpus, task.split(corpus)))
+    model = task.model_class(**task.model_arguments(corpus, splits_of(task, corpus)))
     task.adapt(model, corpus.items)
     batch = training_batches(task.examples(model, corpus.items, training=True), 32, 0)(0)
     turned_back = batch["label"][batch["frames"][:, 0, 2] < 0]

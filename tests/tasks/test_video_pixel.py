@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 import tifffile
 from PIL import Image
-from samples import TINY, write
+from samples import TINY, splits_of, write
 
 from reprise.configs.video_pixel import VideoConfig
 from reprise.core.errors import UserError
@@ -55,7 +55,7 @@ def test_predict_refuses_a_bad_later_input_or_output_before_it_samples(trained, 
 def test_the_summary_shows_how_an_array_was_read():
     np.save("a.npy", np.random.RandomState(0).randint(10, 200, (9, 5, 20, 30), np.uint8))
     task = VideoPrediction(VideoConfig(data_dir="a.npy", frame_size=(20, 30), array_order="time_first"))
-    summary = task.summarize(task.split(task.read()))
+    summary = task.summarize(splits_of(task))
     assert list(summary.ranges.values()) == [(9, 9), (20, 20), (30, 30), (10, 199)]
     assert sorted(name for name, _ in summary.examples) == [f"a.npy, clip {number}" for number in range(1, 6)]
     assert summary.examples[0][1] == "9 frames of 20x30, in train"
@@ -93,7 +93,7 @@ def test_errors_by_lead_time_stand_beside_the_baselines_and_the_mean_of_samples(
     trained("video_pixel")
     report = json.loads(cli("--run_dir=run", "--data_dir=data", "--mode=eval", "--samples=3").out)
     task = VideoPrediction(VideoConfig(data_dir="data", frame_size=12))
-    splits = task.split(task.read())
+    splits = splits_of(task)
     (clip,) = (clip.frames / 255 for clip in splits["test"])
     mean_frame = np.mean([clip.frames for clip in splits["train"]], axis=(0, 1)) / 255
     curves = report["by_lead_time"]
@@ -108,7 +108,7 @@ def test_errors_by_lead_time_stand_beside_the_baselines_and_the_mean_of_samples(
 def task_and_model(**settings):
     task = VideoPrediction(VideoConfig(data_dir="data", frame_size=6, val_fraction=0, test_fraction=0, **settings))
     corpus = task.read()
-    splits = task.split(corpus)
+    splits = splits_of(task, corpus)
     arguments = task.model_arguments(corpus, splits)
     scale = ValueScale(*arguments["value_range"]) if "value_range" in arguments else None
     return task, SimpleNamespace(value_scale=scale, free_steps=3), splits
@@ -154,7 +154,7 @@ def test_floats_beside_8_bit_clips_are_taken_as_pictures_or_refused():
 def test_other_data_is_evaluated_at_the_models_rate():
     write_clips(Path("data/a.gif"), np.arange(16, dtype=np.uint8)[None, :, None, None] + RAMP[0] // 2, fps=10)
     task, _, _ = task_and_model()
-    (clip,) = task.read_for(SimpleNamespace(fps=5.0, frame_size=(6, 6), crop=False)).items
+    (clip,) = task.read_for({"fps": 5.0, "frame_size": (6, 6)}).items
     assert clip.frames[:, 0, 0].tolist() == list(range(0, 16, 2))
 
 

@@ -246,8 +246,9 @@ def test_classes_in_file_names(form):
 
 def test_a_pattern_picks_the_class_from_two_numbers():
     images = ["3_17.png", "4_18.png"]
-    with pytest.raises(UserError, match="--name_pattern"):
+    with pytest.raises(UserError, match="--name_pattern") as refusal:
         label(images, labels="filenames")
+    assert "--labels=filenames" not in str(refusal.value)
     assert [name for _, name in assigned(images, name_pattern=r"(\d)_\d+").values()] == ["3", "4"]
 
 

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
-from samples import write, write_motions
+from samples import splits_of, write, write_motions
 
 from reprise.configs.motion_rnn import MotionConfig
 from reprise.core.errors import UserError
@@ -182,7 +182,7 @@ def test_splits_are_by_clip_in_each_class_and_by_time_for_a_lone_clip():
     write_motions("data")
     write_bvh(Path("data/hop/long.bvh"), FIGURE, perform(GAITS["hop"], 10, np.random.RandomState(0)), 60)
     task = MotionGeneration(MotionConfig(data_dir="data"))
-    splits = task.split(task.read())
+    splits = splits_of(task)
     assert [sorted(clip.class_name for clip in clips) for clips in splits.values()] == [["hop", "run", "walk"]] * 3
     assert [len(clips[-1].frames) for clips in splits.values()] == [450, 60, 90]
     assert len({clip.name for clips in splits.values() for clip in clips}) == 7

@@ -6,7 +6,7 @@ import av
 import numpy as np
 import pytest
 from PIL import Image, ImageSequence
-from samples import write
+from samples import splits_of, write
 
 from reprise.configs.video_pixel import VideoConfig
 from reprise.core.errors import UserError
@@ -149,7 +149,7 @@ def test_bad_arrays_are_named(array, message):
 def test_a_long_video_is_cut_by_time_with_no_frame_in_two_splits():
     np.save("a.npy", np.arange(250, dtype=np.uint8)[:, None, None] + np.zeros((16, 16), np.uint8))
     task = VideoPrediction(VideoConfig(data_dir="a.npy", frame_size=16))
-    splits = task.split(task.read())
+    splits = splits_of(task)
     frames = [
         {int(frame[0, 0]) for video in videos for clip in video.cut(7, True) for frame in clip.frames}
         for videos in splits.values()
