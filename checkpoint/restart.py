@@ -135,6 +135,8 @@ class Restart:
                 epochs.pass_over_step()
                 # Keras counts steps to tell when a finite input has run out, and these have read nothing.
                 epochs.counts = dataclasses.replace(epochs.counts, steps_seen=0)
+        elif self._backend.draws_at_each_pass and not self.is_finished:
+            epochs.begin_pass()  # before the generators are restored, as an uninterrupted fit has begun it long ago
         if needs_step:
             iterator = epochs.begin_pass() if epochs.kept_iterator is None else epochs.kept_iterator
             batches = self._backend.take_batches(iterator)

@@ -35,6 +35,7 @@ class Backend(abc.ABC):
 
     reads_in_background = False  # whether threads read the input ahead of the training step
     traces = True  # whether the first call of the step fixes some values and kernels for the later ones
+    draws_at_each_pass = False  # whether beginning the input draws from the generator that dropout uses
 
     def __init__(self, model: keras.Model) -> None:
         self.model = model

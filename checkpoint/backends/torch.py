@@ -13,6 +13,7 @@ from .base import Backend, Batches
 
 class TorchBackend(Backend):
     traces = False
+    draws_at_each_pass = True  # Keras reads every input through a `DataLoader`, which draws a seed for its workers
 
     def __init__(self, model: keras.Model) -> None:
         super().__init__(model)

@@ -1,13 +1,13 @@
 """A run that is stopped and started again ends as stock `fit` does when left alone."""
 
 import errno
-import itertools
+import sys
 from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
-from backends import BACKEND, HAS_STEPS_PER_EXECUTION
+from backends import BACKEND, HAS_STEPS_PER_EXECUTION, only_on
 from keras import callbacks as stock
 from keras import optimizers
 from scripts import Notebook, new_process
@@ -158,14 +158,19 @@ def test_other_callbacks_keep_their_state_and_an_early_stop_holds(capsys):
     assert "It had stopped early" in capsys.readouterr().err
 
 
-def test_positioned_input_is_left_alone():
+@pytest.mark.parametrize("crashed_at", [6, 9], ids=["after an epoch", "within one"])
+@pytest.mark.parametrize("kind", ["generator", pytest.param("DataLoader", marks=only_on("torch"))])
+def test_positioned_input_is_left_alone(kind, crashed_at):
     def data():
-        steps = itertools.count(Resume("run").step)
-        return {"x": ((np.roll(X, step, 0)[:8], np.roll(Y, step, 0)[:8]) for step in steps)}
+        steps = range(Resume("run").step, 15)
+        batches = [(np.roll(X, step, 0)[:8], np.roll(Y, step, 0)[:8]) for step in steps]
+        if kind == "DataLoader":
+            return {"x": sys.modules["torch"].utils.data.DataLoader(batches, batch_size=None)}
+        return {"x": (batch for batch in batches)}
 
     options = {"data": data, "steps_per_epoch": 5, "shuffle": False}
     history = fit(reference := compiled(), [], **options)
-    crash(compiled(), [Resume("run", 2, positioned=True)], 9, **options)
+    crash(compiled(), [Resume("run", 2, positioned=True)], crashed_at, **options)
     assert fit(model := compiled(), [Resume("run", 2, positioned=True)], **options) == history
     assert_same(state_of(model), state_of(reference))
 
