@@ -90,7 +90,7 @@ class BestCheckpoint(keras.callbacks.Callback):
         is_own = other is not None and not changed
         own = self._path_aside(self._experiment)
         self._best = other if is_own else self._read(own)
-        backend.of_each_replica(0)  # every worker has read the files
+        backend.all_gather(0)  # every worker has read the files
         if is_own or not backend.is_chief:
             return
         if other is not None:

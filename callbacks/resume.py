@@ -126,7 +126,7 @@ class Resume(keras.callbacks.Callback):
             self._extra,
             expected_step,
         )
-        fit.after_all_have_begun(launch.begin)
+        fit.after_on_train_begin(launch.begin)
 
     def _note_settings(self, callbacks: Sequence[keras.callbacks.Callback]) -> None:
         self._has_noted_settings = True

@@ -14,7 +14,7 @@ from . import generators, values
 from .keras_internals import attributes_of_keras
 from .memory import PerObject
 from .state import AttributePath, SavedAttributes
-from .walk import MAX_ITEMS, attributes_of, is_entered
+from .walk import MAX_ITEMS, attributes_of, is_traversable
 
 MAX_DEPTH = 6
 MAX_COPIED_BYTES = 2**25  # a larger attribute is not copied just in case a cell is run again on the same object
@@ -142,7 +142,7 @@ def _members(value: Any, path: AttributePath, owner: Any) -> dict[Any, Any]:
     is_input = isinstance(value, keras.utils.PyDataset) or type(value).__name__ == "DataLoader"
     if is_input and isinstance(owner, keras.callbacks.Callback):
         return {}
-    if path and (not is_entered(value) or values.package_of(value) == "tensorflow"):
+    if path and (not is_traversable(value) or values.package_of(value) == "tensorflow"):
         return {}
     of_keras = attributes_of_keras(value.__class__)
     return {name: member for name, member in attributes_of(value).items() if name not in of_keras}

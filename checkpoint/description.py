@@ -113,7 +113,7 @@ def _describe_input(arrays: list[Any], part: str) -> tuple[Facts, str]:
         return {f"the {part} data": content}, order
     if (known := _data.get(x)) is None:
         parts = list(walk({"input": x}, lambda part: isinstance(part, keras.Model | keras.callbacks.Callback)))
-        content, order = examples.summarize(examples.held_by(parts))
+        content, order = examples.summarize(examples.data_in_parts(parts))
         numbers = [one for path, one in parts if type(one) in (int, float) and "._seed" not in path]
         facts = {"data": content}
         if words := [_vocabulary(one) for _, one in parts if isinstance(one, keras.Layer) and _vocabulary(one)]:

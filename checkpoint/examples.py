@@ -41,9 +41,9 @@ def summarize(groups: Iterable[Sequence[Any]]) -> tuple[str, str]:
     return f"{max(map(len, hashes), default=0):,} rows with the digest {content}", order
 
 
-def held_by(parts: list[tuple[str, Any]]) -> list[list[Any]]:
+def data_in_parts(parts: list[tuple[str, Any]]) -> list[list[Any]]:
     """The data among an input's parts: arrays, tables, and lists of files, texts, arrays or indexes."""
-    left_out = tuple(f"{path}.{name}" for path, part in parts for name in _scratch_in(part))
+    left_out = tuple(f"{path}.{name}" for path, part in parts for name in _paths_without_data(part))
     held = []
     for part in (part for path, part in parts if not f"{path}.".startswith(left_out)):
         if _is_array(part):
@@ -70,7 +70,7 @@ def _is_array(value: Any) -> bool:
     return (is_tensor or is_table or isinstance(value, np.ndarray)) and len(value.shape) > 0
 
 
-def _scratch_in(part: Any) -> list[str]:
+def _paths_without_data(part: Any) -> list[str]:
     """The ways within a part that lead to no examples: all of a layer, and a generator's locals, such as its batch."""
     if inspect.isgenerator(part):
         code = part.gi_code

@@ -8,7 +8,7 @@ from ..core.errors import UserError
 from . import generators, values
 from .attributes import OTHER_PARTS, Attributes
 from .state import SavedCallback
-from .walk import is_entered
+from .walk import is_traversable
 
 
 class ExtraState:
@@ -16,7 +16,7 @@ class ExtraState:
         if not isinstance(things, Mapping) or not all(isinstance(name, str) for name in things):
             raise UserError(f"Expected `extra_state` to be a dict from names to things to keep; received {things!r}.")
         for name, thing in things.items():
-            if not _can_be_put_back(thing):
+            if not _is_restorable(thing):
                 raise UserError(
                     f"`extra_state[{name!r}]` is a {type(thing).__name__}, which cannot be put back. Pass a variable, "
                     "a layer, an optimizer, a random generator, a list, a dict, or an object of your own, which may "
@@ -57,8 +57,8 @@ def _has_own_state(thing: Any) -> bool:
     return hasattr(thing, "get_state") and hasattr(thing, "set_state") and not generators.is_generator(thing)
 
 
-def _can_be_put_back(thing: Any) -> bool:
+def _is_restorable(thing: Any) -> bool:
     if isinstance(thing, (*OTHER_PARTS, *values.CONTAINERS)):
         return not (isinstance(thing, tuple) and values.is_plain(thing))
     is_of_a_backend = values.package_of(thing) in ("tensorflow", "torch") and not values.is_tensor(thing)
-    return is_of_a_backend or generators.is_generator(thing) or _has_own_state(thing) or is_entered(thing)
+    return is_of_a_backend or generators.is_generator(thing) or _has_own_state(thing) or is_traversable(thing)

@@ -151,7 +151,7 @@ class RecordedFit:
             record = records[number]
             return len(changes(record.settings, now.settings)), record.weights != now.weights, record.order != now.order
 
-        if free := [number for number in alike if number in current and self._is_free(number, swept)]:
+        if free := [number for number in alike if number in current and self._can_reuse(number, swept)]:
             return min(free, key=distance)
         if expected := [one for one in current if one > self._previous and one not in uses and one not in alike]:
             return min(expected, key=lambda number: len(changes(records[number].fixed, now.fixed)))
@@ -165,7 +165,7 @@ class RecordedFit:
         """Without those that started from a result which has changed since, as when an earlier fit was made longer."""
         records, uses = self._history.records, self._history.uses
         if self._lineage:
-            after = self._after(sys.maxsize)
+            after = self._predecessor(sys.maxsize)
             trained = set(self._lineage)
             return [number for number, record in records.items() if number in trained or record.after == after]
         outdated: set[int] = set()
@@ -175,7 +175,7 @@ class RecordedFit:
                 outdated.add(number)
         return [number for number in records if number not in outdated or records[number].weights == self._now.weights]
 
-    def _is_free(self, number: int, swept: set[str]) -> bool:
+    def _can_reuse(self, number: int, swept: set[str]) -> bool:
         record, use = self._history.records[number], self._history.uses.get(number)
         changed = changes(record.settings, self._now.settings)
         if use is None:
@@ -186,13 +186,13 @@ class RecordedFit:
         is_retried = use.errors < self._history.errors and record.weights == self._now.weights
         return not changed and (is_cell_run_again or is_retried)
 
-    def _after(self, number: int) -> list[Any] | None:
+    def _predecessor(self, number: int) -> list[Any] | None:
         """The fit that last trained this model, or else the one before."""
         earlier = [one for one in self._lineage or [self._previous] if 0 <= one < number]
         return [earlier[-1], self._history.uses[earlier[-1]].last_step] if earlier else None
 
     def _updated_record(self) -> Record:
-        now, after = self._now, self._after(self._number)
+        now, after = self._now, self._predecessor(self._number)
         known = self._history.records.get(self._number)
         if known is None or not (self._number in self._history.uses or self.store.paths()):
             first_step = (after[1] or 0) if after and self._lineage else 0

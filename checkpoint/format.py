@@ -40,13 +40,6 @@ def write(path: Path, version: int, state: State) -> None:
         file.write(_digest(file))
 
 
-def read(path: Path) -> tuple[int, State]:
-    """The format version and the state, as they were written."""
-    with path.open("rb") as file:
-        reader = Reader(file, path)
-        return reader.version, reader.state()
-
-
 class Reader:
     """An open checkpoint whose checksum is right. Its arrays are read only by `state`.
 

@@ -36,7 +36,7 @@ class FitHooks:
     def __init__(self, fit: RunningFit, on_error: Callable[[], None]) -> None:
         self._fit = fit
         self._on_error = on_error
-        self._replaced: dict[tuple[int, str], tuple[Any, Any, Any]] = {}  # the owner, its own value, and ours
+        self._patched: dict[tuple[int, str], tuple[Any, Any, Any]] = {}  # the owner, its own value, and ours
         for name in CALLBACK_HOOKS:
             self._wrap(fit.callback_list, name)
         for name in ("on_epoch_begin", "on_epoch_end"):
@@ -44,7 +44,7 @@ class FitHooks:
         evaluate = fit.model.evaluate
         guarded = self._guarded(evaluate)
         # A callback may evaluate too, and may catch the error.
-        self._replace(
+        self._patch(
             fit.model,
             "evaluate",
             lambda *args, **kwargs: (guarded if "_use_cached_eval_dataset" in kwargs else evaluate)(*args, **kwargs),
@@ -53,7 +53,7 @@ class FitHooks:
             # `fit` makes the validation input's iterator in its own frame, where nothing could see an error.
             should_eval = fit.model._should_eval
             prepare = self._guarded(fit.validation_epochs)
-            self._replace(fit.model, "_should_eval", lambda *args: should_eval(*args) and bool(prepare()))
+            self._patch(fit.model, "_should_eval", lambda *args: should_eval(*args) and bool(prepare()))
         catch_stop_iteration = fit.epochs.inner.catch_stop_iteration
 
         @contextlib.contextmanager
@@ -61,7 +61,7 @@ class FitHooks:
             with self.guard(), catch_stop_iteration():
                 yield
 
-        self._replace(fit.epochs.inner, "catch_stop_iteration", reading)
+        self._patch(fit.epochs.inner, "catch_stop_iteration", reading)
 
     @contextlib.contextmanager
     def guard(self) -> Iterator[None]:
@@ -77,7 +77,7 @@ class FitHooks:
         step = model.train_function
 
         def once(*arguments: Any) -> Any:
-            self._put_back(model, "train_function")
+            self._unpatch(model, "train_function")
             try:
                 return stand_in(step, *arguments)
             except BaseException as error:
@@ -86,21 +86,21 @@ class FitHooks:
                     self._on_error()
                 raise
 
-        self._replace(model, "train_function", once)
+        self._patch(model, "train_function", once)
 
-    def give_final_logs(self, logs: dict[str, Any]) -> None:
+    def set_final_logs(self, logs: dict[str, Any]) -> None:
         """For a fit that runs no epoch, and so has none of its own for `on_train_end`."""
         callback_list = self._fit.callback_list
         on_train_end = callback_list.on_train_end
-        self._put_back(callback_list, "on_train_end")
-        self._replace(callback_list, "on_train_end", lambda *_, **__: on_train_end(logs))
+        self._unpatch(callback_list, "on_train_end")
+        self._patch(callback_list, "on_train_end", lambda *_, **__: on_train_end(logs))
 
     def remove(self) -> None:
-        for (_, name), (owner, _, _) in list(self._replaced.items()):
-            self._put_back(owner, name)
+        for (_, name), (owner, _, _) in list(self._patched.items()):
+            self._unpatch(owner, name)
 
     def _wrap(self, owner: Any, name: str) -> None:
-        self._replace(owner, name, self._guarded(getattr(owner, name)))
+        self._patch(owner, name, self._guarded(getattr(owner, name)))
 
     def _guarded(self, function: Callable[..., Any]) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -109,13 +109,13 @@ class FitHooks:
 
         return call
 
-    def _replace(self, owner: Any, name: str, value: Any) -> None:
+    def _patch(self, owner: Any, name: str, value: Any) -> None:
         """Goes around `setattr`, in which a model would track the value."""
-        self._replaced[id(owner), name] = owner, vars(owner).get(name, MISSING), value
+        self._patched[id(owner), name] = owner, vars(owner).get(name, MISSING), value
         vars(owner)[name] = value
 
-    def _put_back(self, owner: Any, name: str) -> None:
-        _, original, ours = self._replaced.pop((id(owner), name), (owner, MISSING, MISSING))
+    def _unpatch(self, owner: Any, name: str) -> None:
+        _, original, ours = self._patched.pop((id(owner), name), (owner, MISSING, MISSING))
         if vars(owner).get(name) is not ours:  # such as after a callback has compiled the model again
             return
         if original is MISSING:

@@ -16,7 +16,7 @@ MAX_ITERATOR_BYTES = 2**28  # an iterator's checkpoint holds its shuffle buffer
 FREE_SECONDS = 0.1
 TIME_SHARE = 0.02
 NOTED_ROWS = 64  # by which a restart can tell other examples from another order
-SETTLING_TRIES = 20  # for the input's threads to fill their buffers and pause
+ITERATOR_SAVE_ATTEMPTS = 20  # for the input's threads to fill their buffers and pause
 
 
 class InputPosition:
@@ -77,12 +77,12 @@ class InputPosition:
             self._first_rows = np.array(sorted(self._rows), np.uint64)
             self._steps_to_note = self._steps_to_note - 1 if len(self._rows) < NOTED_ROWS else 0
 
-    def why_it_cannot_repeat(self) -> str | None:
+    def find_nondeterminism(self) -> str | None:
         """What is known to give other batches in another process."""
         pipeline = self.training.pipeline
         if pipeline and pipeline.is_unseeded:
             return "The input shuffles or draws with no seed. Call `keras.utils.set_random_seed` before making it."
-        if pipeline and pipeline.has_free_order():
+        if pipeline and pipeline.has_nondeterministic_order():
             return "The input has `deterministic=False`. Take that out."
         if pipeline and self._backend.num_replicas > 1 and pipeline.draws_in_parallel(self.training.draws_in_python):
             return "The input draws in a parallel map. Call `tf.config.experimental.enable_op_determinism()` first."
@@ -101,7 +101,7 @@ class InputPosition:
             epochs=list(self._records),
             has_hidden_state=is_hidden,
             start=self._start,
-            current=self.training.capture(with_shuffles=between_passes or self._is_quiet()),
+            current=self.training.capture(with_shuffles=between_passes or self._has_no_background_reads()),
             restart=self._restart,
             epoch_end=self._restart_point() if epoch_ended else None,
             validation_start=self._validation_start,
@@ -109,7 +109,7 @@ class InputPosition:
             first_rows=self._first_rows,
         )
 
-    def go_on_from(self, saved: SavedInput) -> None:
+    def restore(self, saved: SavedInput) -> None:
         self._first_rows = saved.first_rows
         self._records = list(saved.epochs)
         self._start = saved.start
@@ -152,7 +152,7 @@ class InputPosition:
         began = time.monotonic()
         if pipeline is None or began < self._next_iterator_at:
             return None
-        for _ in range(SETTLING_TRIES):
+        for _ in range(ITERATOR_SAVE_ATTEMPTS):
             before = self.training.capture(with_shuffles=False)
             content = pipeline.save_iterator(self._epochs.kept_iterator)
             state = self.training.capture(with_shuffles=pipeline.is_quiet)
@@ -173,11 +173,11 @@ class InputPosition:
     def _is_within_pass(self) -> bool:
         return self._epochs.kept_iterator is not None and self._epochs.counts.steps_seen > 0
 
-    def _is_quiet(self) -> bool:
+    def _has_no_background_reads(self) -> bool:
         return self.training.pipeline is None or self.training.pipeline.is_quiet
 
     def _capture_validation(self) -> InputState | None:
         if self.validation is None:
             return None
         shares_stages = not {*map(id, self.validation.stages)}.isdisjoint(map(id, self.training.stages))
-        return self.validation.capture(with_shuffles=self._is_quiet() or not shares_stages)
+        return self.validation.capture(with_shuffles=self._has_no_background_reads() or not shares_stages)

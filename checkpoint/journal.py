@@ -41,8 +41,8 @@ class Journal:
         self._path = store.local_folder / NAME
         self._backend = backend
         self._parent = parent
-        self._conditions = _conditions(backend)
-        self._header = HEADER.pack(launch.encode(), parent.encode(), self._conditions.encode())
+        self._environment_digest = _environment_digest(backend)
+        self._header = HEADER.pack(launch.encode(), parent.encode(), self._environment_digest.encode())
         self._on_mismatch = on_mismatch
         self._entries: dict[int, int] = {}
         self._expected: dict[int, int] = {}
@@ -58,7 +58,11 @@ class Journal:
         for content in contents:
             header, entries = content[: HEADER.size].ljust(HEADER.size), content[HEADER.size :]
             writer, parent, conditions = (part.rstrip(b"\0").decode(errors="replace") for part in HEADER.unpack(header))
-            if self._parent in (writer, parent) and conditions == self._conditions and self._backend.is_deterministic():
+            if (
+                self._parent in (writer, parent)
+                and conditions == self._environment_digest
+                and self._backend.is_deterministic()
+            ):
                 whole = ENTRY.iter_unpack(entries[: len(entries) - len(entries) % ENTRY.size])
                 self._expected |= {other: checksum for other, checksum in whole if other > step}
 
@@ -136,7 +140,7 @@ class Journal:
         draft.replace(self._path)
 
 
-def _conditions(backend: Backend) -> str:
+def _environment_digest(backend: Backend) -> str:
     """A digest of what may change the bits without any fault: machine, libraries and the optimizer's settings."""
     model = backend.model
     software = [keras.__version__, np.__version__, backend.version(), *map(os.environ.get, THREAD_SETTINGS)]

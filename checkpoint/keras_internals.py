@@ -141,7 +141,7 @@ class RunningFit:
         self.callback_list._async_train = False
         self.callback_list._async_test = False
 
-    def after_all_have_begun(self, action: Callable[[], None]) -> None:
+    def after_on_train_begin(self, action: Callable[[], None]) -> None:
         """Calls `action` once every callback's `on_train_begin` has returned."""
         self._beginning.append(keras.callbacks.LambdaCallback(on_train_begin=lambda logs: action()))
 
@@ -225,7 +225,7 @@ class EpochIterator:
                 return read(item[-1])
         return None
 
-    def pass_over_step(self) -> None:
+    def skip_step(self) -> None:
         """Counts a step without reading it."""
         next(self.inner._epoch_iterator, None)
 
@@ -257,7 +257,7 @@ class EpochIterator:
 
         self.inner._get_iterator = get_iterator
 
-    def skip_first_step(self) -> None:
+    def insert_empty_step(self) -> None:
         """Makes `fit` go on with the epoch that was begun here, after one step that has nothing to train on.
 
         `fit` takes an epoch's logs from its last step, so it needs one even where the epoch has no more.

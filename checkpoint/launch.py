@@ -114,7 +114,7 @@ class Launch(InternalCallback):
 
     def begin(self) -> None:
         """Call it after every callback's `on_train_begin`, which resets what is to be restored."""
-        self._take_out_backup_and_restore()
+        self._remove_backup_and_restore()
         self._check_folder_is_free()
         if not self._fit.is_task:
             self._backend.keep_random_state()
@@ -124,12 +124,12 @@ class Launch(InternalCallback):
         with self._hooks.guard():
             if self._backend.is_chief:
                 self._folder.claim()
-            self._start_or_go_on()
+            self._start_or_resume()
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
         self._fit.start_at_epoch(None)
         if self._restart is not None:
-            self._restart.go_on_within_epoch()
+            self._restart.resume_within_epoch()
             self._restart = None
             self._pause_at_max_steps()
         elif self._inputs is not None:
@@ -156,7 +156,7 @@ class Launch(InternalCallback):
             if self._steps_since_save == self._steps_past_a_save:
                 self._journal.upload()
         self.store.raise_if_failed()
-        due = self._agree()
+        due = self._agree_on_what_is_due()
         if self._stop_for is not None:
             should_save = self._is_at_max_steps()
         elif self._is_at_last_batch():
@@ -175,9 +175,9 @@ class Launch(InternalCallback):
     def on_test_batch_end(self, batch: int, logs: Logs | None = None) -> None:
         is_saved = self._has_trained and self._saved_step == self._position.step
         if self._stop_for is not None or (self._has_time_limit and is_saved):
-            self._stop_if(self._agree())
+            self._stop_if(self._agree_on_what_is_due())
             is_late = time.monotonic() > self._stop_by or self._clock.is_time_up()
-            if self._stop_for is not None and any(self._backend.of_each_replica(int(is_late))):
+            if self._stop_for is not None and any(self._backend.all_gather(int(is_late))):
                 self._stop(self._stop_for)
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
@@ -187,7 +187,7 @@ class Launch(InternalCallback):
             self._save(keep=bool(self._plan.keep_every and (epoch + 1) % self._plan.keep_every == 0))
         if self._is_at_max_steps():
             self._fit.model.stop_training = True
-        due = max(self._agree(), self._stop_for or Due.NOTHING)
+        due = max(self._agree_on_what_is_due(), self._stop_for or Due.NOTHING)
         if not is_last:
             self._stop_if(due)
         elif due >= Due.SIGNAL:
@@ -203,11 +203,11 @@ class Launch(InternalCallback):
         if self._signals.pending:
             self._signals.deliver(self._signals.pending)
 
-    def _start_or_go_on(self) -> None:
+    def _start_or_resume(self) -> None:
         fit = self._fit
         self._first_epoch = fit.first_epoch()
         callback_state.note_start(self._callbacks)
-        self._has_time_limit = any(self._backend.of_each_replica(int(self._plan.time_limit is not None)))
+        self._has_time_limit = any(self._backend.all_gather(int(self._plan.time_limit is not None)))
         plan = self._plan
         description = describe(fit, self._backend)
         self._recorded = RecordedFit(self._folder, fit.model, description, plan.ignore_changes, plan.positioned)
@@ -221,12 +221,12 @@ class Launch(InternalCallback):
         self._is_resumed = saved is not None
         self._position.step = self._recorded.first_step
         # A run that starts from nothing is as good as an uninterrupted one, whatever an earlier attempt did.
-        goes_on = saved is not None or _restored.get(fit.model) or _unsaved.get(fit.model)
+        is_continued = saved is not None or _restored.get(fit.model) or _unsaved.get(fit.model)
         if self._backend.is_chief:
-            self._open_journal(saved, verify=bool(goes_on) and not _has_new_rate(saved, rates))
+            self._open_journal(saved, verify=bool(is_continued) and not _has_new_rate(saved, rates))
         self._callbacks.append(self)
         if saved is not None:
-            self._go_on_from(saved, source)
+            self._resume_from(saved, source)
         else:
             _unsaved.set(fit.model, _Unsaved(self.store.key))
             if self._first_epoch >= fit.params["epochs"]:
@@ -242,7 +242,7 @@ class Launch(InternalCallback):
         unsaved = _unsaved.get(self._fit.model)
         return unsaved.state if unsaved and unsaved.folder == self.store.key else None, "memory"
 
-    def _go_on_from(self, saved: TrainingState, source: object) -> None:
+    def _resume_from(self, saved: TrainingState, source: object) -> None:
         assert self._snapshots is not None
         restart = Restart(
             self._fit,
@@ -274,7 +274,7 @@ class Launch(InternalCallback):
             self._journal.expect_steps_after(saved.step if saved else self._position.step)
         self._callbacks.insert(1, _JournalWriter(self._journal, self._position))
 
-    def _take_out_backup_and_restore(self) -> None:
+    def _remove_backup_and_restore(self) -> None:
         backups = [one for one in self._callbacks if isinstance(one, keras.callbacks.BackupAndRestore)]
         for backup in backups:
             self._callbacks.remove(backup)
@@ -296,7 +296,7 @@ class Launch(InternalCallback):
                 f"The input was positioned at step {self._expected_step}, but {self.store.folder} is now at step "
                 f"{step}. Read `Resume.step` again and start the input there."
             )
-        if len(steps := set(self._backend.of_each_replica(step))) > 1:
+        if len(steps := set(self._backend.all_gather(step))) > 1:
             raise UserError(
                 f"The workers find different steps in {self.store.folder}: {sorted(steps)}. "
                 "Put that folder on a file system that they all share."
@@ -304,7 +304,7 @@ class Launch(InternalCallback):
 
     def _warn_of_known_causes(self) -> None:
         assert self._snapshots is not None
-        if reason := self._snapshots.why_it_cannot_repeat():
+        if reason := self._snapshots.find_nondeterminism():
             self._warn(reason, "From here on" if self._is_resumed else "If this run is stopped and resumed")
 
     def _note_batches(self, batch: int, step: Callable[..., Any], *arguments: Any) -> Any:
@@ -364,14 +364,14 @@ class Launch(InternalCallback):
         if self._is_paused():
             self._fit.model.stop_training = True
 
-    def _agree(self) -> int:
+    def _agree_on_what_is_due(self) -> int:
         """Workers get a signal at different steps and have their own clocks, yet must all act at the same step."""
         self._clock.tick()
         if self._plan.time_limit and not self._clock.state_bytes:
             self._clock.state_bytes = 3 * 4 * self._fit.model.count_params()  # float32 weights and Adam's moments
         is_time_up = self._clock.is_time_up(steps=1 + self._steps_past_a_save)
         due = Due.TIME_LIMIT if is_time_up else Due.SAVE if self._clock.is_save_due() else Due.NOTHING
-        return max(self._backend.of_each_replica(Due.SIGNAL + self._signals.pending if self._signals.pending else due))
+        return max(self._backend.all_gather(Due.SIGNAL + self._signals.pending if self._signals.pending else due))
 
     def _stop_replay_on_signal(self) -> None:
         if self._signals.pending and not self._backend.has_peers:  # workers agree on it at their first real step
@@ -389,7 +389,7 @@ class Launch(InternalCallback):
         if self._journal is not None and 0 < self._steps_since_save < self._steps_past_a_save:
             self._journal.upload()
         self._release()
-        self._backend.wait_before_leaving()  # no worker leaves before the chief has written the checkpoint
+        self._backend.exit_barrier()  # no worker leaves before the chief has written the checkpoint
         if due != Due.TIME_LIMIT:
             self._signals.deliver(due - Due.SIGNAL)
         log.info(f"The time limit is near, so the run stops at step {self._saved_step}. Run it again to go on.")

@@ -32,7 +32,7 @@ def note_compiled(backend: Backend, optimizer: keras.Optimizer) -> float | None:
     return known.compiled
 
 
-def note_left(backend: Backend, optimizers: Mapping[str, keras.Optimizer]) -> None:
+def note_final_rates(backend: Backend, optimizers: Mapping[str, keras.Optimizer]) -> None:
     for optimizer in optimizers.values():
         if known := _rates.get(optimizer):
             known.left_at = _current(backend, optimizer)

@@ -77,10 +77,10 @@ class Replay:
             elif self._input.has_hidden_state or (restores_iterator and not same_data):
                 self._read_from_start()
             else:
-                self._take_shortcut(finished)
+                self._replay_from_restart_point(finished)
         finally:
             self._progress.close()
-        self._note_movement()
+        self._note_changed_state()
 
     def restore_state(self) -> None:
         """Sets what callbacks and other readers had done to the input's state by the time of the checkpoint.
@@ -104,11 +104,11 @@ class Replay:
             self._inputs.validation.restore(self._input.validation)
         self._source.restore(state, with_attributes=is_saved and "attributes" not in left_alone)
 
-    def _take_shortcut(self, finished: bool) -> None:
+    def _replay_from_restart_point(self, finished: bool) -> None:
         restart = self._input.restart
         end = self._input.epoch_end
-        is_proof = restart is not None and restart.index > 0  # a first epoch repeats whatever state is hidden
-        if restart is None or not (is_proof or (finished and end is not None)):
+        is_conclusive = restart is not None and restart.index > 0  # a first epoch repeats whatever state is hidden
+        if restart is None or not (is_conclusive or (finished and end is not None)):
             self._read_from_start()
             return
         if self._source.pipeline and self._source.pipeline.has_cache and restart.iterator is None:
@@ -117,22 +117,22 @@ class Replay:
                 return
             self._read_epoch(0, self._input.start)  # fills the cache in the order in which it was filled before
         if finished and end is not None:
-            if self._go_to(restart) and self._open_epoch(restart.index):
-                self._go_to(end)
+            if self._restore_restart_point(restart) and self._verify_first_step(restart.index):
+                self._restore_restart_point(end)
             else:
-                self._give_up()
-        elif not (self._go_to(restart) and self._open_epoch(restart.index)):
-            self._make_up_for_shortcut(restart)
-        elif end is not None and self._go_to(end):
+                self._skip_to_checkpoint()
+        elif not (self._restore_restart_point(restart) and self._verify_first_step(restart.index)):
+            self._fall_back_to_full_replay(restart)
+        elif end is not None and self._restore_restart_point(end):
             return
         else:
             self._finish_epoch(restart.index)
             self._read_from(restart.index + 1)
 
-    def _make_up_for_shortcut(self, restart: RestartPoint) -> None:
+    def _fall_back_to_full_replay(self, restart: RestartPoint) -> None:
         """Reads everything after all. The pass just begun has moved the hidden state, so it counts as the first."""
         if self._fit.steps_per_epoch is not None or self._input.start is None:
-            self._give_up()
+            self._skip_to_checkpoint()
             return
         length = self._epochs.counts.length
         for _ in range(math.ceil(length / self._fit.model.steps_per_execution) - 1 if length else 0):
@@ -155,14 +155,14 @@ class Replay:
     def _read_from(self, first: int) -> None:
         for index in range(first, self._last + 1):
             if not self._read_epoch(index, self._state_at(index)):
-                self._give_up()
+                self._skip_to_checkpoint()
                 return
 
     def _read_epoch(self, index: int, state: InputState | None) -> bool:
         is_drawing = self._epochs.kept_iterator is not None and self._backend.reads_in_background
         if state is not None and not is_drawing:
             self._source.restore(state, with_attributes=bool(state.attributes.settings))
-        if not self._open_epoch(index):
+        if not self._verify_first_step(index):
             return False
         self._finish_epoch(index)
         return True
@@ -178,7 +178,7 @@ class Replay:
             state.generators |= record.generators
         return state
 
-    def _go_to(self, restart: RestartPoint) -> bool:
+    def _restore_restart_point(self, restart: RestartPoint) -> bool:
         self._epochs.abandon_epoch()
         self._epochs.counts = restart.counts
         self._epochs.loaded_ahead = [values.unpack(batch) for batch in restart.loaded_ahead]
@@ -193,7 +193,7 @@ class Replay:
         self._epochs.counts = restart.counts
         return self._source.pipeline is not None and self._source.pipeline.restore_iterator(iterator, restart.iterator)
 
-    def _open_epoch(self, index: int) -> bool:
+    def _verify_first_step(self, index: int) -> bool:
         """Reads an epoch's first step, and says whether its batches are those that were noted."""
         if self._epochs.kept_iterator is None or self._baseline is None:
             self._moved = set()
@@ -203,13 +203,13 @@ class Replay:
         if step is None:
             return False
         if self._build is not None:
-            self._note_movement()
+            self._note_changed_state()
             self._build(*step)
             self._build = None
             self._baseline = self._source.capture(with_shuffles=False)
         noted = self._input.epochs[index].digest if index < len(self._input.epochs) else None
         is_same = self._backend.digest(step[0]) == noted or not self._backend.is_chief
-        return all(self._backend.of_each_replica(int(is_same)))
+        return all(self._backend.all_gather(int(is_same)))
 
     def _finish_epoch(self, index: int) -> None:
         """Reads on from the first step, to the epoch's end or to the checkpoint."""
@@ -249,22 +249,22 @@ class Replay:
 
     def _read_only_to_build(self) -> None:
         if self._build is not None:
-            self._open_epoch(0)
+            self._verify_first_step(0)
             self._epochs.abandon_epoch()
 
-    def _give_up(self) -> None:
+    def _skip_to_checkpoint(self) -> None:
         """Counts up to the checkpoint without reading: the batches will differ anyway."""
         self.is_exact = False
         self._epochs.abandon_epoch()
         if self._build is not None:  # there was no batch to be had where it was tried
             self._read_only_to_build()
-        self._look_for_noted_rows()
+        self._search_for_trained_rows()
         if not self._saved.epoch_ended:
             self._epochs.begin_epoch()
             for _ in range(self._steps_to_checkpoint()):
-                self._epochs.pass_over_step()
+                self._epochs.skip_step()
 
-    def _look_for_noted_rows(self) -> None:
+    def _search_for_trained_rows(self) -> None:
         """Reads up to two passes."""
         rows = self._input.first_rows
         if rows is None or self._fit.steps_per_epoch is not None or self._backend.has_peers:
@@ -284,7 +284,7 @@ class Replay:
         self._epochs.counts = counts
         self.has_other_examples = time.monotonic() < deadline and examples.are_missing(rows, *passes)
 
-    def _note_movement(self) -> None:
+    def _note_changed_state(self) -> None:
         if self._baseline is not None:
             self._moved |= moved_between(self._baseline, self._source.capture(with_shuffles=False))
 

@@ -71,7 +71,7 @@ class Restart:
             build = self._backend.build if needs_step else None
             self._replay = Replay(self._fit, self._backend, inputs, saved, build, after_step)
             self._replay.run(self.is_finished, recorded.same_order and not recorded.changes)
-            inputs.go_on_from(saved.input)
+            inputs.restore(saved.input)
             if self._replay.has_other_examples:
                 recorded.note_change("the input no longer has examples that it was trained on")
         self._warn_of_changes(recorded)
@@ -79,13 +79,13 @@ class Restart:
         self._fit.start_at_epoch(self._fit.params["epochs"] if self.is_finished else self._next_epoch)
         if self.is_finished:
             self._backend.end_without_training()
-            self._hooks.give_final_logs(saved.logs)
+            self._hooks.set_final_logs(saved.logs)
 
-    def go_on_within_epoch(self) -> None:
+    def resume_within_epoch(self) -> None:
         """Call it last in `on_epoch_begin`."""
         # Restore again: `fit` has reset the metrics, and `on_epoch_begin` may have changed the learning rate.
         self._restore(is_final=True, announce=False)
-        self._fit.epochs.skip_first_step()
+        self._fit.epochs.insert_empty_step()
         _SkippedStep(self._fit, self._backend, self._hooks, self._saved.step_logs)
 
     def _announce(self) -> None:
@@ -132,7 +132,7 @@ class Restart:
         if within_epoch:
             epochs.begin_epoch()
             for _ in range(math.ceil(self._saved.batch / self._fit.model.steps_per_execution)):
-                epochs.pass_over_step()
+                epochs.skip_step()
                 # Keras counts steps to tell when a finite input has run out, and these have read nothing.
                 epochs.counts = dataclasses.replace(epochs.counts, steps_seen=0)
         elif self._backend.draws_at_each_pass and not self.is_finished:

@@ -28,6 +28,11 @@ class SavingPlan:
     began: float
 
 
+def seconds_until(deadline: float) -> float:
+    """A `time_limit`, from a time of `time.monotonic`. Once that has passed, a fit still takes a step."""
+    return max(deadline - time.monotonic(), 1e-6)
+
+
 def check_options(**options: Any) -> None:
     """Those of `Resume`'s arguments that are numbers."""
     for name, value in options.items():

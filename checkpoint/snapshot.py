@@ -104,13 +104,13 @@ class Snapshots:
 
     def note_end(self) -> None:
         """Notes what this fit has changed, so that the next one on the same objects can tell the user's edits."""
-        learning_rates.note_left(self._backend, self._optimizers)
+        learning_rates.note_final_rates(self._backend, self._optimizers)
         callback_state.note_changes(self._callbacks)
         self._extra.note_changes()
         if self._inputs is not None:
             self._inputs.note_changes()
 
-    def why_it_cannot_repeat(self) -> str | None:
+    def find_nondeterminism(self) -> str | None:
         """What is known, after a step, to make a resumed run differ."""
         step = self._backend.traced_step()
         if step.random_ops:
@@ -123,7 +123,7 @@ class Snapshots:
                 f"The step uses state that cannot be saved: {listing(unsavable)}. If training changes it, pass "
                 "`extra_state` an object whose `get_state` and `set_state` keep it."
             )
-        return self._inputs.why_it_cannot_repeat() if self._inputs else None
+        return self._inputs.find_nondeterminism() if self._inputs else None
 
 
 def _global_generators_alone() -> SavedInput:

@@ -203,7 +203,7 @@ class CheckpointStore:
                 series = target.key if keep else f"{self.key}/newest"
                 uploader.submit(Upload(target, spooled, series, is_checkpoint=True, locks=locks, on_done=finish))
             else:
-                uploader.keep_up(OTHER_UPLOADS_WAIT)
+                uploader.wait_for_uploads(OTHER_UPLOADS_WAIT)
                 self._check_lock()
                 _write_step(target, state, self.folder)
                 finish()
@@ -217,7 +217,7 @@ class CheckpointStore:
         """
         self._writer.wait()
         if isinstance(self._place, Url):
-            uploader.keep_up(UPLOAD_WAIT, only_checkpoints=True)
+            uploader.wait_for_uploads(UPLOAD_WAIT, only_checkpoints=True)
         self._writer.raise_if_failed()
 
     def raise_if_failed(self) -> None:

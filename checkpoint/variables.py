@@ -60,12 +60,12 @@ def find(backend: Backend, roots: Mapping[str, Any], left_out: Collection[int] =
             else:
                 found.unsavable.append(f"{variable.name} ({_dtype(variable)})")
 
-    for path, value in walk(roots, lambda value: backend.is_variable(value) or _gives_out_state(value)):
+    for path, value in walk(roots, lambda value: backend.is_variable(value) or _has_state_accessors(value)):
         if backend.is_variable(value):
             add(path, value)
         elif isinstance(value, keras.Optimizer):
             found.optimizers[path] = value
-        elif _gives_out_state(value) and id(value) not in known:
+        elif _has_state_accessors(value) and id(value) not in known:
             found.objects[path] = value
         elif hasattr(type(value), "named_buffers"):  # a PyTorch module, such as its batch norm
             for name, buffer in value.named_buffers(recurse=False):
@@ -113,8 +113,8 @@ def lacks_variables(found: Found, saved: SavedVariables) -> bool:
 
 def restore(backend: Backend, found: Found, saved: SavedVariables, source: object) -> list[str]:
     """Returns the names of what was saved and has no place now. Another model's checkpoint changes nothing."""
-    pairs = _pair_in_order("model", found.model, saved.model, source, _model_kind)
-    pairs += _pair_in_order("optimizer", found.optimizer, saved.optimizer, source, _optimizer_kind)
+    pairs = _pair_in_order("model", found.model, saved.model, source, _is_same_weight_name)
+    pairs += _pair_in_order("optimizer", found.optimizer, saved.optimizer, source, _is_same_optimizer)
     # Loss scaling comes and goes with the precision, and metrics may appear only once validation has run.
     for group in ("loss_scale", "metrics", "global_seed"):
         pairs += _pair_by(_name_and_kind, getattr(found, group), getattr(saved, group))[0]
@@ -135,7 +135,7 @@ def restore_model(backend: Backend, saved: SavedVariables, source: object) -> No
     for place, ((_, variable), entry) in enumerate(zip(named, saved.model, strict=False)):
         if entry.values.dtype.kind in "iu" and "int" in _dtype(variable):
             entries[place] = replace(entry, values=entry.values.astype(_dtype(variable)))
-    _write(backend, _pair_in_order("model", named, entries, source, _model_kind))
+    _write(backend, _pair_in_order("model", named, entries, source, _is_same_weight_name))
 
 
 def _write(backend: Backend, pairs: Pairs) -> None:
@@ -177,7 +177,7 @@ def _public_attributes(layer: keras.Layer) -> list[Any]:
     return [item for value in public for item in (value if isinstance(value, list | tuple) else [value])]
 
 
-def _gives_out_state(value: Any) -> bool:
+def _has_state_accessors(value: Any) -> bool:
     """A generator, or one of PyTorch's optimizers or schedulers."""
     return generators.is_generator(value) or values.inherits_from(value, "torch.optim")
 
@@ -206,11 +206,11 @@ def _pair_in_order(
     return [(variable, entry.values) for (_, variable), entry in zip(variables, entries, strict=True)]
 
 
-def _model_kind(ours: str, theirs: str) -> bool:
+def _is_same_weight_name(ours: str, theirs: str) -> bool:
     return _without_numbers(ours.rpartition("/")[2]) == _without_numbers(theirs.rpartition("/")[2])
 
 
-def _optimizer_kind(ours: str, theirs: str) -> bool:
+def _is_same_optimizer(ours: str, theirs: str) -> bool:
     return theirs.rpartition(" of ")[2] in (ours.rpartition(" of ")[2], ANY_OPTIMIZER)
 
 

@@ -13,13 +13,13 @@ from .keras_internals import BOOKKEEPING_ATTRIBUTES
 
 MAX_OBJECTS = 200_000
 MAX_ITEMS = 2_000  # of one container; more than this are data, and not the parts of a model
-# Packages whose objects hold no training state, or far too much else. `ENTERED_MODULES` are the exceptions.
-PASSED_OVER = {
+# Packages whose objects hold no training state, or far too much else. `TRAVERSED_MODULES` are the exceptions.
+SKIPPED_PACKAGES = {
     *("jax", "jaxlib", "reprise", "tensorflow", "torch"),
     *("PIL", "h5py", "numpy", "pandas", "scipy"),
     *("IPython", "_pytest", "absl", "ipykernel", "matplotlib", "pytest", "tensorboard", "tqdm"),
 }
-ENTERED_MODULES = (
+TRAVERSED_MODULES = (
     "reprise.models",
     "tensorflow.python.data.ops",
     "tensorflow.python.module",
@@ -50,13 +50,13 @@ def walk(roots: Mapping[str, Any], is_leaf: Callable[[Any], bool]) -> Iterator[t
                 queue.extend((f"{path}.{key}", child) for key, child in _children(value))
 
 
-def is_entered(value: Any) -> bool:
+def is_traversable(value: Any) -> bool:
     """Whether an object's attributes are worth looking at."""
     if isinstance(value, types.SimpleNamespace):
         return True
     package = values.package_of(value)
-    if package in PASSED_OVER:
-        return type(value).__module__.startswith(ENTERED_MODULES)
+    if package in SKIPPED_PACKAGES:
+        return type(value).__module__.startswith(TRAVERSED_MODULES)
     return package not in sys.stdlib_module_names and not isinstance(value, type)
 
 
@@ -95,7 +95,7 @@ def _children(value: Any) -> Children:
             yield from _globals_named(value.gi_code, value.gi_frame.f_globals)
     elif hasattr(type(value), "python_function"):  # a `tf.function`
         yield "function", value.python_function
-    elif is_entered(value):
+    elif is_traversable(value):
         attributes = attributes_of(value)
         yield from ((name, attributes[name]) for name in sorted(attributes) if not BOOKKEEPING_ATTRIBUTES.match(name))
         yield from _members_of_users_classes(value)
@@ -144,4 +144,4 @@ def is_users_own(namespace: dict[str, Any]) -> bool:
 
 
 def _is_foreign(package: str) -> bool:
-    return package in PASSED_OVER or package in sys.stdlib_module_names or package == "keras"
+    return package in SKIPPED_PACKAGES or package in sys.stdlib_module_names or package == "keras"

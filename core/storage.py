@@ -110,10 +110,10 @@ class Url:
         return Url(folder.address, (*folder.parts, name))
 
     def exists(self) -> bool:
-        return self._type() is not None
+        return self._entry_type() is not None
 
     def is_file(self) -> bool:
-        return self._type() == "file"
+        return self._entry_type() == "file"
 
     def entries(self) -> dict[str, dict[str, Any]]:
         """fsspec's description of each thing in this folder, by name. A folder that is not there is empty."""
@@ -123,12 +123,12 @@ class Url:
             return {posixpath.basename(name): entry for name, entry in found.items() if name != path}
 
         try:
-            return self._call("read", list_entries)
+            return self._with_retries("read", list_entries)
         except FileNotFoundError:
             return {}
 
     def read_bytes(self) -> bytes:
-        return self._call("read", lambda fs, path: fs.cat_file(path))
+        return self._with_retries("read", lambda fs, path: fs.cat_file(path))
 
     def download(self, target: Path) -> None:
         def get(fs: fsspec.AbstractFileSystem, path: str) -> None:
@@ -137,7 +137,7 @@ class Url:
             if size not in (None, target.stat().st_size):
                 raise OSError("only a part of it arrived")
 
-        self._call("download", get)
+        self._with_retries("download", get)
 
     def upload(self, content: bytes | Path) -> None:
         """Writes these bytes, or this local file's. A failure leaves what was there before."""
@@ -161,9 +161,9 @@ class Url:
                 self._put(fs, path, content)  # it can neither rename nor copy
 
         try:
-            self._call("write", put)
+            self._with_retries("write", put)
         except FileNotFoundError as error:
-            raise self._explain("write", error) from None
+            raise self._storage_error("write", error) from None
 
     def check_writable(self) -> None:
         """Raises now what an upload to this file would raise later, such as for credentials that may only read."""
@@ -175,25 +175,27 @@ class Url:
     def copy(self, target: "Url") -> None:
         """Within one file system, which does the work itself if it can."""
         if self.scheme in OBJECT_STORES:
-            self._call("copy", lambda fs, path: fs.cp_file(path, target._connect()[1]))
+            self._with_retries("copy", lambda fs, path: fs.cp_file(path, target._connect()[1]))
             return
         with local_file(self) as file:
             target.upload(file)
 
     def rename(self, target: "Url") -> None:
         """On an object store, this is a copy and a deletion."""
-        self._call("move", lambda fs, path: _move(fs, path, target._connect()[1]))
+        self._with_retries("move", lambda fs, path: _move(fs, path, target._connect()[1]))
 
     def unlink(self, missing_ok: bool = False) -> None:
         try:
-            self._call("delete", lambda fs, path: fs.rm_file(path))
+            self._with_retries("delete", lambda fs, path: fs.rm_file(path))
         except FileNotFoundError:
             if not missing_ok:
                 raise
 
-    def _type(self) -> str | None:
+    def _entry_type(self) -> str | None:
         try:
-            return self._call("read", lambda fs, path: fs.info(path)["type"])  # `fs.exists` takes any failure for a no
+            return self._with_retries(
+                "read", lambda fs, path: fs.info(path)["type"]
+            )  # `fs.exists` takes any failure for a no
         except FileNotFoundError:
             return None
 
@@ -225,7 +227,7 @@ class Url:
             raise StorageError(f"{self} goes through a cache, which would hide newer files. Give the plain URL.")
         return fs, posixpath.join(path.rstrip("/"), *self.parts)
 
-    def _call(self, verb: str, operation: Callable[[fsspec.AbstractFileSystem, str], T]) -> T:
+    def _with_retries(self, verb: str, operation: Callable[[fsspec.AbstractFileSystem, str], T]) -> T:
         pauses = list(RETRY_PAUSES)
         while True:
             fs = None
@@ -237,16 +239,16 @@ class Url:
                 raise
             except FileNotFoundError as error:
                 if "bucket does not exist" in str(error):
-                    raise self._explain(verb, error) from None
+                    raise self._storage_error(verb, error) from None
                 raise
             except Exception as error:  # drivers have no common base class for their errors
                 if fs is not None:
                     fs.clear_instance_cache()  # so that the next try has a new connection
                 if not pauses or isinstance(error, PermissionError):
-                    raise self._explain(verb, error) from None
+                    raise self._storage_error(verb, error) from None
                 time.sleep(pauses.pop(0))
 
-    def _explain(self, verb: str, error: Exception) -> StorageError:
+    def _storage_error(self, verb: str, error: Exception) -> StorageError:
         cause = str(error).rstrip(".") or type(error).__name__
         for secret in credentials_in(self.address):
             for piece in filter(None, secret.split("/")):  # a driver may quote the URL up to a slash

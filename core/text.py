@@ -7,13 +7,13 @@ UNPRINTABLE = re.compile("[\0-\x1f\x7f-\x9f\ud800-\udfff]")
 FORMULA = re.compile(r"'*\s*[=+\-@]")
 
 
-def as_cell(text: str) -> str:
+def escape_formula(text: str) -> str:
     """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
     return f"'{text}" if FORMULA.match(text) else text
 
 
-def as_typed(cell: str) -> str:
-    """Undoes `as_cell`."""
+def unescape_formula(cell: str) -> str:
+    """Undoes `escape_formula`."""
     return cell.removeprefix("'") if FORMULA.match(cell) else cell
 
 

@@ -82,18 +82,18 @@ class Uploader:
         upload.series = upload.series or upload.target.key
         with self._changed:
             if self._thread is None:  # first, so that nothing is left waiting if no thread can start
-                thread = threading.Thread(target=self._work, name="reprise-uploads", daemon=True)
+                thread = threading.Thread(target=self._upload_loop, name="reprise-uploads", daemon=True)
                 thread.start()
                 self._thread = thread
             self._enqueue(upload)
             self._changed.notify_all()
 
-    def keep_up(self, seconds: float, only_checkpoints: bool = False) -> None:
+    def wait_for_uploads(self, seconds: float, only_checkpoints: bool = False) -> None:
         """Waits for what has been submitted, unless its bucket is failing or has been behind for `seconds`."""
         called_at = time.monotonic()
         with self._changed:
             if not only_checkpoints:
-                self._hurry()
+                self._make_all_due()
             while threading.current_thread() is not self._thread:
                 pending = [
                     upload for upload in self._pending(called_at) if upload.is_checkpoint or not only_checkpoints
@@ -111,7 +111,7 @@ class Uploader:
         called_at = time.monotonic()
         failures_before = None
         with self._changed:
-            self._hurry()
+            self._make_all_due()
             while threading.current_thread() is not self._thread:
                 missing = [upload for upload in self._pending(called_at) if upload.target.bucket == bucket]
                 if not missing:
@@ -146,11 +146,11 @@ class Uploader:
             older.discard()
         self._waiting[upload.series] = upload
 
-    def _hurry(self) -> None:
+    def _make_all_due(self) -> None:
         self._hurried = bool(self._waiting)
         self._changed.notify_all()
 
-    def _work(self) -> None:
+    def _upload_loop(self) -> None:
         while self._begin_round():
             failed_buckets = set()
             for upload in list(self._round):

@@ -78,7 +78,7 @@ def halves(pictures: np.ndarray) -> Views:
     return pictures[:, :, :middle].reshape(-1, size), pictures[:, :, ::-1][:, :, :middle].reshape(-1, size)
 
 
-def with_changes(frames: np.ndarray, mirrored: np.ndarray, lag: int) -> Views:
+def with_frame_differences(frames: np.ndarray, mirrored: np.ndarray, lag: int) -> Views:
     """Each frame beside its change over `lag` frames, at equal weight. Clips of one scene share only the first."""
     both = np.stack([frames, mirrored])
     parts = np.stack([both[:, :-lag], both[:, lag:] - both[:, :-lag]], axis=2)  # (2, time, 2, width)
@@ -94,7 +94,7 @@ def near_copies(signatures: Signatures) -> tuple[np.ndarray, np.ndarray]:
     Two clips are near if they have the very same frame, or if half the frames of one are near frames of the other.
     """
     owners = signatures.owners
-    found = [_links(signatures, block) for block in _blocks(signatures.vectors[:, 0]) if len(block) > 1]
+    found = [_near_pairs(signatures, block) for block in _candidate_blocks(signatures.vectors[:, 0]) if len(block) > 1]
     if not found:
         return np.zeros((0, 2), int), np.zeros(0)
     starts, ends, distances = map(np.concatenate, zip(*found, strict=True))
@@ -110,7 +110,7 @@ def near_copies(signatures: Signatures) -> tuple[np.ndarray, np.ndarray]:
     return pairs[is_near], np.where(is_exact, 0, means)[is_near]
 
 
-def _blocks(vectors: np.ndarray) -> Iterator[np.ndarray]:
+def _candidate_blocks(vectors: np.ndarray) -> Iterator[np.ndarray]:
     """The vectors in their order, and then halved again and again along random directions. Near ones seldom part."""
     rng = np.random.RandomState(0)  # NumPy never changes this generator's numbers
     indexes = np.arange(len(vectors))
@@ -125,7 +125,7 @@ def _blocks(vectors: np.ndarray) -> Iterator[np.ndarray]:
             pending += np.array_split(block[np.argsort(heights, kind="stable")], 2)
 
 
-def _links(signatures: Signatures, block: np.ndarray) -> Sequence[np.ndarray]:
+def _near_pairs(signatures: Signatures, block: np.ndarray) -> Sequence[np.ndarray]:
     """The vectors at the start and the end of each link within a block, and its length."""
     shared, negated = signatures.vectors[block].astype(np.float32).transpose(1, 0, 2)
     products = shared @ shared.T + np.abs(negated @ negated.T)

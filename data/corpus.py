@@ -13,7 +13,7 @@ from ..core.errors import UserError
 from ..core.text import valid_unicode
 from .copies import Signatures
 from .examples import SPLITS, Row, fingerprint, rows_fingerprint
-from .files import ReadOptions, digest_bytes, digest_file, with_suffix
+from .files import ReadOptions, check_is_file, digest_bytes, digest_file, with_suffix
 from .labels.listing import DataFolder, Listing, list_examples
 from .labels.options import Kind, LabelOptions
 from .problems import report_problems
@@ -105,9 +105,12 @@ def read_files(
     rows, items = [], []
     for row in listing.rows:
         try:
+            check_is_file(row.file)
             digest = digest_file(row.file)
             items.append(decode(row))
             rows.append(row._replace(digest=digest))
+        except UserError as error:
+            listing.problems.append(str(error))
         except Exception as error:  # someone else's decoder may raise anything
             listing.problems.append(f"{row.file}: {type(error).__name__}: {error}")
     report_problems(listing.problems, len(items), f"{kind.noun}s", path, options)

@@ -107,9 +107,14 @@ def named_inputs(inputs: Sequence[str], suffixes: Collection[str], kind: str) ->
     return files
 
 
-def class_named(name: str) -> str:
+def normalize_name(name: str) -> str:
     """The class that a folder's or file's name stands for: the same on every system, and always valid text."""
     return unicodedata.normalize("NFC", valid_unicode(name))
+
+
+def check_is_file(path: Path) -> None:
+    if not path.is_file():
+        raise UserError(f"{path}: it is a broken link, or no ordinary file.")
 
 
 def read_text(path: Path) -> str:
@@ -127,8 +132,7 @@ def read_encoded(path: Path, encoding: str | None) -> str:
 
 def decode_text(path: Path, encoding: str | None = None) -> str:
     """UTF-8, UTF-16 and UTF-32 show themselves, and `encoding` is for the rest. What fits none becomes surrogates."""
-    if not path.is_file():
-        raise UserError(f"{path}: it is a broken link, or no ordinary file.")
+    check_is_file(path)
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise UserError(f"{path}: it is over the limit of {MAX_TEXT_BYTES >> 20:,} MiB. Split it.")
     try:

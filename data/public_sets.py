@@ -36,7 +36,7 @@ def can_reach(url: str) -> bool:
 
     def probe() -> None:
         try:
-            answer.set_result(_answers(url))
+            answer.set_result(_is_reachable(url))
         except (OSError, ValueError):
             answer.set_result(False)
 
@@ -44,7 +44,7 @@ def can_reach(url: str) -> bool:
     return bool(concurrent.futures.wait([answer], PROBE_SECONDS).done) and answer.result()
 
 
-def _answers(url: str) -> bool:
+def _is_reachable(url: str) -> bool:
     """Opens it as TFDS's downloader does, so that the same proxies, certificates and .netrc apply."""
     if url.startswith("http"):
         with requests.get(url, stream=True, timeout=PROBE_SECONDS) as response:

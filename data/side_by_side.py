@@ -23,7 +23,7 @@ IDLE_SECONDS = 10  # after which a process ends, as it must when the command has
 
 
 @dataclass
-class _Beginning:
+class _Prefetched:
     """What a decoding has given so far. With `facts` or an `error`, it has ended."""
 
     pieces: list[np.ndarray] = field(default_factory=list)
@@ -31,7 +31,7 @@ class _Beginning:
     error: Exception | None = None
 
 
-Job = tuple["concurrent.futures.Future[_Beginning] | None", Decoding]
+Job = tuple["concurrent.futures.Future[_Prefetched] | None", Decoding]
 
 
 def usable_cores() -> int:
@@ -44,7 +44,7 @@ def in_threads(decodings: Iterable[Decoding]) -> Iterator[Decoding]:
     stop = threading.Event()
     with concurrent.futures.ThreadPoolExecutor(workers) as pool:
         try:
-            jobs = ((pool.submit(_begin, decoding, READ_AHEAD_BYTES, stop), decoding) for decoding in decodings)
+            jobs = ((pool.submit(_prefetch, decoding, READ_AHEAD_BYTES, stop), decoding) for decoding in decodings)
             yield from _in_order(jobs, ahead=workers - 1)
         finally:
             stop.set()
@@ -69,33 +69,33 @@ def _in_order(jobs: Iterable[Job], ahead: int) -> Iterator[Decoding]:
     """Starts no more than `ahead` jobs beyond the one whose turn it is, which bounds the memory."""
     started: collections.deque[Decoding] = collections.deque()
     for future, rest in jobs:
-        started.append(rest if future is None else _go_on(future, rest))
+        started.append(rest if future is None else _finish_decoding(future, rest))
         if len(started) > ahead:
             yield started.popleft()
     yield from started
 
 
-def _decode_whole(decode: Callable[[Path], Decoding], path: Path) -> _Beginning:
-    return _begin(decode(path), np.inf, threading.Event())
+def _decode_whole(decode: Callable[[Path], Decoding], path: Path) -> _Prefetched:
+    return _prefetch(decode(path), np.inf, threading.Event())
 
 
-def _begin(decoding: Decoding, max_bytes: float, stop: threading.Event) -> _Beginning:
-    beginning = _Beginning()
+def _prefetch(decoding: Decoding, max_bytes: float, stop: threading.Event) -> _Prefetched:
+    prefetched = _Prefetched()
     size = 0
     try:
         while size < max_bytes and not stop.is_set():
-            beginning.pieces.append(next(decoding))
-            size += beginning.pieces[-1].nbytes
+            prefetched.pieces.append(next(decoding))
+            size += prefetched.pieces[-1].nbytes
     except StopIteration as end:
-        beginning.facts = end.value
+        prefetched.facts = end.value
     except (UserError, OSError) as error:
-        beginning.error = error
-    return beginning
+        prefetched.error = error
+    return prefetched
 
 
-def _go_on(future: "concurrent.futures.Future[_Beginning]", rest: Decoding) -> Decoding:
-    beginning = future.result()
-    if beginning.error is not None:
-        raise beginning.error
-    yield from beginning.pieces
-    return (yield from rest) if beginning.facts is None else beginning.facts
+def _finish_decoding(future: "concurrent.futures.Future[_Prefetched]", rest: Decoding) -> Decoding:
+    prefetched = future.result()
+    if prefetched.error is not None:
+        raise prefetched.error
+    yield from prefetched.pieces
+    return (yield from rest) if prefetched.facts is None else prefetched.facts

@@ -2,6 +2,7 @@
 
 import collections
 import hashlib
+import itertools
 import re
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
@@ -14,6 +15,7 @@ from ..core.log import log
 from .copies import near_copies
 from .corpus import Corpus
 from .examples import SPLITS, Row
+from .files import natural_key
 
 Item = TypeVar("Item")
 Splits = dict[str, list[Item]]
@@ -30,6 +32,17 @@ def evenly_spaced(items: Sequence[Item], count: int) -> list[Item]:
     """Up to `count` items from all over the sequence."""
     count = min(count, len(items))
     return [items[(2 * index + 1) * len(items) // (2 * count)] for index in range(count)]
+
+
+def from_each_class(items: Sequence[Item], class_of: Callable[[Item], str], count: int) -> list[Item]:
+    """Up to `count` items from all over the sequence, of as many classes as there is room for."""
+    by_class = collections.defaultdict(list)
+    for item in items:
+        by_class[class_of(item)].append(item)
+    candidates = [
+        evenly_spaced(by_class[name], count) for name in evenly_spaced(sorted(by_class, key=natural_key), count)
+    ]
+    return [item for turn in itertools.zip_longest(*candidates) for item in turn if item is not None][:count]
 
 
 def assign_splits(

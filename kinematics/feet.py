@@ -48,7 +48,7 @@ def pin_by_root(
 
     `contacts` has each foot's probability of being planted.
     """
-    holds = _holds(contacts)
+    holds = _pin_weights(contacts)
     shared = (holds * _slips(skeleton, poses, feet, up)).sum(axis=1) / np.maximum(holds.sum(axis=1), 1)
     half = round(SMOOTHING_SECONDS * fps / 2)
     window = np.hanning(2 * half + 3)[1:-1]
@@ -62,7 +62,7 @@ def pin_by_legs(
     skeleton: Skeleton, poses: np.ndarray, contacts: np.ndarray, feet: Sequence[Sequence[int]], up: int, fps: float
 ) -> np.ndarray:
     """As `pin_by_root`, but the root stays, and each leg bends against its own foot's slip."""
-    holds = _holds(contacts)
+    holds = _pin_weights(contacts)
     corrections = -holds * _slips(skeleton, poses, feet, up)
     kept = holds + (1 - holds) * np.exp(-1 / (RELEASE_SECONDS * fps))
     limit = MAX_CORRECTION * skeleton.size
@@ -73,14 +73,14 @@ def pin_by_legs(
     positions, world = skeleton.world_transforms(poses)
     root, rotations = unpack_poses(poses)
     for number, leg in _legs(skeleton, feet).items():
-        turned = _reach([positions[joint] for joint in leg], world[:, leg], corrections[:, number])
+        turned = _two_bone_ik([positions[joint] for joint in leg], world[:, leg], corrections[:, number])
         parents = [world[:, skeleton.parents[leg[0]]], *turned[:-1]]
         for joint, parent, rotation in zip(leg, parents, turned, strict=True):
             rotations[:, joint] = parent.swapaxes(-1, -2) @ rotation
     return pack_poses(root, rotations)
 
 
-def _holds(contacts: np.ndarray) -> np.ndarray:
+def _pin_weights(contacts: np.ndarray) -> np.ndarray:
     """(time, feet, 1): how firmly each foot is held, from 0 to 1."""
     return np.clip((contacts - 0.3) / 0.3, 0, 1)[..., None]
 
@@ -111,7 +111,7 @@ def _legs(skeleton: Skeleton, feet: Sequence[Sequence[int]]) -> dict[int, list[i
     return {number: leg for number, leg in legs.items() if hips.count(leg[0]) == 1}
 
 
-def _reach(positions: Sequence[np.ndarray], rotations: np.ndarray, correction: np.ndarray) -> list[np.ndarray]:
+def _two_bone_ik(positions: Sequence[np.ndarray], rotations: np.ndarray, correction: np.ndarray) -> list[np.ndarray]:
     """Two-bone inverse kinematics: a leg's rotations in the world that move its ankle, without turning it."""
     hip, knee, ankle = positions
     thigh, shin, leg = knee - hip, ankle - knee, ankle - hip
@@ -128,10 +128,14 @@ def _reach(positions: Sequence[np.ndarray], rotations: np.ndarray, correction: n
     depth = (upper**2 - lower**2 + distance**2) / (2 * distance)
     new_thigh = along * depth + bend * np.sqrt(np.maximum(upper**2 - depth**2, 0))
     new_shin = along * distance - new_thigh
-    return [_swing(thigh, new_thigh) @ rotations[:, 0], _swing(shin, new_shin) @ rotations[:, 1], rotations[:, 2]]
+    return [
+        _shortest_arc(thigh, new_thigh) @ rotations[:, 0],
+        _shortest_arc(shin, new_shin) @ rotations[:, 1],
+        rotations[:, 2],
+    ]
 
 
-def _swing(start: np.ndarray, end: np.ndarray) -> np.ndarray:
+def _shortest_arc(start: np.ndarray, end: np.ndarray) -> np.ndarray:
     """The smallest rotations that turn (time, 3) directions into others, each as two reflections."""
 
     def reflection(normal: np.ndarray) -> np.ndarray:

@@ -28,7 +28,7 @@ def follow_path(
     points = evenly_spaced(path if start is None else np.append(start, path), SPACING * size)
     steps = np.diff(trail.real, prepend=0)
     reaches = np.maximum(LOOK_AHEAD_SECONDS * fps * smooth(steps, SWAY_SECONDS * fps, "even"), MIN_LOOK_AHEAD * size)
-    pursuit = _pursue(points, steps, reaches, MAX_TURN_RATE / fps, None if start is None else cmath.phase(course))
+    pursuit = _pure_pursuit(points, steps, reaches, MAX_TURN_RATE / fps, None if start is None else cmath.phase(course))
     if pursuit is None:
         return None
     places, angles = pursuit
@@ -56,7 +56,7 @@ def distances_to(line: np.ndarray, points: np.ndarray, size: float) -> np.ndarra
     return KDTree(np.column_stack([line.real, line.imag])).query(np.column_stack([points.real, points.imag]))[0]
 
 
-def _pursue(
+def _pure_pursuit(
     points: np.ndarray, steps: np.ndarray, reaches: np.ndarray, max_turn: float, angle: float | None
 ) -> tuple[np.ndarray, np.ndarray] | None:
     """Pure pursuit: each step is on the arc to the point that lies `reach` further along. Gives places and angles."""

@@ -3,16 +3,16 @@
 import argparse
 import os
 import sys
-import time
 from pathlib import Path
 from typing import Any
 
+from ..checkpoint.schedule import seconds_until
 from ..configs.duration import FORMS, to_seconds
 from ..core.console import Parser
 from ..core.errors import UserError
 from ..core.log import log
 from .check import check
-from .every_fit import USED_UP, auto_resume
+from .every_fit import auto_resume
 from .script import run_script
 
 PURPOSES = {
@@ -35,7 +35,7 @@ def main(command: str, arguments: list[str], started_at: float) -> None:
         sys.exit(0 if check(script, script_arguments, **flags) else 1)
     flags["run_dir"] = flags["run_dir"] or f"runs/{Path(script).stem}"
     if (flags["time_limit"] or 0) > 0:
-        flags["time_limit"] = max(started_at + flags["time_limit"] - time.monotonic(), USED_UP)
+        flags["time_limit"] = seconds_until(started_at + flags["time_limit"])
     has_fitted = auto_resume(**flags)
     run_script(script, script_arguments)
     if not has_fitted.is_set():

@@ -8,13 +8,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ..checkpoint.schedule import check_options
+from ..checkpoint.schedule import check_options, seconds_until
 from ..core.log import log
 from ..core.storage import PlaceName, full_name, locate
 from .imports import when_imported
 from .seeding import seed_everything, seed_of_run, use_deterministic_kernels
 
-USED_UP = 1e-6  # seconds; a fit that begins after the time limit still takes a step
 # From a fit's own callbacks, and its arguments by name, to all the callbacks that it is to have.
 AddCallbacks = Callable[[list[Any], dict[str, Any]], list[Any]]
 
@@ -41,7 +40,7 @@ def auto_resume(run_dir: PlaceName, seed: int | None, deterministic: bool, **opt
             log.warning("This fit has a `Resume` of its own, whose folder, saves and time limit hold for it.")
             return callbacks
         if options["time_limit"]:
-            options["time_limit"] = max(deadline - time.monotonic(), USED_UP)
+            options["time_limit"] = seconds_until(deadline)
         return [*callbacks, Resume(folder, **options)]
 
     change_every_fit(add_resume)

@@ -34,7 +34,7 @@ def fit_chain(keys: Sequence[np.ndarray], targets: Sequence[np.ndarray], count: 
     members = _k_means(before, count)
     centres = _means(before, members)
     steps = np.sqrt(_squared_distances(centres, centres))
-    transitions = _balanced(_transitions(centres, members, after), steps)
+    transitions = _balance_transitions(_transitions(centres, members, after), steps)
     paces = np.linalg.norm(after - before, axis=1, keepdims=True) + 1e-12
     transitions = _with_fewer_stays(transitions, steps, paces.mean())
     transitions = _with_steady_pace(transitions, _means(paces, members)[:, 0] / paces.mean())
@@ -74,7 +74,7 @@ def _transitions(centres: np.ndarray, members: np.ndarray, after: np.ndarray) ->
     return _means(shares / shares.sum(axis=1, keepdims=True), members) * np.bincount(members)[:, None]
 
 
-def _balanced(counts: np.ndarray, steps: np.ndarray) -> np.ndarray:
+def _balance_transitions(counts: np.ndarray, steps: np.ndarray) -> np.ndarray:
     """Lets as many frames leave each cluster as enter it. Otherwise the pose that a clip ends in would be a trap.
 
     Most of that takes only small changes of the counts. For the rest, ends are joined to beginnings near them.

@@ -81,11 +81,11 @@ def draw_motion(
     height = np.median(np.ptp(points[..., 2], axis=1))
     radius = 1.35 * max(np.quantile(np.abs(points - points[:, :1]).max(axis=(1, 2)), 0.95), 1e-6)  # of the view
     grid = radius * _floor_grid()
-    trail = _pieces(on_ground(poses, up) / skeleton.size, floor)
+    trail = _ground_segments(on_ground(poses, up) / skeleton.size, floor)
     band = trail[:0]
     if path is not None:
         spacing = max(radius / 10, path_length(path) / skeleton.size / MAX_PATH_POINTS)
-        band = _pieces(evenly_spaced(path / skeleton.size, spacing), floor)
+        band = _ground_segments(evenly_spaced(path / skeleton.size, spacing), floor)
     half_side = side * SUPERSAMPLING / 2
     pens = [(PATH_SHADE, 9), (GRID_SHADE, 2), (TRAIL_SHADE, 1.5), (SHADOW_SHADE, 5), (BONE_SHADE, 5)]
     frames = np.empty((len(points), side, side), np.uint8)
@@ -123,7 +123,7 @@ def _floor_grid() -> np.ndarray:
     return np.concatenate([along_x, along_x[..., [1, 0, 2]]])
 
 
-def _pieces(places: np.ndarray, floor: float) -> np.ndarray:
+def _ground_segments(places: np.ndarray, floor: float) -> np.ndarray:
     """(lines, 2 ends, 3): from each place on the ground to the next."""
     points = np.column_stack([places.real, places.imag, np.full(len(places), floor)])
     return np.stack([points[:-1], points[1:]], axis=1)

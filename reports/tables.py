@@ -13,7 +13,7 @@ from ..core.atomic import check_outputs, write_text
 from ..core.console import print_result
 from ..core.errors import UserError
 from ..core.log import log
-from ..core.text import as_cell, printable
+from ..core.text import escape_formula, printable
 
 Row = Sequence[Any]
 TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl")
@@ -47,7 +47,9 @@ def write_csv(path: Path, rows: Iterable[Row]) -> None:
 
 def csv_text(rows: Iterable[Row]) -> str:
     content = io.StringIO()
-    csv.writer(content).writerows([as_cell(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+    csv.writer(content).writerows(
+        [escape_formula(cell) if isinstance(cell, str) else cell for cell in row] for row in rows
+    )
     return content.getvalue()
 
 

@@ -34,7 +34,9 @@ def describe_order(model: LineReader, lines: Sequence[TextLine], is_given: bool)
     reason = f"; {found.evidence} show it" if found is not None and found.name == order else ""
     description = [f"Right-to-left texts are taken and returned in {MEANINGS[order]} (--text_order={order}){reason}."]
     checked = evenly_spaced(lines, MAX_CHECKED_LINES)
-    if model.direction is not None and (changed := [line.name for line in checked if not _comes_back(model, line)]):
+    if model.direction is not None and (
+        changed := [line.name for line in checked if not _survives_round_trip(model, line)]
+    ):
         description.append(
             f"Of {len(checked):,} texts checked, {len(changed):,} would be returned in another order, as their images "
             f"do not show how the numbers or brackets were typed: {listing(changed, 3)}"
@@ -62,7 +64,7 @@ def _orders(direction: str | None) -> tuple[str, str]:
     return ("visual", "logical") if direction is None else ("logical", "visual")
 
 
-def _comes_back(model: LineReader, line: TextLine) -> bool:
+def _survives_round_trip(model: LineReader, line: TextLine) -> bool:
     """Whether a faultless reading of the line would be its text."""
     label = model.label_of(to_visual(line.text, model.direction))
     return model.text_of(label) == without_direction_marks(line.text)

@@ -41,10 +41,10 @@ def run(
         )
         load_backend(backend, config.verbosity, owns_process)
         config = dataclasses.replace(config, backend=backend)
-        return _act(command, config, dataclasses.replace(folder, copy=copy), started_at, callbacks, model_class)
+        return _run_mode(command, config, dataclasses.replace(folder, copy=copy), started_at, callbacks, model_class)
 
 
-def _act(
+def _run_mode(
     command: Command,
     config: Config,
     folder: RunFolder,

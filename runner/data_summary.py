@@ -3,21 +3,24 @@
 import collections
 from collections.abc import Sequence
 
+from ..data.corpus import Corpus
 from ..data.examples import SPLITS, Row
 from ..data.files import natural_key
+from ..data.splits import from_each_class
 from ..reports.tables import aligned
 from ..tasks.task import DataSummary
 
 MAX_CLASS_ROWS = 100
 
 
-def format_summary(with_classes: Sequence[Row], summary: DataSummary) -> str:
-    """Up to three tables, with empty lines around them. `with_classes` is empty where the labels are no classes."""
-    ranges = [[name, _range(*bounds)] for name, bounds in summary.ranges.items()]
+def format_summary(corpus: Corpus, rows: Sequence[Row], summary: DataSummary) -> str:
+    """Up to three tables, with empty lines around them. Unless the task has chosen examples, they are of the rows."""
+    shown = from_each_class(rows, lambda row: row.label if corpus.has_classes else "", 5)
+    examples = summary.examples or [(corpus.name_of(row), row.label) for row in shown if row.label]
     tables = [
-        _class_table(with_classes),
-        aligned(ranges),
-        aligned([("Input", "Read as"), *summary.examples]) if summary.examples else [],
+        _class_table(rows) if corpus.has_classes else [],
+        aligned([[name, _range(*bounds)] for name, bounds in summary.ranges.items()]),
+        aligned([("Input", "Read as"), *examples]) if examples else [],
     ]
     return "".join("\n" + "\n".join(lines) + "\n" for lines in tables if lines)
 
@@ -28,7 +31,7 @@ def _class_table(examples: Sequence[Row]) -> list[str]:
     rows = [[name, *(counts[name, split] for split in SPLITS)] for name in names[:MAX_CLASS_ROWS]]
     if rest := names[MAX_CLASS_ROWS:]:
         rows.append([f"({len(rest):,} more)", *(sum(counts[name, split] for name in rest) for split in SPLITS)])
-    return aligned([["Class", *SPLITS], *rows]) if rows else []
+    return aligned([["Class", *SPLITS], *rows])
 
 
 def _range(minimum: float, maximum: float) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 from ..core.atomic import write_text
 from ..core.errors import UserError
 from ..core.log import log
-from ..core.text import as_typed
+from ..core.text import unescape_formula
 from ..data.corpus import Corpus
 from ..data.examples import Row, rows_fingerprint
 from ..data.splits import Assignment
@@ -38,7 +38,7 @@ def read_list(path: Path, fingerprint: str) -> list[Row] | None:
         return None
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
-            cells = ([as_typed(row.get(name) or "") for name in COLUMNS] for row in csv.DictReader(file))
+            cells = ([unescape_formula(row.get(name) or "") for name in COLUMNS] for row in csv.DictReader(file))
             rows = [Row(Path(name), *rest) for name, *rest in cells]
     except (UnicodeError, csv.Error):
         rows = []

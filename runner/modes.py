@@ -38,8 +38,7 @@ def dry_run(task: Task, folder: RunFolder) -> None:
     task.adapt(model, splits["train"])
     about = f"Data: {data.record.name}\nLayout: {data.record.layout}\nSplits: {data.record.sizes}"
     print_result(printable_lines(f"{about}\n{task.describe(model, splits)}".rstrip()))
-    classes = [row for row, _ in data.assignment] if data.corpus.has_classes else []
-    print_result(format_summary(classes, task.summarize(splits)))
+    print_result(format_summary(data.corpus, [row for row, _ in data.assignment], task.summarize(splits)))
 
     examples = task.examples(model, splits["train"], training=True)
     unsorted = dataclasses.replace(examples, lengths=None)  # shows short and long ones together

@@ -1,8 +1,6 @@
 """Where things are in a run's folder, and how a new run takes the folder without losing anything."""
 
 import contextlib
-import datetime
-import itertools
 import json
 import os
 from collections.abc import Callable, Iterator
@@ -17,7 +15,7 @@ from ..core.log import log
 from ..core.storage import Place
 from ..data.files import walk
 from .run_record import RunRecord
-from .working_copy import WorkingCopy
+from .working_copy import WorkingCopy, dated_names
 
 
 @dataclass(frozen=True)
@@ -87,7 +85,7 @@ class RunFolder:
                 f"--run_dir={self.path} holds some or all of --data_dir={config.data_dir}, and a run needs a folder "
                 "of its own. Choose another --run_dir."
             )
-        if not (config.fresh and config.trains and self._taken()):
+        if not (config.fresh and config.trains and self._existing_files()):
             return
         needed = {"the working folder": "."}
         if config.checkpoint not in (None, "latest", "best"):
@@ -104,7 +102,7 @@ class RunFolder:
     @contextlib.contextmanager
     def claim(self, record: RunRecord, fresh: bool, store_examples: Callable[[], None]) -> Iterator[None]:
         """Holds the folder's lock for training, and begins it with `record` if the run is new."""
-        if self.record is None and (taken := self._taken()):
+        if self.record is None and (taken := self._existing_files()):
             if not (fresh and self._holds_a_run()):
                 raise UserError(f"{taken[0]} is there already, and is not part of this run. Choose another --run_dir.")
             if self.copy is None:
@@ -131,7 +129,7 @@ class RunFolder:
         data_folders = {path.parent for path in walk(data_dir)}
         return any(is_inside(folder, self.path) for folder in data_folders)
 
-    def _taken(self) -> list[Place]:
+    def _existing_files(self) -> list[Place]:
         """What a new run would overwrite."""
         paths = (self.config, self.checkpoints, self.best, self.final, self.metrics, self.curves)
         return [path for path in paths if path.exists()]
@@ -148,9 +146,7 @@ class RunFolder:
     def _move_aside(self) -> None:
         lock_folder(self.path).release()  # a run that is still training must stay where it is
         folder = self.path.resolve()
-        stem = f"{folder}.{datetime.datetime.now():%Y%m%d-%H%M%S}"
-        names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(1)))
-        aside = folder.rename(next(name for name in names if not os.path.lexists(name)))
+        aside = folder.rename(next(name for name in dated_names(str(folder)) if not os.path.lexists(name)))
         folder.mkdir()  # `--run_dir` may be a link to it
         log.info(f"Starting over. The old run is now {aside}")
 

@@ -23,13 +23,13 @@ ELSEWHERE = "<elsewhere>/"
 def without_absolute_paths(values: Mapping[str, Any], run_dir: Path) -> dict[str, Any]:
     """Settings or entries of `config.json`, as a run may store them."""
     run = run_dir.resolve()
-    return {**values, **{name: _from_run(Path(path), run) for name, path in _absolute_paths(values).items()}}
+    return {**values, **{name: _relative_to_run(Path(path), run) for name, path in _absolute_paths(values).items()}}
 
 
 def with_absolute_paths(values: Mapping[str, Any], run_dir: Path, key: str | None) -> dict[str, Any]:
     """The reverse. What lies beside the run comes first, since the two may have been moved or copied together."""
     restored = dict(values)
-    remembered = _recall(key)
+    remembered = _read_remembered_paths(key)
     for name in PATH_NAMES:
         value = values.get(name)
         if isinstance(value, str) and value.startswith(RUN):
@@ -44,7 +44,7 @@ def remember_paths(values: Mapping[str, Any]) -> str:
     """Notes the absolute paths among `values` on this machine, and returns their key."""
     paths = _absolute_paths(values)
     key = fingerprint(paths)
-    if _recall(key) != paths:
+    if _read_remembered_paths(key) != paths:
         with contextlib.suppress(OSError):  # with a read-only home folder, a later command has to name them
             _notes_file(key).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             _notes_file(key).write_text(json.dumps(paths))
@@ -65,13 +65,13 @@ def _absolute_paths(values: Mapping[str, Any]) -> dict[str, str]:
     return {name: values[name] for name in PATH_NAMES if os.path.isabs(values.get(name) or "")}
 
 
-def _from_run(path: Path, run: Path) -> str:
+def _relative_to_run(path: Path, run: Path) -> str:
     if any(path.is_relative_to(folder) for folder in (run, *run.parents[:-1])):
         return RUN + Path(os.path.relpath(path, run)).as_posix()
     return ELSEWHERE + path.name
 
 
-def _recall(key: str | None) -> dict[str, str]:
+def _read_remembered_paths(key: str | None) -> dict[str, str]:
     with contextlib.suppress(OSError, ValueError):
         if key is not None and key.isalnum():
             return json.loads(_notes_file(key).read_bytes())

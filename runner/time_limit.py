@@ -1,13 +1,11 @@
 """How much of `--time_limit` is left for training."""
 
-import time
-
+from ..checkpoint.schedule import seconds_until
 from ..configs.base import Config
 
 # Kept for what follows the last step: its preview, `model.keras` and the uploads. `Resume` keeps time for its own save.
 RESERVED_SHARE = 0.05
 MAX_RESERVED_SECONDS = 120.0
-USED_UP = 1e-6  # seconds; `Resume` then takes one step, so that even such a launch makes progress
 
 
 def seconds_for_training(config: Config, started_at: float) -> float | None:
@@ -15,4 +13,4 @@ def seconds_for_training(config: Config, started_at: float) -> float | None:
     if config.time_limit is None:
         return None
     reserve = min(RESERVED_SHARE * config.time_limit, MAX_RESERVED_SECONDS)
-    return max(started_at + config.time_limit - reserve - time.monotonic(), USED_UP)
+    return seconds_until(started_at + config.time_limit - reserve)

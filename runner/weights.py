@@ -35,7 +35,7 @@ def _load_model_file(model_class: type[ModelT], file: Path, path: Place) -> Mode
     saved = saved_config(file, path)
     if saved["registered_name"] != keras.saving.get_registered_name(model_class):
         raise UserError(f"{path} holds a {saved['class_name']}, and this task needs a {model_class.stored_name}.")
-    with _blame_file(path):
+    with _report_as_damaged(path):
         model = model_class.from_config(saved["config"])
         model.load_weights(file)
     return model
@@ -43,13 +43,13 @@ def _load_model_file(model_class: type[ModelT], file: Path, path: Place) -> Mode
 
 def saved_config(file: Path, path: Place) -> dict[str, Any]:
     """What a `.keras` file says of its model. Messages call the file `path`."""
-    with _blame_file(path), zipfile.ZipFile(file) as archive:
+    with _report_as_damaged(path), zipfile.ZipFile(file) as archive:
         saved = json.loads(archive.read("config.json"))
         return {name: saved[name] for name in ("registered_name", "class_name", "config")}
 
 
 @contextlib.contextmanager
-def _blame_file(path: Place) -> Iterator[None]:
+def _report_as_damaged(path: Place) -> Iterator[None]:
     try:
         yield
     except UserError as error:

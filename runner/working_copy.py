@@ -90,9 +90,7 @@ class WorkingCopy:
                 "Leave out --fresh, and give the new run another --run_dir."
             )
         self.claim()
-        stem = f"{self.url.name}.{datetime.datetime.now():%Y%m%d-%H%M%S}"
-        names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(1)))
-        aside = next(url for url in map(self.url.with_name, names) if not url.exists())
+        aside = next(url for url in map(self.url.with_name, dated_names(self.url.name)) if not url.exists())
         # config.json goes first, so that what a kill leaves behind is not taken for a run that can go on.
         files = sorted(_files_under(self.url), key=lambda name: name != CONFIG)
         files.remove(TOKEN_FILE)
@@ -150,6 +148,12 @@ def working_copy(command: Command) -> Iterator[tuple[Command, WorkingCopy | None
                     log.error(str(later))
             raise
         copy.finish()
+
+
+def dated_names(name: str) -> Iterator[str]:
+    """Those that `--fresh` tries for the old run."""
+    stem = f"{name}.{datetime.datetime.now():%Y%m%d-%H%M%S}"
+    return itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(1)))
 
 
 def _check_urls(command: Command) -> None:

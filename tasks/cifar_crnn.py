@@ -4,7 +4,6 @@ import collections
 import contextlib
 import dataclasses
 import functools
-import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,7 @@ from ..core.atomic import check_outputs
 from ..core.errors import UserError, listing
 from ..core.log import log
 from ..core.pictures import save_png
-from ..data.files import IMAGE_SUFFIXES, named_inputs, natural_key, with_suffix
+from ..data.files import IMAGE_SUFFIXES, named_inputs, with_suffix
 from ..data.images.augmentation import augment_images, is_mirrored
 from ..data.images.balancing import balanced_order, class_weights
 from ..data.images.decoding import read_in_batches
@@ -129,19 +128,9 @@ class ImageClassification(Task[CifarConfig, ImageClassifier, LabelledImage]):
 
     def summarize(self, splits: Splits[LabelledImage]) -> DataSummary:
         images = [image for items in splits.values() for image in items]
-        by_class = collections.defaultdict(list)
-        for image in images:
-            by_class[image.class_name].append(image)
-        class_names = sorted(by_class, key=natural_key)
-        # The examples are of as many classes as there is room for.
-        candidates = [evenly_spaced(by_class[name], 5) for name in evenly_spaced(class_names, 5)]
-        examples = [image for turn in itertools.zip_longest(*candidates) for image in turn if image][:5]
         darkest = min(int(image.pixels.min()) for image in images)
         brightest = max(int(image.pixels.max()) for image in images)
-        return DataSummary(
-            ranges={"pixel values": (darkest, brightest)},
-            examples=[(image.name, image.class_name) for image in examples],
-        )
+        return DataSummary({"pixel values": (darkest, brightest)})
 
     def examples(self, model: ImageClassifier, items: Sequence[LabelledImage], training: bool) -> Examples:
         config = self.config

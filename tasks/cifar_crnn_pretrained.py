@@ -70,7 +70,7 @@ class PretrainedClassification(ImageClassification):
 
     def _images(self, model: PretrainedClassifier, items: Sequence[LabelledImage], training: bool) -> Examples:
         """For fine-tuning, which sees a new view each time."""
-        plain = self._as_they_are(model, items, training)
+        plain = self._unaugmented_examples(model, items, training)
         if training and not self.config.dry_run and not self._has_checkpoint():
             self._load_backbone(model)
             self._fit_head(model, items)
@@ -105,9 +105,9 @@ class PretrainedClassification(ImageClassification):
         else:
             inputs = backbone_features(model, views, self.config.cache_dir)
         ready = [dataclasses.replace(image, pixels=one) for (image, _), one in zip(views, inputs, strict=True)]
-        return self._as_they_are(model, ready, training)
+        return self._unaugmented_examples(model, ready, training)
 
-    def _as_they_are(self, model: ImageClassifier, items: Sequence[LabelledImage], training: bool) -> Examples:
+    def _unaugmented_examples(self, model: ImageClassifier, items: Sequence[LabelledImage], training: bool) -> Examples:
         return ImageClassification(dataclasses.replace(self.config, augment_data=False)).examples(
             model, items, training
         )

@@ -31,7 +31,7 @@ from ..data.motion.mirroring import Mirror, find_mirror, has_handedness
 from ..data.motion.motion_clip import ClipOptions, MotionClip
 from ..data.motion.rigs import Rig, retarget, with_up_axes
 from ..data.motion.windows import Augmentation, frames_of, motion_examples
-from ..data.splits import Splits
+from ..data.splits import Splits, from_each_class
 from ..data.stream import Examples
 from ..kinematics.feet import find_feet
 from ..kinematics.locomotion import from_frames
@@ -155,9 +155,10 @@ class MotionGeneration(Task[MotionConfig, MotionGenerator, MotionClip]):
                 "frames a clip": [len(clip.frames) for clip in clips],
                 "values": [float(value) for clip in clips for value in (clip.frames.min(), clip.frames.max())],
             }
+        files = list({clip.name: clip for clip in reversed(clips)}.values())  # of one that is split by time, its start
         return DataSummary(
             {name: (min(found), max(found)) for name, found in values.items()},
-            _example_files(clips),
+            [(clip.name, _describe_clip(clip)) for clip in from_each_class(files, lambda clip: clip.class_name, 5)],
         )
 
     def examples(self, model: MotionGenerator, items: Sequence[MotionClip], training: bool) -> Examples:
@@ -299,16 +300,6 @@ def _labels(model: MotionGenerator, clips: Sequence[MotionClip]) -> list[int]:
                 f"it. Train with clips of that class, or move it away. The model knows: {listing(label_of, 100)}."
             )
     return [label_of[clip.class_name] for clip in clips]
-
-
-def _example_files(clips: Sequence[MotionClip], count: int = 5) -> list[tuple[str, str]]:
-    """Files and their classes, from as many classes as there is room for."""
-    by_class: dict[str, dict[str, MotionClip]] = collections.defaultdict(dict)
-    for clip in clips:
-        by_class[clip.class_name].setdefault(clip.name, clip)  # a file that is split by time has several pieces
-    groups = [files.values() for files in by_class.values()][:: max(len(by_class) // count, 1)]
-    in_turn = filter(None, itertools.chain(*itertools.zip_longest(*groups)))
-    return [(clip.name, _describe_clip(clip)) for clip in itertools.islice(in_turn, count)]
 
 
 def _describe_clip(clip: MotionClip) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ..configs.motion_rnn import MAX_FRAMES
 from ..core.errors import UserError, listing
 from ..core.log import log
-from ..data.files import class_named
+from ..data.files import normalize_name
 
 Stage = tuple[dict[str, float], int]  # each class's share, and the frames that it lasts
 
@@ -25,7 +25,7 @@ def parse_sequence(
             raise UserError(f"Say what to generate, as in --motion={class_names[0]}. The model knows: {known}.")
         text = class_names[0]
     if text not in class_names:
-        text = class_named(text)  # a shell completes it from the folder's name, in whatever form that has
+        text = normalize_name(text)  # a shell completes it from the folder's name, in whatever form that has
     if text in class_names:
         return [({text: 1.0}, frames or 1)]
     stages, rest = _closed_stages(text, class_names, fps)

@@ -20,7 +20,7 @@ from ..core.pictures import save_png
 from ..data.corpus import Corpus
 from ..data.examples import SPLITS
 from ..data.labels.options import LabelOptions
-from ..data.splits import Assignment, Splits
+from ..data.splits import Assignment, Splits, evenly_spaced
 from ..data.stream import Example, Examples, SampleContext
 from ..data.video.bouncing import GeneratedClip, bouncing_shapes, fixed_test_set, moving_mnist
 from ..data.video.clips import VIDEOS, Clip, VideoOptions, read_clips
@@ -136,7 +136,7 @@ class VideoPrediction(Task[VideoConfig, VideoPixelNetwork, Video]):
             "values in the files": [value for facts in seen for value in (facts.minimum, facts.maximum)],
         }
         if not seen:
-            sample = [clip.window(self.length) for clip in _spread_over(_cut(videos, self.length), 100)]
+            sample = [clip.window(self.length) for clip in evenly_spaced(_cut(videos, self.length), 100)]
             values[f"grey levels in {len(sample)} clips"] = [int(np.min(sample)), int(np.max(sample))]
         ranges = {name: (min(found), max(found)) for name, found in values.items() if found}
         return DataSummary(ranges=ranges, examples=_example_clips(splits))
@@ -164,7 +164,7 @@ class VideoPrediction(Task[VideoConfig, VideoPixelNetwork, Video]):
         length = self.length + model.free_steps
         if not _cut(videos, length):
             length = self.length
-        true = np.stack([clip.window(length) for clip in _spread_over(_cut(videos, length), PREVIEW_CLIPS)])
+        true = np.stack([clip.window(length) for clip in evenly_spaced(_cut(videos, length), PREVIEW_CLIPS)])
         context = true[:, : config.context_frames]
         continued = model.sample(context, length - config.context_frames, config.temperature)
         generated = np.concatenate([context, continued], axis=1)
@@ -277,7 +277,7 @@ class VideoPrediction(Task[VideoConfig, VideoPixelNetwork, Video]):
     def check_export(self, model: VideoPixelNetwork, serve: Serve, items: Sequence[Video]) -> dict[str, float]:
         """By the pixels of the next frame."""
         length = model.context_frames
-        clips = _spread_over(_cut(self._for_model(model, items), length), PREVIEW_CLIPS)
+        clips = evenly_spaced(_cut(self._for_model(model, items), length), PREVIEW_CLIPS)
         contexts = np.array([clip.window(length) for clip in clips], np.float32 if model.value_scale else np.uint8)
         served = serve(clips=contexts, frames=np.int32(1), temperature=np.float32(0), seed=np.int64(0))["frames"]
         is_same = np.isclose(served, model.sample_each(contexts, 1, 0.0, 0), equal_nan=True)
@@ -382,13 +382,9 @@ def _cut(videos: Sequence[Video], length: int, overlapping: bool = False, extra:
     return [clip for video in videos for clip in video.cut(length, overlapping, extra)]
 
 
-def _spread_over(items: Sequence[Any], count: int) -> Sequence[Any]:
-    return items[:: max(len(items) // count, 1)][:count]
-
-
 def _example_clips(splits: Splits[Video]) -> list[tuple[str, str]]:
     examples = []
-    for split, video in _spread_over([(name, video) for name in splits for video in splits[name]], 5):
+    for split, video in evenly_spaced([(name, video) for name in splits for video in splits[name]], 5):
         if isinstance(video, Clip):
             height, width = video.facts.size if video.facts.pixels else video.frames.shape[1:3]
             examples.append((video.name, f"{len(video.frames):,} frames of {height}x{width}, in {split}"))

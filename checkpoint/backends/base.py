@@ -58,11 +58,11 @@ class Backend(abc.ABC):
     def build(self, batches: Batches, iterator: Any) -> None:
         """Takes a real step outside `fit`, which traces it and creates every variable that is made on first use."""
 
-    def wait_before_leaving(self) -> None:
+    def exit_barrier(self) -> None:
         """Returns once every worker has called it, or has gone."""
-        self.of_each_replica(0)
+        self.all_gather(0)
 
-    def of_each_replica(self, value: int) -> list[int]:
+    def all_gather(self, value: int) -> list[int]:
         """What each replica's process holds for a number. Every worker must call it."""
         return [value]
 

@@ -46,7 +46,7 @@ def _traced_gather(strategy: tf.distribute.Strategy) -> Callable[[tf.Tensor], tf
     return gather_rows
 
 
-def of_each_replica(strategy: tf.distribute.Strategy, value: int) -> list[int]:
+def all_gather(strategy: tf.distribute.Strategy, value: int) -> list[int]:
     """What each replica's process holds for a number. Every worker must call it."""
     if not has_peers(strategy):
         return [value]

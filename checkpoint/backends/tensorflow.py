@@ -46,13 +46,13 @@ class TensorFlowBackend(Backend):
     def build(self, batches: Batches, iterator: Any) -> None:
         self.model.train_function(self.step_input(batches, iterator))
 
-    def wait_before_leaving(self) -> None:
+    def exit_barrier(self) -> None:
         # The first worker to have heard from all others leaves, perhaps before they have fetched its own answer.
         with contextlib.suppress(tf.errors.OpError):
-            super().wait_before_leaving()
+            super().exit_barrier()
 
-    def of_each_replica(self, value: int) -> list[int]:
-        return replicas.of_each_replica(self._strategy, value)
+    def all_gather(self, value: int) -> list[int]:
+        return replicas.all_gather(self._strategy, value)
 
     def is_variable(self, value: Any) -> bool:
         return isinstance(value, keras.Variable | tf.Variable)

@@ -53,7 +53,7 @@ class Pipeline:
         draws = self._draws_in_parallel or (draws_in_python and self._calls_python_in_parallel)
         return draws and not config.is_op_determinism_enabled()
 
-    def has_free_order(self) -> bool:
+    def has_nondeterministic_order(self) -> bool:
         """Whether its parallel stages may give out whichever element is ready first."""
         return self._has_free_order and not config.is_op_determinism_enabled()
 

@@ -17,18 +17,18 @@ COUNT_KEY = "epoch_num_random_samples"
 SEEDS_AN_ITERATOR = 2
 IGNORE_EXTERNAL_STATE = 1  # Python functions and variables, which the caller keeps itself
 _found: PerObject["SeedGenerator"] = PerObject()  # by stage
-_gone: set[str] = set()  # the names of generators that are no longer in use
+_dead_generators: set[str] = set()  # the names of generators that are no longer in use
 
 
 class SeedGenerator:
     """The seed generator behind a resource handle. No other thread may begin a pass while it is read or set."""
 
-    def __init__(self, stand_in: tf.data.Dataset) -> None:
-        self._stand_in = stand_in
+    def __init__(self, probe: tf.data.Dataset) -> None:
+        self._probe_dataset = probe
 
     @property
     def count(self) -> int:
-        iterator = iter(self._stand_in)
+        iterator = iter(self._probe_dataset)
         checkpoint = _Checkpoint(iterator)
         count = checkpoint.count - SEEDS_AN_ITERATOR
         checkpoint.restore(iterator, count)  # takes back what this iterator drew
@@ -36,7 +36,7 @@ class SeedGenerator:
 
     @count.setter
     def count(self, count: int) -> None:
-        iterator = iter(self._stand_in)
+        iterator = iter(self._probe_dataset)
         _Checkpoint(iterator).restore(iterator, count)
 
 
@@ -112,14 +112,14 @@ def _generators_before(newest: tf.data.Dataset) -> Iterator[SeedGenerator]:
     handle = _handle_of(newest)
     prefix, _, count = handle.resource_handle_val[0].name.rpartition("_")
     for name in (f"{prefix}_{number}" for number in reversed(range(int(count)))):
-        if name not in _gone:
+        if name not in _dead_generators:
             handle.resource_handle_val[0].name = name
-            stand_in = _stand_in(handle)
-            taken = _handle_of(stand_in).resource_handle_val[0].name
+            probe = _probe_dataset(handle)
+            taken = _handle_of(probe).resource_handle_val[0].name
             if taken == name:
-                yield SeedGenerator(stand_in)
+                yield SeedGenerator(probe)
             else:  # the stand-in has made a generator of its own, which later searches need not try either
-                _gone.update((name, taken))
+                _dead_generators.update((name, taken))
 
 
 def _handle_of(dataset: tf.data.Dataset) -> TensorProto:
@@ -128,7 +128,7 @@ def _handle_of(dataset: tf.data.Dataset) -> TensorProto:
     return constant.attr["value"].tensor
 
 
-def _stand_in(handle: TensorProto) -> tf.data.Dataset:
+def _probe_dataset(handle: TensorProto) -> tf.data.Dataset:
     return _shuffled_element(tf.io.parse_tensor(handle.SerializeToString(), tf.resource))
 
 
@@ -155,7 +155,7 @@ def _counts_can_be_set() -> bool:
     """Tries all of this on a data set of our own first: a failure on the user's would change their order."""
     try:
         dataset = tf.data.Dataset.range(20).shuffle(20, seed=1)
-        generator = SeedGenerator(_stand_in(_handle_of(dataset)))
+        generator = SeedGenerator(_probe_dataset(_handle_of(dataset)))
         count = generator.count
         first, second = (list(dataset.as_numpy_iterator()) for _ in range(2))
         generator.count = count

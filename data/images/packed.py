@@ -156,7 +156,7 @@ def idx_files(files: Sequence[Path]) -> list[Path]:
 
 
 def idx_part(path: Path) -> str:
-    return "test" if "t10k" in path.name.lower() else PartNames().loose(path.name) or "train"
+    return "test" if "t10k" in path.name.lower() else PartNames().by_word(path.name) or "train"
 
 
 def idx_labels_of(images: Path, files: Sequence[Path]) -> Path:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 
 from ...core.errors import UserError
-from ..files import class_named
+from ..files import normalize_name
 from .notations import nearly_all
 from .options import Kind, LabelOptions
 from .parts import PartNames
@@ -35,9 +35,11 @@ class Columns:
         self.options = options
         self.free = [index for index in range(len(table.header)) if index != table.file_column]
         label_fields = ["label"] if table.is_example_list else LABEL_FIELDS[kind.label]
-        self.label = self._take(kind.label_flag, None if table.is_example_list else options.label_column, label_fields)
-        self.group = self._take("--group_column", options.group_column, ["group"])
-        self.split = self._take("--split_column", options.split_column, [])
+        self.label = self._claim_column(
+            kind.label_flag, None if table.is_example_list else options.label_column, label_fields
+        )
+        self.group = self._claim_column("--group_column", options.group_column, ["group"])
+        self.split = self._claim_column("--split_column", options.split_column, [])
         likely_splits = [index for index in self.free if self._looks_like_split(index)]
         if options.split_column is None and likely_splits:
             if len(likely_splits) > 1:
@@ -86,7 +88,7 @@ class Columns:
         if self.label is None and self.free:
             self.label = self._only_column(filled, folder_classes)
         if self.label is not None and not table.sample(self.label):
-            raise UserError(f"{table.path}: its column {self.label + 1} is empty, or holds no text. {self._way_out()}")
+            raise UserError(f"{table.path}: its column {self.label + 1} is empty, or holds no text. {self._advice()}")
         if table.long_rows and self.label != len(table.header) - 1:
             raise UserError(f"{table.place(table.long_rows[0])}: it has too many cells. Put quotes around the label.")
         values = self.values(self.label)
@@ -96,7 +98,7 @@ class Columns:
         classes = _split_lists(set(names.values()))
         return [SEVERAL.join(classes[names[value]]) for value in values]
 
-    def _take(self, flag: str, choice: str | None, fields: Sequence[str]) -> int | None:
+    def _claim_column(self, flag: str, choice: str | None, fields: Sequence[str]) -> int | None:
         table = self.table
         if choice == "none" and flag != self.kind.label_flag:
             self.free = [index for index in self.free if field_name(table.header[index]) not in fields]
@@ -117,7 +119,7 @@ class Columns:
         """The part that a column of true and false stands for. One that is called just `train` may be a class."""
         name = self.table.header[index]
         is_class = PartNames().exact(name) and self.label is None and self.kind.label == "class"
-        part = PartNames().loose(name)
+        part = PartNames().by_word(name)
         return part if part in ("train", "validation", "test") and not is_class and self._holds_flags(index) else ""
 
     def _is_id(self, index: int) -> bool:
@@ -145,10 +147,10 @@ class Columns:
             return filled[0]
         pass_over = " To take the classes from the folders, pass --labels=folders." * bool(folder_classes)
         raise UserError(
-            f"{table.path}: it is unclear which column has the {self.kind.label}. {self._way_out()}{pass_over}"
+            f"{table.path}: it is unclear which column has the {self.kind.label}. {self._advice()}{pass_over}"
         )
 
-    def _way_out(self) -> str:
+    def _advice(self) -> str:
         choices = describe_columns(self.table.header)
         return f"Choose the column with {self.kind.label_flag} from: {choices}."
 
@@ -165,7 +167,7 @@ class Columns:
         return all(sum(bool(_flag(value)) for value in row) == 1 for row in rows)
 
     def _one_hot_classes(self, flags: Sequence[int]) -> list[str]:
-        names = [class_named(self.table.header[index]) for index in flags]
+        names = [normalize_name(self.table.header[index]) for index in flags]
         classes = []
         for number, row in zip(self.table.rows, zip(*map(self.table.column, flags), strict=True), strict=True):
             if odd := [value for value in row if _flag(value) is None]:
@@ -183,7 +185,7 @@ def _flag(cell: str) -> bool | None:
 
 
 def _class_in(cell: str) -> str:
-    name = class_named(" ".join(cell.split())).rstrip(",; ")
+    name = normalize_name(" ".join(cell.split())).rstrip(",; ")
     name = name[1:-1].strip() if re.fullmatch(r'"[^"]*"|\'[^\']*\'', name) else name
     number = WHOLE_NUMBER.fullmatch(name)
     return number[1] if number else "" if name in NO_CLASS else name

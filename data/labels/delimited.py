@@ -49,13 +49,13 @@ def read_delimited(path: Path, text: str, finder: FileFinder, options: LabelOpti
                 pass
         return line.split(separator, most - 1)
 
-    def merit(separator: str) -> tuple[bool, int, int]:
+    def separator_score(separator: str) -> tuple[bool, int, int]:
         rows = [cells(line, separator) for line in sample]
         has_suffix, count = max(votes_for_files(rows, finder).values(), default=(False, 0))
         return has_suffix, count, sum(len(row) > 1 for row in rows) if not count or separator != " " else 0
 
-    separator = max(SEPARATORS, key=merit)
-    if not merit(separator)[2] and any(len(cells(line, " ")) > 1 for line in sample):
+    separator = max(SEPARATORS, key=separator_score)
+    if not separator_score(separator)[2] and any(len(cells(line, " ")) > 1 for line in sample):
         separator = " "
     lines = _join_broken_cells(dict(filled_lines(path, text)), separator, finder)
     if icdar := _icdar_rows(lines.values()):

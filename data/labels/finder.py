@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ...core.errors import UserError
-from ..files import class_named
+from ..files import normalize_name
 from .options import Kind
 from .parts import TO_PREDICT
 
@@ -32,7 +32,7 @@ class FileFinder:
 
     def knows(self, name: str) -> bool:
         """Whether some file has this name, with or without its suffix."""
-        return len(name) <= MAX_PATH_LENGTH and self._spelled(_names(name))[-1:] in self._by_ending
+        return len(name) <= MAX_PATH_LENGTH and self._with_known_number(_names(name))[-1:] in self._by_ending
 
     def find(self, name: str, table: Path, part: str, cells: Sequence[str] = (), label: str = "") -> Path:
         """The file of a row in `table`. Where names repeat, the row's part and other `cells` may name the folder."""
@@ -43,7 +43,7 @@ class FileFinder:
             return exact
         if self.kind.label and self.kind.has_suffix(name) and os.path.isfile(beside):
             return Path(beside)  # it lies outside the data's folder
-        names = self._spelled(_names(name))
+        names = self._with_known_number(_names(name))
         start = next((start for start in range(len(names)) if names[start:] in self._by_ending), 0)
         ending = names[start:]
         found = self._by_ending.get(ending, set())
@@ -51,7 +51,7 @@ class FileFinder:
             found = set()  # where train/1.png is missing, test/1.png is another picture
         if len(found) > 1:
             certain = (f"in {table.parent}", f"part {part}", *map(str.casefold, cells))
-            found = self._narrow(ending, certain, (re.split(r"[\\/]", name)[-1], label.casefold(), "part train"))
+            found = self._best_matches(ending, certain, (re.split(r"[\\/]", name)[-1], label.casefold(), "part train"))
         if len(found) > 1:
             raise UserError(f'"{name[:200]}" could be several files ({len(found):,}). Give its folder too.')
         if not found:
@@ -80,10 +80,10 @@ class FileFinder:
     def _folder_names(self) -> set[str]:
         return {name for ending in self._by_ending for name in ending[:-1]}
 
-    def _spelled(self, names: Names) -> Names:
+    def _with_known_number(self, names: Names) -> Names:
         return names if not names or names[-1:] in self._by_ending else (*names[:-1], _as_number(names[-1]))
 
-    def _narrow(self, ending: Names, certain: Names, likely: Names) -> set[Path]:
+    def _best_matches(self, ending: Names, certain: Names, likely: Names) -> set[Path]:
         """The files with this ending that have all the `certain` marks that any has, and as many `likely` ones."""
         if ending not in self._marks:
             self._marks[ending] = collections.defaultdict(set)
@@ -106,7 +106,7 @@ class FileFinder:
 
 
 def _names(path: str) -> Names:
-    return tuple(name.strip() for name in re.split(r"[\\/]", class_named(path).casefold()) if name.strip(". "))
+    return tuple(name.strip() for name in re.split(r"[\\/]", normalize_name(path).casefold()) if name.strip(". "))
 
 
 def _as_number(name: str) -> str:

@@ -80,7 +80,7 @@ def read_iam_list(
 def _listed_parts(files: Sequence[Path], options: LabelOptions) -> dict[str, str]:
     """The parts that lists of ids give, such as `trainset.txt` with lines or `test.uttlist` with forms."""
     first_list: dict[str, Path] = {}
-    part_of = {path: options.part_names.loose(path.stem) for path in files}
+    part_of = {path: options.part_names.by_word(path.stem) for path in files}
     for path in filter(part_of.get, with_suffix(files, {".txt", ".lst", ".list", ".uttlist"})):
         for name in filter(unit_of, read_encoded(path, options.encoding).split()):
             if part_of[other := first_list.setdefault(name, path)] != part_of[path]:

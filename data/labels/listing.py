@@ -21,13 +21,22 @@ from .finder import FileFinder
 from .names import labels_in_names
 from .notations import plain_texts
 from .options import Kind, LabelOptions
-from .parts import TO_PREDICT, Folders, PartNames, class_folders, folder_parts, folders_of, strays, unknown_parts
+from .parts import (
+    TO_PREDICT,
+    Folders,
+    PartNames,
+    class_folders,
+    files_beside_parts,
+    folder_parts,
+    folders_of,
+    unknown_parts,
+)
 from .table_rows import TABLE_SUFFIXES, TableReader, labels_flag
 from .tables import Table
-from .text_files import find_text_files, is_ground_truth, overruled
+from .text_files import find_text_files, is_ground_truth, superseded_texts
 from .usable import BY_FOLDER, normalize_text, usable_rows
 
-LATER = ("", *SPLITS, TO_PREDICT).index  # a file that is listed in two parts counts in the later one
+SPLIT_ORDER = ("", *SPLITS, TO_PREDICT).index  # a file that is listed in two parts counts in the later one
 MIN_AGREEMENT = 0.8  # of a table's rows with their folders, from which the others are mistakes
 Places = dict[Path, tuple[str, str]]  # each file's part and class, by its folders
 NOWHERE = ("", "")
@@ -120,8 +129,10 @@ def list_examples(folder: DataFolder, files: Sequence[Path], kind: Kind) -> List
     if any(table.is_example_list for table in listed.tables):
         rows, found.origin = _from_example_list(listed, files, by_folders, folder.root)
     else:
-        rows = _merged(listed.rows, [] if folder.only_listed else files, folder.root)
-        if any(row.label for row in rows) and (folder.table or not _agree(rows, by_folders, folder.root)):
+        rows = _merge_rows(listed.rows, [] if folder.only_listed else files, folder.root)
+        if any(row.label for row in rows) and (
+            folder.table or not _tables_match_folders(rows, by_folders, folder.root)
+        ):
             rows, found.origin = _from_label_files(rows, by_folders, folder), listed.origin
         elif kind.label == "class" and not folder.options.reads_names:
             rows, found.origin = _from_folders(rows, by_folders), BY_FOLDER if by_folders.classes else ""
@@ -175,7 +186,7 @@ def _from_example_list(
     listed: _ByLabelFiles, files: Sequence[Path], by_folders: _ByFolders, root: Path
 ) -> tuple[list[Row], str]:
     name = listed.tables[0].path.name
-    rows = _merged(listed.rows, [], root)
+    rows = _merge_rows(listed.rows, [], root)
     if rest := len(set(files) - {row.file for row in rows}):
         log.info(f"{rest:,} files are not in {name}, and are left out.")
     rows = [row._replace(split=row.split or by_folders.parts.get(row.file, "")) for row in rows]
@@ -207,7 +218,7 @@ def _text_files(folder: DataFolder, images: Sequence[Path], reader: TableReader,
         return []
     texts = with_suffix(folder.files, {".txt"})
     pairs = find_text_files(images, texts)
-    paired = {*pairs.values(), *overruled(texts)}
+    paired = {*pairs.values(), *superseded_texts(texts)}
     lone = [path for path in texts if is_ground_truth(path) and path not in paired]
     found.label_files += [*paired, *lone]
     found.problems += [f"{path}: it has no image." for path in lone]
@@ -235,7 +246,7 @@ def _tables(folder: DataFolder, reader: TableReader, taken: set[Path]) -> list[T
             raise UserError(f"{folder.table} names no {noun} of {folder.root}. Give it a row for each, with its name.")
         if not folder.only_listed and not tables[0].is_example_list and not reader.gives_parts(tables[0]):
             for path in reader.candidates(taken):
-                if options.part_names.loose(path.stem) in SPLITS:
+                if options.part_names.by_word(path.stem) in SPLITS:
                     with contextlib.suppress(UserError):  # it may be why another table was named
                         tables += reader.tables_in(path)
     elif options.labels is None and not options.reads_names:
@@ -250,7 +261,7 @@ def _tables(folder: DataFolder, reader: TableReader, taken: set[Path]) -> list[T
     return tables
 
 
-def _merged(listed: Sequence[Row], others: Sequence[Path], root: Path) -> list[Row]:
+def _merge_rows(listed: Sequence[Row], others: Sequence[Path], root: Path) -> list[Row]:
     """One row for each example, in the order of `others`, with an empty one for those of them that are not listed."""
     merged: dict[Path, dict[tuple[str, str], Row]] = {path: {} for path in others}
     in_two_parts = set()
@@ -270,7 +281,7 @@ def _merged(listed: Sequence[Row], others: Sequence[Path], root: Path) -> list[R
             label += SEVERAL + row.label
         if first.split and row.split and first.split != row.split:
             in_two_parts.add(row.file)
-        split = max(first.split, row.split, key=LATER)
+        split = max(first.split, row.split, key=SPLIT_ORDER)
         labelled = first if first.label else row
         examples[row.item, row.frames] = labelled._replace(label=label, split=split, group=first.group or row.group)
     if in_two_parts:
@@ -284,7 +295,7 @@ def _folder_of_labels(rows: Sequence[Row], by_folder: Places) -> dict[str, str]:
     return {label: name for (label, name), _ in reversed(pairs.most_common()) if label and name}
 
 
-def _agree(rows: Sequence[Row], by_folders: _ByFolders, root: Path) -> bool:
+def _tables_match_folders(rows: Sequence[Row], by_folders: _ByFolders, root: Path) -> bool:
     """Whether the tables name or number the folders' classes. If they do so with exceptions, that is refused."""
     by_folder, classes = by_folders.places, by_folders.classes
     by_name = {name.casefold(): name for name in classes if not name.isdecimal()}
@@ -337,7 +348,10 @@ def _with_parts(
     names = folder.options.part_names
     unplaced = {row.file for row in rows if not row.split}
     files = list(folders)
-    stray = {files[index]: name for index, name in strays(list(folders.values()), list(parts.values()), names).items()}
+    stray = {
+        files[index]: name
+        for index, name in files_beside_parts(list(folders.values()), list(parts.values()), names).items()
+    }
     in_use = {row.file for row in rows if row.label} or unplaced
     if (unknown := [name for path, name in stray.items() if path in unplaced and path in in_use]) and not names.others:
         raise unknown_parts(folder.root, unknown, names)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ...core.errors import UserError, listing
 from ...core.log import log
-from ..files import IMAGE_SUFFIXES, class_named
+from ..files import IMAGE_SUFFIXES, normalize_name
 from .notations import MIN_EVIDENCE, MJSYNTH_NAME, check_serials, is_counter
 from .options import Kind, LabelOptions
 
@@ -21,7 +21,7 @@ WHOLE_NAME = "If the numbers belong to the texts, pass --name_pattern='(.+)'."
 def line_name(path: Path) -> str:
     """What X.png, X.bin.png, X.nrm.png, X.gt.txt and X.png.txt have in common."""
     stem = Path(path.stem).stem if Path(path.stem).suffix.lower() in IMAGE_SUFFIXES else path.stem
-    return class_named(re.sub(r"(?i)\.(bin|nrm|dew|raw|gt)$", "", stem))
+    return normalize_name(re.sub(r"(?i)\.(bin|nrm|dew|raw|gt)$", "", stem))
 
 
 def labels_in_names(files: Sequence[Path], kind: Kind, options: LabelOptions) -> list[str]:
@@ -35,7 +35,7 @@ def labels_in_names(files: Sequence[Path], kind: Kind, options: LabelOptions) ->
 def labels_by_pattern(files: Sequence[Path], name_pattern: str) -> list[str]:
     pattern = re.compile(name_pattern)
     group: str | int = "text" if "text" in pattern.groupindex else 1
-    matches = [pattern.fullmatch(line_name(path)) or pattern.fullmatch(class_named(path.name)) for path in files]
+    matches = [pattern.fullmatch(line_name(path)) or pattern.fullmatch(normalize_name(path.name)) for path in files]
     if not any(matches):
         raise UserError(
             f"--name_pattern={name_pattern} fits no name, such as {files[0].name}. It must match all of it."
@@ -45,7 +45,7 @@ def labels_by_pattern(files: Sequence[Path], name_pattern: str) -> list[str]:
 
 def classes_without_serials(files: Sequence[Path], options: LabelOptions) -> list[str]:
     """Each name without the number at one of its ends. Either number of `3_17` may be the class, so that has none."""
-    stems = [SECOND_COPY.sub("", class_named(path.stem)) for path in files]
+    stems = [SECOND_COPY.sub("", normalize_name(path.stem)) for path in files]
     serial = max(r"(?<!\d)\d+$", r"^\d+", key=lambda form: sum(bool(re.search(form, stem)) for stem in stems))
     names = [re.sub(serial, "", stem).strip(" ._-") for stem in stems]
     return [name if any(map(str.isalpha, name)) else "" for name in names]
@@ -53,7 +53,7 @@ def classes_without_serials(files: Sequence[Path], options: LabelOptions) -> lis
 
 def classes_between_numbers(files: Sequence[Path], options: LabelOptions) -> list[str]:
     """The first stretch between a name's numbers in which the names differ: `walk` in `walk2_s1` and in `day1_walk`."""
-    stretches = [[text.strip(SEPARATORS) for text in COUNTER.split(class_named(path.stem))] for path in files]
+    stretches = [[text.strip(SEPARATORS) for text in COUNTER.split(normalize_name(path.stem))] for path in files]
     stretches = [list(filter(None, texts)) for texts in stretches]
     columns = zip(*filter(None, stretches), strict=False)
     place = next((place for place, texts in enumerate(columns) if len(set(map(str.casefold, texts))) > 1), 0)

@@ -10,7 +10,7 @@ from typing import Any
 
 from ...core.errors import UserError, listing
 from ...core.log import log
-from ..files import MAX_TEXT_BYTES
+from ..files import MAX_TEXT_BYTES, check_is_file
 from .finder import FileFinder
 from .tables import MAX_ROW_LENGTH, MAX_ROWS, Table, chosen_column, describe_columns, file_column
 
@@ -26,8 +26,7 @@ class ParquetFile:
         import pyarrow.parquet  # here, since it is slow to load and most data has no Parquet
 
         self.path = path
-        if not path.is_file():
-            raise UserError(f"{path}: it is a broken link, or no ordinary file.")
+        check_is_file(path)
         with self._explained(), path.open("rb") as file:
             parquet = pyarrow.parquet.ParquetFile(file)
             self._schema = parquet.schema_arrow

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ...core.errors import UserError, listing
 from ..examples import SPLITS
-from ..files import class_named
+from ..files import normalize_name
 
 TO_PREDICT = "to predict"  # stands for a part, for folders such as `seg_pred`
 USUAL_NAMES = {
@@ -34,7 +34,7 @@ class PartNames:
     @functools.cache
     def parse(flag: str | None) -> "PartNames":
         pairs = (pair.rpartition(":") for pair in (flag.split(",") if flag else ()))
-        given = {class_named(name).strip().casefold(): _usual_part(part.strip(), "{}") for name, _, part in pairs}
+        given = {normalize_name(name).strip().casefold(): _usual_part(part.strip(), "{}") for name, _, part in pairs}
         if "" in (*given, *given.values()):
             raise UserError(f"--split_names={flag} must pair names with {listing(SPLITS)}, as in extra:train,b:test.")
         return PartNames(given)
@@ -43,7 +43,7 @@ class PartNames:
         """The part that a whole name means, such as `Training_set`."""
         return self.given.get(name.casefold()) or _usual_part(name, "({})([ _-]?(set|data|images))?")
 
-    def loose(self, name: str) -> str:
+    def by_word(self, name: str) -> str:
         """The part that one word of a name means, as in `seg_train`, `test1` or `trainLabels`."""
         words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)
         part = self.exact(name) or _usual_part(words, r"(.*[\W_])?({})(set|data)?([\W_\d].*)?")
@@ -53,7 +53,7 @@ class PartNames:
         """Each name's part, if all have one and they differ, as with `x_train` and `x_test`. Otherwise nothing."""
         parts = {}
         for name in names:
-            parts[name] = self.loose(name)
+            parts[name] = self.by_word(name)
             if parts[name] not in SPLITS:
                 return {}
         return parts if len(set(parts.values())) > 1 else {}
@@ -78,7 +78,7 @@ def _usual_part(name: str, form: str) -> str:
 def folders_of(root: Path, files: Sequence[Path]) -> list[Folders]:
     parents = [path.parent for path in files]
     inside = {parent for parent in set(parents) if parent.is_relative_to(root)}
-    names = {parent: tuple(map(class_named, parent.relative_to(root).parts)) for parent in inside}
+    names = {parent: tuple(map(normalize_name, parent.relative_to(root).parts)) for parent in inside}
     return [names.get(parent, ()) for parent in parents]
 
 
@@ -87,20 +87,20 @@ def folder_parts(folders: Sequence[Folders], names: PartNames, may_be_classes: b
 
     Where folders `may_be_classes`, `test_tube` alone is no part, though beside `train` it is.
     """
-    parts = {name: names.loose(name) for name in {name for some in folders for name in some}}
+    parts = {name: names.by_word(name) for name in {name for some in folders for name in some}}
     if may_be_classes and len(set(parts.values()) - {""}) < 2:
         parts = {name: names.exact(name) for name in parts}
     return [next(filter(None, map(parts.get, some)), "") for some in folders]
 
 
-def strays(folders: Sequence[Folders], parts: Sequence[str], names: PartNames) -> dict[int, str]:
+def files_beside_parts(folders: Sequence[Folders], parts: Sequence[str], names: PartNames) -> dict[int, str]:
     """The files that have no part and lie in a folder beside a training part, each with that folder's name."""
     has_several = len(set(parts) - {""}) > 1
     beside_training = {
         some[:depth]
         for some in {some for some, part in zip(folders, parts, strict=True) if part == "train"}
         for depth, name in enumerate(some)
-        if (names.loose if has_several else names.exact)(name) == "train"
+        if (names.by_word if has_several else names.exact)(name) == "train"
     }
     return {
         index: some[depth]
@@ -126,11 +126,14 @@ def class_folders(root: Path, folders: Sequence[Folders], names: PartNames, forc
     """
     distinct = list(dict.fromkeys(folders))
     inner: dict[str, dict[Folders, Folders]] = collections.defaultdict(dict)  # by top folder, then by whole path
-    for whole, some in zip(distinct, _unwrapped(distinct, names), strict=True):
+    for whole, some in zip(distinct, _without_wrapper_folders(distinct, names), strict=True):
         if some:
             inner[some[0]][whole] = some[1:]
     seconds = {
-        top: {whole: "".join(rest[:1]) for whole, rest in zip(within, _unwrapped([*within.values()]), strict=True)}
+        top: {
+            whole: "".join(rest[:1])
+            for whole, rest in zip(within, _without_wrapper_folders([*within.values()]), strict=True)
+        }
         for top, within in inner.items()
     }
     subfolders = {top: set(within.values()) for top, within in seconds.items()}
@@ -141,7 +144,7 @@ def class_folders(root: Path, folders: Sequence[Folders], names: PartNames, forc
     in_classes = {whole: (top, *rest) for top in inner if top not in parts for whole, rest in inner[top].items()}
     within = [some[1:] for some in in_classes.values()]
     inner_parts = folder_parts(within, names, may_be_classes=True)
-    unknown = strays(within, inner_parts, names) if len(set(inner_parts) - {""}) > 1 else {}
+    unknown = files_beside_parts(within, inner_parts, names) if len(set(inner_parts) - {""}) > 1 else {}
     if unknown and not names.others:
         raise unknown_parts(root, unknown.values(), names)
     for index, (whole, (top, *_)) in enumerate(in_classes.items()):
@@ -149,10 +152,10 @@ def class_folders(root: Path, folders: Sequence[Folders], names: PartNames, forc
     return [places.get(whole, ("", "")) for whole in folders]
 
 
-def _unwrapped(folders: list[Folders], names: PartNames | None = None) -> list[Folders]:
+def _without_wrapper_folders(folders: list[Folders], names: PartNames | None = None) -> list[Folders]:
     """Without folders that hold only more folders, as `cats/cats/` does in an archive. With `names`, a part stays."""
     while folders and all(len(some) > 1 and some[0] == folders[0][0] for some in folders):
-        if names and names.exact(folders[0][0]) and not any(some[2:] and names.loose(some[1]) for some in folders):
+        if names and names.exact(folders[0][0]) and not any(some[2:] and names.by_word(some[1]) for some in folders):
             break
         folders = [some[1:] for some in folders]
     return folders
@@ -160,7 +163,7 @@ def _unwrapped(folders: list[Folders], names: PartNames | None = None) -> list[F
 
 def _top_parts(root: Path, subfolders: dict[str, set[str]], names: PartNames, forced: bool) -> dict[str, str]:
     """Each top folder's part, or nothing if they are classes: `train` may be the vehicle, and `test_tube` a thing."""
-    parts = {top: part for top in subfolders if (part := names.loose(top))}
+    parts = {top: part for top in subfolders if (part := names.by_word(top))}
     counts = collections.Counter(name for top in parts for name in subfolders[top] - {""})
     others = [top for top in subfolders if top not in parts]
     several = len(set(parts.values())) > 1

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ...core.errors import UserError
 from ...core.log import log
-from ...core.text import as_typed
+from ...core.text import unescape_formula
 from ..examples import SPLITS, Row
 from ..files import check_decoded, decode_text, with_suffix
 from .columns import Columns
@@ -108,7 +108,7 @@ class TableReader:
         names = self.options.part_names
         if self.holds_predictions(table):
             return "test"
-        by_name = [names.loose(table.name), names.loose(table.path.stem)]
+        by_name = [names.by_word(table.name), names.by_word(table.path.stem)]
         if table.separator == " ":
             by_name.append(SHORT_PART_NAMES.get(re.split(r"[\W_]", table.name.lower())[0], ""))
         by_folder = folder_parts(folders_of(self.finder.root, [table.path]), names)
@@ -141,7 +141,7 @@ class TableReader:
         rows = []
         values = zip(names, labels, columns.splits(), columns.values(columns.group), items, frames, strict=True)
         for (number, cells), row in zip(table.rows.items(), values, strict=True):
-            name, label, split, group, item, span = map(as_typed, row) if table.is_example_list else row
+            name, label, split, group, item, span = map(unescape_formula, row) if table.is_example_list else row
             place = table.place(number)
             split = split or part
             others = [
@@ -186,7 +186,7 @@ class TableReader:
     def _place_unnamed(self, tables: Sequence[Table], by_table: list[list[Row]]) -> None:
         """Beside `train.csv`, a table of other files is a part too, whatever it is called."""
         names = self.options.part_names
-        has_training = any(names.loose(table.name) == "train" for table in tables)
+        has_training = any(names.by_word(table.name) == "train" for table in tables)
         placed = {(row.file, row.item) for rows in by_table for row in rows if row.split}
         for table, rows in zip(tables, by_table, strict=True):
             if has_training and rows and placed.isdisjoint((row.file, row.item) for row in rows):

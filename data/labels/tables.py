@@ -126,7 +126,7 @@ def table_in(path: Path, name: str, grid: Grid, finder: FileFinder, choice: str 
 
     first = first_row(max(votes, key=votes.__getitem__))
     above = {number: row for number, row in sample.items() if number < first and len(row) > 1}
-    known = [number for number, row in above.items() if any(_is_known(cell, labels) for cell in row)]
+    known = [number for number, row in above.items() if any(_is_known_field(cell, labels) for cell in row)]
     start = max(known or above, default=0)
     header = [cell.strip() for cell in above.get(start, [])]
     rows = {
@@ -160,7 +160,7 @@ def is_called_labels(name: str) -> bool:
     return name.lower() in ("label", "labels")
 
 
-def _is_known(name: str, labels: Sequence[str]) -> bool:
+def _is_known_field(name: str, labels: Sequence[str]) -> bool:
     name = field_name(name)
     return bool(name) and (name in labels or name in SPLIT_FIELDS or bool(FILE_FIELD.fullmatch(name)))
 

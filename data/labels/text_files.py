@@ -23,7 +23,7 @@ def find_text_files(images: Sequence[Path], texts: Sequence[Path]) -> dict[Path,
     return {image: found[line] for image in images if (line := line_id(image)) in found}
 
 
-def overruled(texts: Sequence[Path]) -> set[Path]:
+def superseded_texts(texts: Sequence[Path]) -> set[Path]:
     """Those for which a line has a better one: OCRopus keeps its own reading in X.txt, beside X.gt.txt."""
     return set(texts) - set(_by_line(texts).values())
 
@@ -62,4 +62,4 @@ def _match_across_folders(images: Sequence[LineId], texts: Sequence[LineId]) -> 
 
 def _parts_in(line: LineId) -> set[str]:
     folder, _ = line
-    return {PartNames().loose(name) for name in folder.parts} - {""}
+    return {PartNames().by_word(name) for name in folder.parts} - {""}

@@ -14,10 +14,10 @@ from ...core.log import log
 from ...kinematics.retargeting import Retargeting
 from ...kinematics.skeleton import Skeleton
 from ..cache import CacheKey, Entry, cached_arrays
-from ..copies import Signatures, with_changes
+from ..copies import Signatures, with_frame_differences
 from ..corpus import Corpus, join
 from ..examples import Row
-from ..files import ReadOptions, class_named, with_suffix
+from ..files import ReadOptions, normalize_name, with_suffix
 from ..labels.listing import DataFolder, list_examples
 from ..labels.names import classes_between_numbers
 from ..labels.options import NO_FLAGS, Kind, LabelOptions
@@ -37,7 +37,7 @@ MOTION_SUFFIXES = TABLE_SUFFIXES | {".bvh"}
 BVH_CLIPS = Kind(
     "clip", frozenset({".bvh"}), "class", classes_between_numbers, lambda _, some: "" if some else DEFAULT_CLASS
 )
-TABLE_CLIPS = Kind("clip", TABLE_SUFFIXES, "class", classes_between_numbers, lambda path, _: class_named(path.stem))
+TABLE_CLIPS = Kind("clip", TABLE_SUFFIXES, "class", classes_between_numbers, lambda path, _: normalize_name(path.stem))
 MAX_COPY_DISTANCE = 0.02  # two takes of one walk are not much further apart
 COPY_LAG = 4  # frames
 COPY_WIDTH = 24  # random directions that a frame is compared along
@@ -58,7 +58,7 @@ def read_motion_clips(
     if not paths:
         raise UserError(f"{root} holds no clips. Expected <class>/*.bvh, <class>/*.csv, <class>/*.npy or <class>.csv.")
     found = list_examples(folder, paths, kind)
-    entries = dict(zip(found.files, _cached(root, found.files, options, reading), strict=True))
+    entries = dict(zip(found.files, _cached_entries(root, found.files, options, reading), strict=True))
     problems: dict[Path, str] = {}
 
     def usable(path: Path) -> MotionClip:
@@ -67,9 +67,11 @@ def read_motion_clips(
             raise UserError(f"{path}: it gives {clip.length} frames, and a motion needs {MIN_FRAMES} or more.")
         return clip
 
-    clips = _for_each(found.files, usable, problems)
+    clips = _map_collecting_problems(found.files, usable, problems)
     if clips and kind is BVH_CLIPS:
-        clips = _on_one_rig(clips, CacheKey("retargeted motion", root, found.files), options, reading, problems)
+        clips = _retarget_to_common_rig(
+            clips, CacheKey("retargeted motion", root, found.files), options, reading, problems
+        )
     elif clips:
         clips = _with_same_channels(clips, problems)
     decoded = {path: [(Row(path, digest=entries[path].facts["digest"]), clip)] for path, clip in clips.items()}
@@ -105,25 +107,27 @@ def _signatures(clips: Sequence[MotionClip]) -> Signatures:
         chunks = in_chunks(clip.frames, clip.frames.shape[1])
         own = np.concatenate([chunk[:, start:] @ directions for chunk in chunks])
         other = np.concatenate([mirror.of_poses(chunk)[:, start:] @ directions for chunk in chunks]) if mirror else own
-        return with_changes(own, other, COPY_LAG)
+        return with_frame_differences(own, other, COPY_LAG)
 
     return Signatures.of_clips(map(vectors, clips), MAX_COPY_DISTANCE)
 
 
 def read_motion_clip(path: Path, fps: float, options: ReadOptions, reading: ClipOptions = DEFAULTS) -> MotionClip:
-    (entry,) = _cached(path, [path], options, reading)
+    (entry,) = _cached_entries(path, [path], options, reading)
     clip = _clip_from_cache(path, entry, fps)
     _log_repairs([entry])
     return clip
 
 
-def _cached(source: Path, paths: Sequence[Path], options: ReadOptions, reading: ClipOptions) -> list[Entry]:
+def _cached_entries(source: Path, paths: Sequence[Path], options: ReadOptions, reading: ClipOptions) -> list[Entry]:
     key = CacheKey("motion", source, paths, [reading.columns, reading.encoding])
     decode = functools.partial(decode_clip, options=reading)
     return cached_arrays(options.cache_dir, key, len(paths), lambda: in_processes(decode, paths))
 
 
-def _for_each(paths: Sequence[Path], make: Callable[[Path], MotionClip], problems: dict[Path, str]) -> Clips:
+def _map_collecting_problems(
+    paths: Sequence[Path], make: Callable[[Path], MotionClip], problems: dict[Path, str]
+) -> Clips:
     clips = {}
     for path in paths:
         try:
@@ -141,10 +145,10 @@ def _with_same_channels(clips: Clips, problems: dict[Path, str]) -> Clips:
     def match(path: Path) -> MotionClip:
         return match_channels(clips[path], first.skeleton, first.header, first.frames.shape[1], first.name)
 
-    return _for_each(list(clips), match, problems)
+    return _map_collecting_problems(list(clips), match, problems)
 
 
-def _on_one_rig(
+def _retarget_to_common_rig(
     clips: Clips, key: CacheKey, options: ReadOptions, reading: ClipOptions, problems: dict[Path, str]
 ) -> Clips:
     upright = dict(zip(clips, rigs.with_up_axes(list(clips.values()), reading.up_axis), strict=True))
@@ -156,7 +160,7 @@ def _on_one_rig(
             plans[path] = plan
         return upright[path]
 
-    clips = _for_each(list(upright), fitting, problems)
+    clips = _map_collecting_problems(list(upright), fitting, problems)
     if not plans:
         return clips
     moved = [(clips[path], plan) for path, plan in plans.items()]

@@ -145,10 +145,10 @@ def _counter_columns(header: list[str], values: np.ndarray) -> list[int]:
     """Those that are named as counters, and rise."""
     counters = [0] if INDEX_COLUMN.fullmatch(header[0]) and (np.diff(values[:, 0]) > 0).all() else []
     named = [column for column, name in enumerate(header) if TIME_COLUMN.fullmatch(name) and column not in counters]
-    return counters + [column for column in named if _rises(values[:, column])]
+    return counters + [column for column in named if _is_increasing(values[:, column])]
 
 
-def _rises(values: np.ndarray) -> bool:
+def _is_increasing(values: np.ndarray) -> bool:
     """A coarse clock may give two frames the same time."""
     return bool((np.diff(values) >= 0).all() and values[-1] > values[0])
 

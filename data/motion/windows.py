@@ -69,7 +69,7 @@ def motion_examples(
             window = _mirror_at_random(window, augmentation.mirrors[labels[clip_index]], sample.rng)
             frames = frames_of(clip, window.rows, up)
             if steered_share and not is_steered:
-                frames = _restyle(frames, window.length, sample.rng)
+                frames = _vary_amplitude_and_posture(frames, window.length, sample.rng)
             elif sample.rng.random() < FADE_PROBABILITY:
                 frames = _fade_and_recover(frames, window.length, context_length, sample.rng)
             context = _add_drift(frames[:context_length], augmentation.noise_std, sample.rng)
@@ -140,7 +140,7 @@ def _add_drift(frames: np.ndarray, noise_std: np.ndarray, rng: np.random.Generat
     return frames + noise_std * rng.random() * rng.standard_normal(frames.shape, np.float32).cumsum(axis=0)
 
 
-def _restyle(frames: np.ndarray, length: int, rng: np.random.Generator) -> np.ndarray:
+def _vary_amplitude_and_posture(frames: np.ndarray, length: int, rng: np.random.Generator) -> np.ndarray:
     """The same motion with wider or narrower swings, about another posture."""
     mean = frames[:length].mean(axis=0)
     one, other = frames[rng.integers(length, size=2)]

@@ -14,7 +14,7 @@ import numpy as np
 from ...core.errors import UserError, listing
 from ...core.log import log
 from ..cache import CacheKey, Decoding, Entry, cached_arrays
-from ..copies import Signatures, halves, thumbnails, with_changes
+from ..copies import Signatures, halves, thumbnails, with_frame_differences
 from ..corpus import Corpus, join
 from ..examples import Row, fingerprint
 from ..files import ReadOptions, digest_file
@@ -150,7 +150,9 @@ def read_clips(
 
     def signatures() -> Signatures:
         small = (np.concatenate([thumbnails(block, 8, 8) for block in clip.blocks()]) for clip in clips)
-        return Signatures.of_clips((with_changes(*halves(frames), COPY_LAG) for frames in small), MAX_COPY_DISTANCE)
+        return Signatures.of_clips(
+            (with_frame_differences(*halves(frames), COPY_LAG) for frames in small), MAX_COPY_DISTANCE
+        )
 
     kinds = {"folders of frames" if len(one.paths) > 1 else f"{one.paths[0].suffix.lower()} files" for one in sources}
     layout = f"{listing(sorted(kinds))}, at {size[0]}x{size[1]}"

@@ -11,7 +11,7 @@ from PIL import Image
 
 from ...core.errors import UserError
 from ..array_files import MAX_CHANNELS, read_arrays
-from ..files import check_pixels
+from ..files import check_is_file, check_pixels
 from ..images.decoding import FORMATS, read_image
 from .arrays import array_clips, without_alpha
 from .raw_clip import RawClip
@@ -31,9 +31,9 @@ def open_clips(paths: Sequence[Path], array_order: str, color: bool = False) -> 
     if len(paths) > 1:
         frames = (next(_open_frame(frame).frames) for frame in paths)
         yield RawClip(str(path.parent), frames, no_data=_open_frame(path).no_data)
-    elif not path.is_file():
-        raise UserError(f"{path}: it is a broken link, or no ordinary file.")
-    elif suffix in ARRAY_SUFFIXES:
+        return
+    check_is_file(path)
+    if suffix in ARRAY_SUFFIXES:
         yield from _clips_of_arrays(path, array_order, color)
     elif suffix in TIFF_SUFFIXES:
         yield from tiff_clips(path, array_order, color)
@@ -79,8 +79,7 @@ def read_frame(path: Path) -> np.ndarray:
 
 def _open_frame(path: Path) -> RawClip:
     suffix = path.suffix.lower()
-    if not path.is_file():
-        raise UserError(f"{path}: it is a broken link, or no ordinary file.")
+    check_is_file(path)
     if suffix in TIFF_SUFFIXES:
         (clip, frames), *others = [
             (clip, list(itertools.islice(clip.frames, 2))) for clip in tiff_clips(path, "auto", color=False)

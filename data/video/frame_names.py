@@ -65,10 +65,10 @@ def _parse(path: Path, text: str) -> _Name:
     if re.fullmatch(r"\d+\.\d+", text):  # seconds, as robots' cameras name their frames
         return _Name(path, ("", "."), (round(decimal.Decimal(text) * 10**9),))
     pieces = NUMBER.split(text)
-    return _Name(path, tuple(word.lower() for word in pieces[::2]), tuple(map(_value, pieces[1::2])))
+    return _Name(path, tuple(word.lower() for word in pieces[::2]), tuple(map(_numeric_value, pieces[1::2])))
 
 
-def _value(number: str) -> int:
+def _numeric_value(number: str) -> int:
     """A date counts in seconds, so that midnight is no gap."""
     digits = re.sub(r"\D", "", number)
     if re.fullmatch(DATE, number):
@@ -81,7 +81,7 @@ def _time_place(names: Sequence[_Name], varying: Sequence[int], frame_number: st
     """A number that follows `t` or `frame`; else the last, unless neighbours by another look clearly more alike."""
     if frame_number != "auto":
         return varying[0 if frame_number == "first" else -1]
-    while len(varying) > 1 and len(_by_others(names, varying[:-1])) == len(names):
+    while len(varying) > 1 and len(_group_by_numbers(names, varying[:-1])) == len(names):
         varying = varying[:-1]  # the last adds nothing, like a clock's time after a frame's number
     if named := [place for place in varying if TIME_WORD.search(names[0].words[place])]:
         return named[-1]
@@ -89,7 +89,7 @@ def _time_place(names: Sequence[_Name], varying: Sequence[int], frame_number: st
         return varying[0]
 
     def change_along(place: int) -> float:
-        films = _by_others(names, [other for other in varying if other != place])
+        films = _group_by_numbers(names, [other for other in varying if other != place])
         pairs = [pair for film in films for pair in itertools.pairwise(film)]
         sample = pairs[:: max(len(pairs) // SAMPLED_PAIRS, 1)][:SAMPLED_PAIRS]
         return float(np.mean([difference(one.path, other.path) for one, other in sample])) if sample else np.inf
@@ -101,13 +101,13 @@ def _time_place(names: Sequence[_Name], varying: Sequence[int], frame_number: st
 
 def _by_film(names: Sequence[_Name], varying: Sequence[int], time: int) -> list[list[_Name]]:
     """Numbers after the time's tell films apart only if times repeat without them."""
-    films = _by_others(names, [place for place in varying if place < time])
+    films = _group_by_numbers(names, [place for place in varying if place < time])
     if all(len({name.numbers[time] for name in film}) == len(film) for film in films):
         return films
-    return _by_others(names, [place for place in varying if place != time])
+    return _group_by_numbers(names, [place for place in varying if place != time])
 
 
-def _by_others(names: Sequence[_Name], places: Sequence[int]) -> list[list[_Name]]:
+def _group_by_numbers(names: Sequence[_Name], places: Sequence[int]) -> list[list[_Name]]:
     return _grouped(names, lambda name: tuple(name.numbers[place] for place in places))
 
 

@@ -20,7 +20,7 @@ def are_pictures(clips: Sequence[Clip]) -> bool:
         return False
     if not deep:
         return max(clip.facts.maximum for clip in clips) != 1  # masks of 0 and 1 would be black
-    whites = {_white(clip) for clip in deep}
+    whites = {_white_level(clip) for clip in deep}
     if len(whites) > 1 or None in whites:
         shallow = next(clip for clip in clips if clip.frames.dtype == np.uint8)
         raise UserError(
@@ -36,7 +36,7 @@ def as_pictures(clip: Clip, training_maximum: float = 255) -> Clip:
         return dataclasses.replace(clip, white=1 if training_maximum == 1 else 65535)
     if clip.frames.dtype == np.uint8:
         return clip
-    if (white := _white(clip)) is None:
+    if (white := _white_level(clip)) is None:
         raise UserError(
             f"{_with_values(clip)}, and the model was trained on 8-bit pictures. Scale them to 0..255 or 0..1, with "
             "no pixel missing, or train a new run on such data."
@@ -74,7 +74,7 @@ def warn_of_misfit(clips: Sequence[Clip], low: float, high: float) -> None:
         )
 
 
-def _white(clip: Clip) -> float | None:
+def _white_level(clip: Clip) -> float | None:
     if clip.facts.missing or clip.facts.minimum < 0 or clip.facts.maximum > 255:
         return None
     return 1 if clip.facts.maximum <= 1 else 255

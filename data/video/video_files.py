@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -70,11 +70,11 @@ def upright(path: Path, frame: Any, pixel_format: str) -> np.ndarray:
     return np.rot90(frame.to_ndarray(format=pixel_format), round(frame.rotation / 90))
 
 
-def animation_frames(path: Path, times: list[float], formats: Sequence[str] = FORMATS) -> Iterator[np.ndarray]:
+def animation_frames(path: Path, times: list[float]) -> Iterator[np.ndarray]:
     """Yields the pictures of a file that Pillow reads, and appends their times if it states how long each lasts."""
     try:
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-            animation = Image.open(path, formats=list(formats))
+            animation = Image.open(path, formats=FORMATS)
         durations = []
         with animation:
             for frame in ImageSequence.Iterator(animation):

@@ -63,7 +63,7 @@ def _from_hub(name: str, file: str, revision: str | None) -> Path:
         log.info(f"Downloading {file} of {name}")
         return Path(hub.hf_hub_download(name, file, revision=revision))
     except Exception as error:  # the client's errors have no common base, and differ between its versions
-        raise UserError(_explain(name, file, revision, error)) from None
+        raise UserError(_download_error(name, file, revision, error)) from None
 
 
 def _probe(url: str) -> None:
@@ -82,7 +82,7 @@ def _probe(url: str) -> None:
     answer.result(PROBE_SECONDS)
 
 
-def _explain(name: str, file: str, revision: str | None, error: Exception) -> str:
+def _download_error(name: str, file: str, revision: str | None, error: Exception) -> str:
     import huggingface_hub as hub
 
     status = getattr(getattr(error, "response", None), "status_code", None)

@@ -40,10 +40,10 @@ def _turn_upright(image: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
 def _orientation(content: tf.Tensor) -> tf.Tensor:
     """From 1 to 8, as the file's EXIF data states it, or else its XMP data. It is 0 where neither does."""
     data = tf.io.decode_raw(content, tf.uint8)
-    exif = tf.cond(tf.io.is_jpeg(content), lambda: _after(data, b"Exif\0\0"), lambda: _after(data, b"eXIf"))
-    digit = tf.concat([_after(data, b'tiff:Orientation="')[:1], _after(data, b"tiff:Orientation>")[:1]], 0)
+    exif = tf.cond(tf.io.is_jpeg(content), lambda: _bytes_after(data, b"Exif\0\0"), lambda: _bytes_after(data, b"eXIf"))
+    digit = tf.concat([_bytes_after(data, b'tiff:Orientation="')[:1], _bytes_after(data, b"tiff:Orientation>")[:1]], 0)
     stated = tf.concat([_exif_orientations(exif), tf.cast(digit, tf.int64) - ord("0"), [0]], 0)
-    is_readable = (tf.size(exif) > 0) | (tf.size(_after(data, b"Raw profile type exif\0")) == 0)
+    is_readable = (tf.size(exif) > 0) | (tf.size(_bytes_after(data, b"Raw profile type exif\0")) == 0)
     refusal = "This PNG file keeps its EXIF data as text, which may say that it is turned. Save it without that."
     with tf.control_dependencies([tf.Assert(is_readable, [refusal])]):
         return stated[0]
@@ -65,7 +65,7 @@ def _exif_orientations(exif: tf.Tensor) -> tf.Tensor:
     return tf.where(numbers(found + 2, 2) == LONG_TYPE, numbers(found + 8, 4), numbers(found + 8, 2))
 
 
-def _after(data: tf.Tensor, marker: bytes) -> tf.Tensor:
+def _bytes_after(data: tf.Tensor, marker: bytes) -> tf.Tensor:
     """The bytes that follow the first `marker`. Without one there are none."""
     starts = tf.where(data[: -len(marker)] == marker[0])
     following = tf.gather(data, starts + tf.range(len(marker), dtype=tf.int64))  # (starts, bytes)

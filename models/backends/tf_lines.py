@@ -55,7 +55,7 @@ def read_files(model: LineReader, images: tf.Tensor) -> dict[str, tf.Tensor]:
 def reorder(order: LogicalOrder, text: tf.Tensor) -> tf.Tensor:
     """What `order` does to a text, as a graph."""
     is_left_to_right = tf.strings.regex_full_match(text, order.left_to_right_line)
-    runs = tf.where(is_left_to_right, _set_apart(text, order.right_to_left_run), BREAK + text)
+    runs = tf.where(is_left_to_right, _mark_matches(text, order.right_to_left_run), BREAK + text)
     runs = tf.strings.split(runs, BREAK)
     is_right_to_left = tf.range(tf.size(runs)) % 2 == 1
     return tf.strings.reduce_join(tf.where(is_right_to_left, _reverse(order, runs), runs))
@@ -63,10 +63,10 @@ def reorder(order: LogicalOrder, text: tf.Tensor) -> tf.Tensor:
 
 def _reverse(order: LogicalOrder, runs: tf.Tensor) -> tf.Tensor:
     """Reverses right-to-left runs, but for the numbers and left-to-right words in them."""
-    pieces = tf.strings.split(_set_apart(runs, order.up_to_letter), BREAK)  # (runs, pieces)
+    pieces = tf.strings.split(_mark_matches(runs, order.up_to_letter), BREAK)  # (runs, pieces)
     flat = pieces.values
     after_arabic = tf.strings.regex_full_match(flat, order.up_to_arabic)  # the letter on the right is typed first
-    flat = tf.where(after_arabic, _set_apart(flat, order.unit_after_arabic), _set_apart(flat, order.unit))
+    flat = tf.where(after_arabic, _mark_matches(flat, order.unit_after_arabic), _mark_matches(flat, order.unit))
     units = tf.strings.split(tf.strings.reduce_join(pieces.with_values(flat), axis=1), BREAK).to_tensor()
     mirrored = units  # (runs, units)
     for character, mirror in order.mirrors.items():
@@ -74,5 +74,5 @@ def _reverse(order: LogicalOrder, runs: tf.Tensor) -> tf.Tensor:
     return tf.strings.reduce_join(mirrored[:, ::-1], axis=1)
 
 
-def _set_apart(texts: tf.Tensor, pattern: str) -> tf.Tensor:
+def _mark_matches(texts: tf.Tensor, pattern: str) -> tf.Tensor:
     return tf.strings.regex_replace(texts, pattern, rf"{BREAK}\0{BREAK}")

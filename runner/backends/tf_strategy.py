@@ -59,7 +59,7 @@ class _Strategy(Replicas):
             raise UserError("Another worker has stopped. Start them all again, to go on from the last save.") from None
 
     def wait(self) -> None:
-        replicas.of_each_replica(self.strategy, 0)
+        replicas.all_gather(self.strategy, 0)
 
     def feed(self, make_stream: Callable[..., Stream]) -> Any:
         """Each worker reads only its own replicas' shard of each batch."""

@@ -63,7 +63,8 @@ def test_pictures_text_settings_and_the_graph_are_written():
     fit(compiled(), [summaries, keras.callbacks.LambdaCallback(on_epoch_end=add)], epochs=1)
     train, validation = (EventAccumulator(f"logs/{name}").Reload() for name in ("train", "validation"))
     assert {"loss", "mae", "learning_rate", "examples_per_second"} == set(train.Tags()["scalars"])
-    assert BACKEND != "tensorflow" or train.Graph().node
+    if BACKEND == "tensorflow":
+        assert train.Graph().node
     assert b"Adam" in train.Tensors("settings")[0].tensor_proto.string_val[0]
     assert validation.Images("image")[0].width == 5
     assert validation.Images("film")[0].encoded_image_string.startswith(b"GIF")

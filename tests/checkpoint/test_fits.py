@@ -58,7 +58,8 @@ def test_each_fit_has_its_own_checkpoints(script, log):
     expected = launch(script)
     assert launch(script, "run", kill=12) is None
     assert same(launch(script, "run", kill=8), expected)
-    assert script is not two_phases or same(launch(script, "run", kill=1), expected)  # once it has finished
+    if script is two_phases:
+        assert same(launch(script, "run", kill=1), expected)  # once it has finished
     assert not log.warnings
 
 

@@ -28,6 +28,12 @@ states = st.recursive(
 )
 
 
+def read(path):
+    with path.open("rb") as file:
+        reader = format.Reader(file, path)
+        return reader.version, reader.state()
+
+
 def write_with_right_checksum(members, compression=zipfile.ZIP_STORED):
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w", compression) as archive:
@@ -52,7 +58,7 @@ def npy(shape):
 def test_a_state_comes_back_with_its_types(state):
     format.write(PATH, 7, {"step": 1, "state": state})
     with np.printoptions(floatmode="unique"):
-        assert repr(format.read(PATH)) == repr((7, {"step": 1, "state": state}))
+        assert repr(read(PATH)) == repr((7, {"step": 1, "state": state}))
 
 
 @pytest.mark.parametrize(
@@ -63,7 +69,7 @@ def test_arrays_of_any_dtype_size_and_layout_come_back(dtype):
     large = (np.arange(1500 * 1500) % 13).astype(dtype).reshape(1500, 1500)
     saved = [large, large.T, large[::2, 1:], large[:2, :3].T, large[0, 1, ...], large[0, 1]]
     format.write(PATH, 1, {"step": 1, "arrays": saved})
-    for before, after in zip(saved, format.read(PATH)[1]["arrays"], strict=True):
+    for before, after in zip(saved, read(PATH)[1]["arrays"], strict=True):
         assert (type(after), after.dtype, after.shape) == (type(before), before.dtype, before.shape)
         assert after.tobytes() == before.tobytes()
 
@@ -74,7 +80,7 @@ def test_writing_and_reading_make_no_second_copy():
     try:
         format.write(PATH, 1, {"step": 1, "weights": weights})
         assert tracemalloc.get_traced_memory()[1] < 0.1 * weights.nbytes
-        format.read(PATH)
+        read(PATH)
         assert tracemalloc.get_traced_memory()[1] < 1.1 * weights.nbytes
     finally:
         tracemalloc.stop()

@@ -94,11 +94,11 @@ def test_hidden_state_is_noticed_after_a_stop_too(stop, step, place, log, tmp_pa
     assert [f"From step {step + 1} on, the results differ" in warning for warning in log.warnings] == [True]
 
 
-@pytest.mark.parametrize("cause", ["another processor", "kernels that do not repeat"])
+@pytest.mark.parametrize("cause", ["another machine", "kernels that do not repeat"])
 def test_nothing_is_said_where_the_same_bits_are_not_promised(cause, log, monkeypatch):
     launch(with_a_hidden_counter, "run", kill=7)
-    if cause == "another processor":
-        monkeypatch.setattr(journal, "_processor", lambda: ["another"])
+    if cause == "another machine":
+        monkeypatch.setattr("os.sched_getaffinity", lambda process: range(99), raising=False)
     else:
         monkeypatch.setattr(type(backend_of(mlp())), "is_deterministic", lambda self: False)
     launch(with_a_hidden_counter, "run")

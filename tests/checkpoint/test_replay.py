@@ -1,6 +1,7 @@
 """The input is brought back exactly, and late in a run that reads about one epoch."""
 
 import itertools
+from unittest import mock
 
 import keras
 import numpy as np
@@ -150,12 +151,12 @@ def test_finding_a_shuffles_generator_leaves_the_order_alone_and_does_not_get_sl
     from reprise.checkpoint.backends import tf_shuffles
 
     folds = [tf.data.Dataset.range(9).shuffle(9, seed=1) for _ in range(13)]
-    known_before = len(tf_shuffles._gone)
-    for fold in folds[1:]:
-        (generator,) = tf_shuffles.find_seed_generators([fold])
-        assert generator.count == 0
+    with mock.patch.object(tf.raw_ops, "ShuffleDatasetV3", wraps=tf.raw_ops.ShuffleDatasetV3) as probes:
+        for fold in folds[1:]:
+            (generator,) = tf_shuffles.find_seed_generators([fold])
+            assert generator.count == 0
     assert len({tuple(fold.as_numpy_iterator()) for fold in folds}) == 1
-    assert len(tf_shuffles._gone) - known_before < 2000  # with each search trying the last ones' numbers, 2**12 or more
+    assert 12 <= probes.call_count < 1200  # with each search trying the last ones' numbers, 2**11 or more
 
 
 def test_objects_that_a_dataset_shuffles_are_brought_back_by_reading_everything():

@@ -146,6 +146,7 @@ def test_a_full_disk_is_raised_once_and_the_lock_is_freed(monkeypatch):
 def test_an_exit_finishes_the_save_and_logs_an_error_that_nobody_asked_for():
     program = """
 import fsspec
+import fsspec
 import numpy as np
 from reprise.checkpoint.store import CheckpointStore
 CheckpointStore("good").save({"step": 1, "weights": np.zeros(10**7)})
@@ -294,10 +295,16 @@ def test_a_missing_driver_is_named_and_no_local_folder_is_made(url, message, mon
     assert not os.listdir()
 
 
-def test_credentials_are_not_shown(bucket):
+def test_credentials_are_not_shown(bucket, monkeypatch):
+    def refuse(file_system, path, *arguments, **options):
+        raise PermissionError(f"bad name {url.address}")
+
     url = locate("flaky://me:hunter/2@host/run?token=sesame") / "step-1.ckpt"
     assert str(url) == "flaky://me:***@host/run/step-1.ckpt?token=***"
-    assert "hunter" not in str(url._explain("read", OSError(f"bad name {url.address}")))
+    monkeypatch.setattr(fsspec.get_filesystem_class("flaky"), "cat_file", refuse)
+    with pytest.raises(UserError, match="bad name") as failure:
+        url.read_bytes()
+    assert "hunter" not in failure.value.args[0]
 
 
 def test_a_file_system_that_can_neither_rename_nor_copy_is_written_in_place(bucket, monkeypatch):

@@ -59,7 +59,7 @@ def test_a_set_that_two_want_at_once_is_prepared_once(monkeypatch, tmp_path):
         name="digits", url_infos={}, is_prepared=lambda: bool(prepared), download_and_prepare=download_and_prepare
     )
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "new"))
-    monkeypatch.setattr(public_sets, "_builder", lambda name: builder)
+    monkeypatch.setattr("tensorflow_datasets.builder", lambda name: builder)
     monkeypatch.setattr("reprise.core.lock.log.info", lambda message: second_has_come.set())
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
         list(pool.map(public_sets.prepared_builder, ["digits", "digits"]))

@@ -1,3 +1,4 @@
+from reprise.data.corpus import Corpus
 from reprise.data.examples import Row
 from reprise.runner.data_summary import format_summary
 from reprise.tasks.task import DataSummary
@@ -10,7 +11,7 @@ def test_columns_line_up_and_users_text_is_escaped():
     )
     counts = {("10", "train"): 1200, ("猫", "train"): 7, ("9", "train"): 3, ("10", "test"): 40}
     rows = [Row(None, *label_and_split) for label_and_split, count in counts.items() for _ in range(count)]
-    assert format_summary(rows, summary).splitlines() == [
+    assert format_summary(Corpus("", rows, rows, has_classes=True), rows, summary).splitlines() == [
         "",
         "Class  train  validation  test",
         "9          3           0     0",

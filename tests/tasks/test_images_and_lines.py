@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -24,10 +25,9 @@ def summary_of(task_name):
     return task.summarize(split(task.read(), 0.125, 0.25, 0))
 
 
-def test_the_summary_of_images_has_files_with_their_classes():
-    summary = summary_of("cifar_crnn")
-    assert [label for _, label in summary.examples] == ["blue", "green", "red", "blue", "green"]
-    assert all(Path(name).parent.name == label for name, label in summary.examples)
+def test_a_dry_run_shows_files_of_each_class(cli):
+    shown = re.findall(r"^(\w+)/\d\.png +(\w+)$", cli(*tiny("cifar_crnn"), "--dry_run").out, re.MULTILINE)
+    assert shown == [(name, name) for name in ("blue", "green", "red", "blue", "green")]
 
 
 def test_the_summary_of_lines_has_sizes_and_files_with_their_texts():
