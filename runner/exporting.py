@@ -16,6 +16,7 @@ from ..core.atomic import write_together
 from ..core.errors import UserError
 from ..core.log import log
 from ..models.layers.tuning import stock_layers
+from ..models.quantization import round_to_8_bits
 from ..tasks.task import Export, Serve
 
 ONNX_OPSET = 17
@@ -35,9 +36,9 @@ def write_export(export: Export, model: keras.Model, format: str, folder: Path, 
         "saved_model": ("saved_model", lambda: _saved_model(module)),
         "onnx": ("model.onnx", lambda: _onnx_model(function)),
         "graph": ("minimal_graph.proto", lambda: _frozen_graph(function)),
-        "litert": ("model.tflite", lambda: _litert_model(module, bits=32)),
+        "litert": ("model.tflite", lambda: _litert_model(module, model, bits=32)),
     }[format]
-    small = _small_litert_model(module, check, export.agreement_in_8_bits) if format == "litert" else None
+    small = _small_litert_model(module, model, check, export.agreement_in_8_bits) if format == "litert" else None
     if small:
         files, results = small
     else:
@@ -108,12 +109,14 @@ def _onnx_model(function: Any) -> tuple[Files, Serve]:
     return {"model.onnx": content}, lambda **inputs: dict(zip(names, session.run(names, inputs), strict=True))
 
 
-def _small_litert_model(module: Any, check: Check | None, agreement: float) -> tuple[Files, dict[str, float]] | None:
+def _small_litert_model(
+    module: Any, model: keras.Model, check: Check | None, agreement: float
+) -> tuple[Files, dict[str, float]] | None:
     """With weights of 8 bits, and the results of its check, if its answers are seen to hold."""
     if check is None:
         log.info("The weights stay in float32, as 8 bits cannot be checked without validation examples.")
         return None
-    files, serve = _litert_model(module, bits=8)
+    files, serve = _litert_model(module, model, bits=8)
     results = check(serve)
     if results["agreement"] < agreement:
         log.info(f"The weights stay in float32: in 8 bits, only {results['agreement']:.1%} of the answers hold.")
@@ -122,7 +125,7 @@ def _small_litert_model(module: Any, check: Check | None, agreement: float) -> t
     return files, results
 
 
-def _litert_model(module: Any, bits: int) -> tuple[Files, Serve]:
+def _litert_model(module: Any, model: keras.Model, bits: int) -> tuple[Files, Serve]:
     """The converter refuses any operation that is not built into LiteRT."""
     try:
         from ai_edge_litert.interpreter import Interpreter
@@ -130,8 +133,10 @@ def _litert_model(module: Any, bits: int) -> tuple[Files, Serve]:
         raise UserError(
             "--format=litert needs the `litert` extra. In Reprise's folder, run: pip install '.[litert]'"
         ) from None
-    with stock_layers():  # the tuned kernels would pad one image to two
-        traced = module.serve.get_concrete_function()
+    kernels = [(weight, round_to_8_bits(weight.numpy())) for weight in model.weights if bits == 8 and weight.ndim == 4]
+    function = tf.function(module.serve.python_function, input_signature=module.serve.input_signature, autograph=False)
+    with stock_layers(), keras.StatelessScope(kernels):  # the tuned kernels would pad one image to two
+        traced = function.get_concrete_function()
     converter = tf.lite.TFLiteConverter.from_concrete_functions([traced], module)
     converter.optimizations = [tf.lite.Optimize.DEFAULT] if bits == 8 else []
     content = converter.convert()

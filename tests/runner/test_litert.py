@@ -9,6 +9,7 @@ from leaks import files_holding
 
 import reprise
 from reprise.data.text.demo import render
+from reprise.models.quantization import round_to_8_bits
 from reprise.tasks import cifar_crnn
 
 EXPORT = ["--run_dir=run", "--mode=export", "--format=litert"]
@@ -43,6 +44,22 @@ def test_a_line_reader_in_8_bits_reads_lines_of_any_size(trained, cli):
     for text in ("0x", "710x7", "x01"):
         (indexes,) = serve(lines=render(text)[None])["decoded_indexes"]
         assert "".join(alphabet[index] for index in indexes) == text
+    assert serve(lines=np.full((1, 20, 60), 255, np.uint8))["decoded_indexes"].tolist() == [[-1]]
+
+
+def test_a_rounded_kernel_fits_8_bits_and_answers_a_flat_patch_within_half_a_level():
+    kernel = np.random.RandomState(0).standard_normal((3, 3, 20, 6)).astype(np.float32)
+    kernel[..., 0] = 0
+    rounded = round_to_8_bits(kernel)
+    assert not rounded[..., 0].any()
+    level = np.abs(kernel[..., 1:]).max(axis=(0, 1, 2)) / 127
+    exact, levels = kernel[..., 1:] / level, rounded[..., 1:] / level
+    np.testing.assert_allclose(levels, levels.round(), atol=1e-3)
+    np.testing.assert_allclose(np.abs(levels).max(axis=(0, 1, 2)), 127, atol=1e-3)
+    assert np.abs(levels - exact).max() < 1
+    assert (
+        np.abs((levels - exact).sum(axis=(0, 1))).max() < 0.501 < np.abs((exact.round() - exact).sum(axis=(0, 1))).max()
+    )
 
 
 def test_without_the_extra_it_names_the_install_command(trained, cli, monkeypatch):
