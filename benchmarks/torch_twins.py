@@ -36,9 +36,9 @@ class ImageClassifier(nn.Module):
         self.residuals = nn.ModuleList()
         for before, width in itertools.pairwise([24, *widths]):
             self.stages += [
-                nn.Sequential(convolution(before, width), nn.MaxPool2d(2), nn.BatchNorm2d(width), nn.ReLU(True))
+                nn.Sequential(convolution(before, width), nn.MaxPool2d(2), nn.BatchNorm2d(width), nn.GELU("tanh"))
             ]
-            self.residuals += [nn.Sequential(convolution(width, width), nn.BatchNorm2d(width), nn.ReLU(True))]
+            self.residuals += [nn.Sequential(convolution(width, width), nn.BatchNorm2d(width), nn.GELU("tanh"))]
         self.lstm = lstm(widths[-1], rnn_size, bidirectional=True)
         self.classes = nn.Linear(widths[-1] + 2 * rnn_size, len(class_names))
         self.label_smoothing = label_smoothing

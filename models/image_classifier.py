@@ -14,11 +14,14 @@ from .backends import Tensor, backend
 from .base import BaseModel, Batch, Scores, inference
 from .layers.batch_norm import BatchNorm
 from .layers.convolution import Conv2D, PooledConv2D
+from .layers.gelu import GELU
 from .layers.lstm import BidirectionalLSTM
 from .layers.scaling import resize_squares, to_frame
+from .layers.tuning import fast_inference
 from .stored_model import Weights, numbered, weights_of
 
 TEMPERATURE = "temperature"  # its name in a file
+ACTIVATIONS = {"gelu": GELU, "relu": layers.ReLU}
 HANDED_EVERY = 8  # one feature in this many changes its sign for a mirrored image
 
 
@@ -34,6 +37,7 @@ class ImageClassifier(BaseModel):
         crop: Whether it sees only an image's central square.
         handed: Whether the last layer is told which images are mirrored. A mirrored left arrow then need not be taken
             for a right one, while all other layers still learn from both views alike.
+        activation: The CRNN's, "gelu" or "relu".
     """
 
     stored_name = "ImageClassifier"
@@ -52,6 +56,7 @@ class ImageClassifier(BaseModel):
         value_range: Sequence[float] | None = None,
         crop: bool = False,
         handed: bool = True,
+        activation: str = "gelu",
         **kwargs: Any,
     ) -> None:
         super().__init__(["accuracy"], **kwargs)
@@ -65,7 +70,7 @@ class ImageClassifier(BaseModel):
         pixels = keras.Input((image_size, image_size, 3))
         self.whitening = Conv2D(24, 2, trainable=False, name="whitening")
         if architecture == "crnn":
-            features = crnn(self.whitening(pixels), widths, blocks, rnn_size)
+            features = crnn(self.whitening(pixels), widths, blocks, rnn_size, ACTIVATIONS[activation])
         else:
             features = wide_resnet(self.whitening(layers.ZeroPadding2D(((0, 1), (0, 1)))(pixels)), widths, blocks)
             self.compiles_well_on = ("GPU",)  # XLA would take the CRNN's LSTM away from cuDNN
@@ -137,6 +142,7 @@ class ImageClassifier(BaseModel):
             logits = (logits + self.network([ops.flip(pixels, 2), unchanged - flips], training=False)) / 2
         return logits
 
+    @fast_inference()
     def score(self, batch: Batch, training: bool) -> Scores:
         logits = self(batch["image"], training=training, mirrored=batch.get("mirrored"))  # (batch, classes)
         losses, hits = self.losses_and_hits(logits, batch["label"])
@@ -155,6 +161,7 @@ class ImageClassifier(BaseModel):
         return -ops.sum(targets * ops.log_softmax(logits), axis=-1), ops.cast(hits, "float32")
 
     @inference(0)
+    @fast_inference()
     def infer(self, images: Tensor) -> Tensor:
         return self(images)
 
@@ -195,14 +202,14 @@ class ImageClassifier(BaseModel):
             yield ops.convert_to_numpy(self.infer(np.stack(batch)))
 
 
-def crnn(x: Any, widths: Sequence[int], blocks: int, rnn_size: int) -> Any:
+def crnn(x: Any, widths: Sequence[int], blocks: int, rnn_size: int, activation: type[keras.Layer]) -> Any:
     """Residual stages that each halve the map, then an LSTM over its cells."""
     x = layers.ReLU()(x)
     for width in widths:
         x = PooledConv2D(width)(x)  # pooling first leaves a quarter of the map to normalise
-        x = norm_relu(x)
+        x = activation()(BatchNorm()(x))
         for _ in range(blocks):
-            x = x + norm_relu(conv(x, width))
+            x = x + activation()(BatchNorm()(conv(x, width)))
     x = layers.Reshape((-1, widths[-1]))(x)  # the map's cells in reading order: (batch, cells, channels)
     x = layers.Concatenate()([x, BidirectionalLSTM(rnn_size)(x)])
     return layers.GlobalAveragePooling1D()(x)

@@ -121,10 +121,10 @@ def _add_noise_rank(model: str, arguments: Named) -> Named:
     return {"noise_rank": None} | arguments if model == "MotionGenerator" else arguments
 
 
-def _keep_the_crop(model: str, arguments: Named) -> Named:
-    """Before format 3, a model sees the middle of a frame, and a classifier is not told which images are mirrored."""
+def _keep_old_defaults(model: str, arguments: Named) -> Named:
+    """Before format 3, a model sees the middle of a frame. A classifier has ReLUs, and is not told of mirroring."""
     added = {
-        "ImageClassifier": {"crop": True, "handed": False},
+        "ImageClassifier": {"crop": True, "handed": False, "activation": "relu"},
         "PretrainedClassifier": {"crop": True},
         "VideoPixelNetwork": {"crop": True},
     }
@@ -133,5 +133,5 @@ def _keep_the_crop(model: str, arguments: Named) -> Named:
 
 MIGRATIONS = [
     Migration(_add_noise_rank, _name_the_weights),  # to format 2
-    Migration(_keep_the_crop),  # to format 3
+    Migration(_keep_old_defaults),  # to format 3
 ]

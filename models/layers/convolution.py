@@ -7,7 +7,7 @@ import keras
 from keras import ops
 
 from ..backends import Tensor, backend
-from .tuning import is_tuned, is_tuned_for_cpu
+from .tuning import convolves_for_cpu, is_tuned
 
 Padding = tuple[tuple[int, int], tuple[int, int]]  # zeros above and below, left and right
 
@@ -17,7 +17,7 @@ class Conv2D(keras.layers.Conv2D):
 
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
         if is_tuned():
-            return backend.kernels.conv2d(self, inputs, is_tuned_for_cpu(training))
+            return backend.kernels.conv2d(self, inputs, convolves_for_cpu(training))
         return super().call(inputs)
 
 
@@ -28,7 +28,7 @@ class PooledConv2D(Conv2D):
         super().__init__(filters, 3, padding="same", use_bias=False, **kwargs)
 
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
-        if is_tuned_for_cpu(training):
+        if convolves_for_cpu(training):
             _, height, width, _ = inputs.shape
             padding = ((1, 1 - height % 2), (1, 1 - width % 2))
             outputs = convolve(inputs, ops.cast(self.kernel, inputs.dtype), None, padding, training)
@@ -43,6 +43,6 @@ class PooledConv2D(Conv2D):
 def convolve(maps: Tensor, kernel: Tensor, bias: Tensor | None, padding: Padding, training: bool) -> Tensor:
     """A convolution with a stride of 1."""
     if is_tuned():
-        return backend.kernels.convolve(maps, kernel, bias, padding, is_tuned_for_cpu(training))
+        return backend.kernels.convolve(maps, kernel, bias, padding, convolves_for_cpu(training))
     outputs = ops.conv(ops.pad(maps, [(0, 0), *padding, (0, 0)]), kernel)
     return outputs if bias is None else outputs + bias

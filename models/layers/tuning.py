@@ -8,16 +8,22 @@ from collections.abc import Callable, Iterator
 from ..backends import backend
 
 _STOCK = contextvars.ContextVar("stock", default=False)
+_FAST_INFERENCE = contextvars.ContextVar("fast_inference", default=False)
 
 
 @contextlib.contextmanager
-def stock_layers() -> Iterator[None]:
-    """What is traced in here takes none of the kernels, so that they can be measured and checked against it."""
-    token = _STOCK.set(True)
+def _switched_on(switch: contextvars.ContextVar[bool]) -> Iterator[None]:
+    token = switch.set(True)
     try:
         yield
     finally:
-        _STOCK.reset(token)
+        switch.reset(token)
+
+
+# What is traced in here takes none of the kernels, so that they can be measured and checked against it.
+stock_layers = functools.partial(_switched_on, _STOCK)
+# What is traced in here is never exported, so its convolutions may take the kernels of training.
+fast_inference = functools.partial(_switched_on, _FAST_INFERENCE)
 
 
 def is_tuned() -> bool:
@@ -27,6 +33,10 @@ def is_tuned() -> bool:
 def is_tuned_for_cpu(training: bool) -> bool:
     """Only training is: exports need plain operations, and a GPU has cuDNN."""
     return bool(training) and is_tuned() and not backend.has_gpu()
+
+
+def convolves_for_cpu(training: bool) -> bool:
+    return is_tuned_for_cpu(training or _FAST_INFERENCE.get())
 
 
 def fused(function: Callable) -> Callable:

@@ -9,6 +9,7 @@ from reprise.models.backends.tf_kernels import convolution
 from reprise.models.backends.tf_kernels.winograd import winograd_conv2d
 from reprise.models.layers.batch_norm import BatchNorm
 from reprise.models.layers.convolution import Conv2D, PooledConv2D
+from reprise.models.layers.gelu import GELU
 from reprise.models.layers.lstm import LSTM, BidirectionalLSTM, lstm_kernels
 from reprise.models.layers.multiplicative import MultiplicativeBlock
 from reprise.models.layers.tuning import stock_layers
@@ -27,6 +28,7 @@ PAIRS = {
         (3, 7, 4),
     ),
     "batch norm": (BatchNorm, lambda: keras.layers.BatchNormalization(momentum=0.9, epsilon=1e-5), (3, 4, 5, 2)),
+    "gelu": (GELU, lambda: keras.layers.Activation(lambda x: tf.nn.gelu(x, approximate=True)), (3, 4, 5, 2)),
     "dilated": (
         lambda: Conv2D(3, 3, padding="same", dilation_rate=2),
         lambda: keras.layers.Conv2D(3, 3, padding="same", dilation_rate=2),
