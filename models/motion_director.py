@@ -10,7 +10,16 @@ from numpy.typing import ArrayLike
 
 from ..core.errors import UserError
 from ..kinematics import feet, loops, paths
-from ..kinematics.locomotion import MIN_TRAVEL, from_frames, ground_points, heading, on_ground, placed, to_frames
+from ..kinematics.locomotion import (
+    MIN_TRAVEL,
+    facing,
+    from_frames,
+    ground_points,
+    heading,
+    on_ground,
+    placed,
+    to_frames,
+)
 from ..kinematics.skeleton import Skeleton
 from .motion_schedule import Motion, class_schedule, class_vector
 
@@ -179,7 +188,8 @@ class Director:
     def _course(self, motion: Motion) -> complex:
         """The unit vector in the world along which the take sets out."""
         velocity = self._velocity(motion)
-        forward = velocity if abs(velocity) > MIN_TRAVEL * self.skeleton.size else complex(*self.model.facing[0])
+        travels = abs(velocity) > MIN_TRAVEL * self.skeleton.size
+        forward = velocity if travels else complex(*facing(self.skeleton, self.model.up_axis))
         return cmath.rect(1, cmath.phase(forward) + self._first_heading())
 
 

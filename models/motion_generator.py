@@ -10,27 +10,26 @@ from keras import layers, ops
 from numpy.typing import ArrayLike
 
 from ..core.errors import UserError
-from ..kinematics.locomotion import HEIGHT, ROOT_FEATURES, TURN, facing
 from ..kinematics.skeleton import Skeleton
 from .backends import Tensor, backend
 from .base import BaseModel, Batch, Scores, inference
 from .layers.joint_inputs import JointInputs
 from .layers.key_poses import KeyPoses
-from .layers.kinematics import orthonormalize
 from .layers.lstm import LSTM
 from .layers.steering import Goal, Steering, frames_of_clips
-from .layers.stick import NO_DIRECTION, NO_SPEED, Stick, relative_to
+from .layers.stick import NO_DIRECTION, NO_SPEED, relative_to
 from .layers.tensors import sequence_mask
 from .motion_director import Director
-from .motion_losses import add_to_end, changes, negative_log_likelihood, skeleton_losses, table_losses
+from .motion_kinds import SkeletonMotion, TableMotion
+from .motion_losses import add_to_end, changes, negative_log_likelihood
 from .motion_schedule import Motion
 from .motion_statistics import SEED_FRAMES, motion_statistics
 from .stored_model import Weights, numbered, weights_of
 
 INPUT_LIMIT = 6.0  # in standard deviations: a glitch in a recording is hundreds, and would swamp the LSTM's state
 LIKELIHOOD_WEIGHT = 0.02
+TEMPERATURE = 0.7
 KEY_POSE_SECONDS = 0.14  # from one key pose to the next
-ROOT_KEY_WEIGHTS = np.array([20, 20, 4, 5], np.float32)  # of the root's step, turn and height, beside the joints
 States = list[list[Tensor]]  # each LSTM's output and cell
 
 
@@ -43,8 +42,8 @@ class Prediction(NamedTuple):
 class MotionGenerator(BaseModel):
     """Predicts the change to the next frame from the frames so far and a class. `generate` makes a whole take.
 
-    A frame is a table's row, or for a skeleton what kinematics/locomotion.py describes. The network sees it as a
-    deviation from its class's mean, so a blend of classes moves about the blend of their means.
+    Its `kind` says what a frame is: a table's row, or a skeleton's pose. The network sees it as a deviation from its
+    class's mean, so a blend of classes moves about the blend of their means.
 
     Args:
         width: The numbers in a frame.
@@ -56,6 +55,7 @@ class MotionGenerator(BaseModel):
         key_poses: How many each class has, for `Steering`. With none, only noise keeps a take moving.
         joint_inputs: Whether the network sees the joints' positions too, and is trained on their velocities.
         feet: The joints of each foot whose contacts it learns.
+        paced: Whether each class has a tempo, which `fit_tempos` sets after training.
     """
 
     stored_name = "MotionGenerator"
@@ -79,6 +79,7 @@ class MotionGenerator(BaseModel):
         key_poses: Sequence[int] = (),
         joint_inputs: bool = False,
         feet: Sequence[Sequence[int]] = (),
+        paced: bool = False,
         **kwargs: Any,
     ) -> None:
         # In mixed precision only the embedding and the LSTMs are halved. Frames and statistics stay in float32.
@@ -119,15 +120,22 @@ class MotionGenerator(BaseModel):
             lstm.build((None, None, rnn_size))
         self.head.build((None, rnn_size))
         self.joints = JointInputs(self.skeleton, len(class_names), rnn_size) if joint_inputs and self.skeleton else None
+        self.kind = TableMotion(width)
+        if self.skeleton:
+            self.kind = SkeletonMotion(width, self.skeleton, up_axis, fps, self.joints, self.feet)
         self.steering = None
         if key_poses:
             interval = min(max(round(KEY_POSE_SECONDS * fps), 1), free_steps)
-            key_width = ROOT_FEATURES + 2 * self.joints.width if self.joints else 2 * width
             # The share of the way to the key pose that each channel goes of itself.
             self.pull = self.add_weight(
                 shape=(width,), initializer=keras.initializers.Constant(0.3), autocast=False, name="pull"
             )
-            self.steering = Steering(KeyPoses(key_poses, interval, key_width, width), width, rnn_size, len(feet))
+            self.steering = Steering(
+                KeyPoses(key_poses, interval, self.kind.key_width, width), width, rnn_size, len(feet)
+            )
+        self.tempos: Any = None
+        if paced:
+            self.tempos = self.add_weight((len(class_names),), "ones", trainable=False, autocast=False, name="tempos")
         self.built = True
 
     def stored_weights(self) -> Weights:
@@ -146,6 +154,8 @@ class MotionGenerator(BaseModel):
         if self.steering:
             own["pull"] = self.pull
             named |= self.steering.named_layers()
+        if self.tempos is not None:
+            own["tempos"] = self.tempos
         return super().stored_weights() | own | weights_of(named)
 
     def outer_layers(self) -> list[keras.Layer]:
@@ -226,16 +236,9 @@ class MotionGenerator(BaseModel):
         return Prediction(frame + self.velocity_std.value * change, 2 * ops.tanh(log_scale / 2) - 1.5, contacts)
 
     def keys(self, frames: Tensor, velocities: Tensor, labels: Tensor) -> Tensor:
-        """What (batch, width) frames are matched to key poses by: their deviations, and their movement."""
         assert self.steering is not None
         deviations = frames - ops.take(self.class_means.value, labels, axis=0)
-        if self.joints is None:
-            std = self.std.value
-            return ops.concatenate([deviations / std, self.steering.interval * velocities / std], axis=-1)
-        positions, steps = self.joints.positions_and_steps(frames, velocities)
-        positions = positions - ops.take(self.joints.class_means.value, labels, axis=0)
-        root = deviations[:, :ROOT_FEATURES] * backend.constant(ROOT_KEY_WEIGHTS)
-        return ops.concatenate([root, positions, self.steering.interval * steps], axis=-1)
+        return self.kind.keys(frames, deviations, velocities, labels, self.std.value, self.steering.interval)
 
     def normalize_velocity(self, velocities: Tensor) -> Tensor:
         return velocities * ops.where(self.velocity_std.value > 0, 1 / (self.velocity_std.value + 1e-30), 0.0)
@@ -245,10 +248,7 @@ class MotionGenerator(BaseModel):
         truth = batch["frames"][:, 1:]
         free = self.free_steps
         predicted, log_scale, contacts = self.predict_sequence(batch, training)
-        if self.skeleton:
-            losses, errors = skeleton_losses(self, predicted, contacts, truth, batch["offsets"])
-        else:
-            losses = errors = table_losses(predicted, truth, self.std.value)
+        losses, errors = self.kind.losses(predicted, contacts, batch, self.std.value)
         if self.stochastic:
             # The likelihood trains only the noise's scale, which is to be that of what key poses leave open.
             nats = negative_log_likelihood(self.normalize_velocity((predicted - truth)[:, -free:]), log_scale)
@@ -281,19 +281,10 @@ class MotionGenerator(BaseModel):
         return Prediction(ops.concatenate([teacher_forced, frames], axis=1), free[0].log_scale[:, None], contacts)
 
     @property
-    def facing(self) -> np.ndarray:
-        assert self.skeleton is not None
-        return facing(self.skeleton, self.up_axis)[None]
-
-    @property
     def state_sizes(self) -> list[int]:
-        """The parts of `step`'s state.
-
-        They are 1 once it has begun, the last frame, what the stick added to the root's step and turn, its `veer`,
-        each LSTM's output and cell, and the `Goal`.
-        """
+        """Of `step`'s state: 1 once it has begun, the last frame, the kind's own, each LSTM's, and the `Goal`."""
         lstms = [lstm.units for lstm in self.lstms for _ in range(2)]
-        return [1, self.width, *([HEIGHT, 1] if self.skeleton else []), *lstms, *([3] if self.steering else [])]
+        return [1, self.width, *self.kind.state_sizes, *lstms, *([3] if self.steering else [])]
 
     def step(
         self,
@@ -309,18 +300,15 @@ class MotionGenerator(BaseModel):
         `direction` and `speed` are those of a `Stick`, for a skeleton.
         """
         begun, last_frame, *parts = backend.split(state, self.state_sizes)
-        stick = None
-        if self.skeleton:
-            added, veer, *parts = parts
-            frame = _add_to_root(frame, -added)
-            mean_step = ops.matmul(classes, self.class_means.value[:, :2])
-            direction, speed = ops.convert_to_tensor(direction), ops.convert_to_tensor(speed)
-            stick = Stick(direction, speed, mean_step, self.facing, self.fps)
+        own, parts = parts[: len(self.kind.state_sizes)], parts[len(self.kind.state_sizes) :]
+        frame = self.kind.before_step(frame, own)
+        stick = self.kind.stick(direction, speed, classes @ self.class_means.value)
         velocity = begun * (frame - last_frame)
         goal = None
         if self.steering:
             keys = self.keys(frame, velocity, backend.argmax(classes))
-            goal = self.steering.next_goal(parts.pop(), keys, classes, noise, stick)
+            tempo = 1.0 if self.tempos is None else classes @ self.tempos.value[:, None]
+            goal = self.steering.next_goal(parts.pop(), keys, classes, noise, stick, tempo)
         states = [parts[start : start + 2] for start in range(0, len(parts), 2)]
         features, states = self.call_on_frame(frame, velocity, classes, states)
         next_frame, log_scale, contacts = self.predict_frame(features, frame, velocity, classes, goal)
@@ -330,14 +318,10 @@ class MotionGenerator(BaseModel):
         # Frames stay near the range of the data, unless the caller's frame lies beyond it.
         minimum = ops.minimum(self.limits.value[0], frame)
         maximum = ops.maximum(self.limits.value[1], frame)
-        next_frame = ops.minimum(ops.maximum(next_frame, minimum), maximum)
-        parts = [*itertools.chain(*states), *([goal.index[:, None], goal.clock[:, None], goal.is_set] if goal else [])]
-        if stick:
-            veer = stick.veer(veer, next_frame[:, TURN : TURN + 1])
-            added = stick.correction(next_frame[:, :2], veer)
-            parts = [added, veer, *parts]
-            rotations = orthonormalize(next_frame[:, ROOT_FEATURES:])
-            next_frame = _add_to_root(ops.concatenate([next_frame[:, :ROOT_FEATURES], rotations], axis=1), added)
+        next_frame, own = self.kind.after_step(ops.minimum(ops.maximum(next_frame, minimum), maximum), own, stick)
+        parts = [*own, *itertools.chain(*states)]
+        if goal:
+            parts += [goal.index[:, None], goal.clock[:, None], goal.is_set]
         next_state = ops.concatenate([begun * 0 + 1, frame, *(ops.cast(part, "float32") for part in parts)], axis=1)
         outputs = {"next_frame": next_frame, "next_state": next_state}
         return outputs | {"contacts": ops.sigmoid(contacts)} if self.feet else outputs
@@ -377,8 +361,7 @@ class MotionGenerator(BaseModel):
             stick = is_free * relative_to(heading, direction), ops.where(time < 0, -1.0, speed)
             outputs = self.step(frame, shares, is_free * own_noise, state, *stick)
             frame = ops.where(time < 0, ops.take(context, ops.minimum(time, 0), axis=1), outputs["next_frame"])
-            if self.skeleton:
-                heading = heading + is_free * frame[:, TURN : TURN + 1]
+            heading = heading + is_free * self.kind.turn(frame)
             row = ops.concatenate([frame, outputs["contacts"]], axis=1) if self.feet else frame
             return (frame, outputs["next_state"], heading), row
 
@@ -389,7 +372,7 @@ class MotionGenerator(BaseModel):
         self,
         motion: Motion | Sequence[tuple[Motion, int]],
         frames: int = 300,
-        temperature: float = 0.7,
+        temperature: float = TEMPERATURE,
         seed: int = 0,
         context: np.ndarray | None = None,
         pin_feet: bool = True,
@@ -430,11 +413,6 @@ class MotionGenerator(BaseModel):
     def starts(self) -> np.ndarray:
         """(classes, time, width): a few real frames of each class."""
         return self.seed_frames.numpy() + self.class_means.numpy()[:, None]
-
-
-def _add_to_root(frame: Tensor, motion: Tensor) -> Tensor:
-    """To its step and turn."""
-    return ops.concatenate([frame[:, :HEIGHT] + motion, frame[:, HEIGHT:]], axis=1)
 
 
 def _limit(inputs: Tensor) -> Tensor:

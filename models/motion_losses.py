@@ -1,7 +1,6 @@
 """The terms of the motion model's loss. Frames are (batch, time, width), and the last `free_steps` were run freely."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from keras import ops
 
@@ -9,35 +8,14 @@ from ..kinematics.locomotion import HEIGHT, ROOT_FEATURES, TURN
 from .backends import Tensor
 from .layers.kinematics import joint_positions, rotate_about_up
 
-JOINT_LOSS_WEIGHT = 20
-JOINT_VELOCITY_LOSS_WEIGHT = 40
-ROOT_LOSS_WEIGHT = 0.3
-CONTACT_LOSS_WEIGHT = 0.2
 INERTIA_GAIN = 2  # through inertia, an error in one frame's change ends up about this many times as large
 PLANTED_SPEED = 0.3  # a foot that is slower is planted, in skeleton sizes a second
 PLANTED_SHARE = 0.15  # of the root's speed is allowed on top, as a runner's foot is down for only a few frames
 
 
-def table_losses(predicted: Tensor, truth: Tensor, std: Tensor) -> Tensor:
+def scaled_errors(predicted: Tensor, truth: Tensor, std: Tensor) -> Tensor:
     """L1, which glitches sway less than a square."""
     return ops.mean(ops.abs((predicted - truth) / std), -1)
-
-
-def skeleton_losses(
-    model: Any, predicted: Tensor, contacts: Tensor, truth: Tensor, offsets: Tensor
-) -> tuple[Tensor, Tensor]:
-    """Each frame's loss, and the mean distance of its joints from the true ones."""
-    free, std = model.free_steps, model.std.value
-    found, true = found_and_true_joints(predicted, truth, offsets, model.skeleton.parents, model.up_axis, free)
-    errors = mean_distance(found - true)
-    root_losses = table_losses(predicted[..., :ROOT_FEATURES], truth[..., :ROOT_FEATURES], std[:ROOT_FEATURES])
-    losses = table_losses(predicted, truth, std) + JOINT_LOSS_WEIGHT * errors + ROOT_LOSS_WEIGHT * root_losses
-    if model.joints:
-        losses = add_to_end(losses, JOINT_VELOCITY_LOSS_WEIGHT * mean_distance(changes(found - true)[:, -free:]))
-    if model.feet:
-        planted = true_contacts(truth, true, model.feet, model.up_axis, model.fps)[:, -free:]
-        losses = add_to_end(losses, CONTACT_LOSS_WEIGHT * ops.mean(ops.softplus(contacts) - planted * contacts, -1))
-    return losses, errors
 
 
 def add_to_end(losses: Tensor, free_losses: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from ..callbacks import Summaries
 from ..configs.motion_rnn import MotionConfig
 from ..core.atomic import write_bytes
 from ..core.errors import UserError, listing
+from ..core.log import log
 from ..core.pictures import encode_gif, save_png
 from ..data.corpus import Corpus
 from ..data.files import named_inputs, natural_key
@@ -37,6 +38,7 @@ from ..kinematics.feet import find_feet
 from ..kinematics.locomotion import from_frames
 from ..kinematics.skeleton import resample
 from ..models.motion_generator import MotionGenerator
+from ..models.motion_pace import fit_tempos
 from ..reports.motion_errors import horizon_errors
 from ..reports.motion_takes import compare_takes
 from ..reports.plots import draw_channels, draw_sheet
@@ -104,6 +106,7 @@ class MotionGeneration(Task[MotionConfig, MotionGenerator, MotionClip]):
             "stochastic": stochastic,
             "key_poses": self._key_pose_counts(clips, names, width) if stochastic and self.config.key_poses else [],
             "feet": feet,
+            "paced": bool(first.skeleton and stochastic and self.config.key_poses and self.config.joint_inputs),
             "noise_rank": MAX_NOISE_RANK if width > MAX_NOISE_RANK else None,
         }
 
@@ -115,7 +118,23 @@ class MotionGeneration(Task[MotionConfig, MotionGenerator, MotionClip]):
         }
 
     def adapt(self, model: MotionGenerator, items: Sequence[MotionClip]) -> None:
-        """From the beginning of each clip, and its mirror image if training will see that too."""
+        model.adapt(*self._adapted_clips(model, items))
+
+    def can_tune(self, splits: Splits[MotionClip]) -> bool:
+        return True
+
+    def tune(self, best: MotionGenerator, final: MotionGenerator, splits: Splits[MotionClip]) -> bool:
+        if best.tempos is None:
+            return False
+        fit_tempos(best, *self._adapted_clips(best, splits["train"]))
+        final.tempos.assign(best.tempos.numpy())
+        tempos = zip(best.class_names, best.tempos.numpy(), strict=True)
+        if hurried := [f"{name} by {tempo:.2f}" for name, tempo in tempos if tempo > 1]:
+            log.info(f"To keep the pace of their clips, takes of some classes are hurried: {listing(hurried)}.")
+        return True
+
+    def _adapted_clips(self, model: MotionGenerator, items: Sequence[MotionClip]) -> tuple[list[np.ndarray], list[int]]:
+        """The beginning of each clip, and its mirror image if training will see that too."""
         frames_a_clip = max(min(MAX_ADAPTED_FRAMES, MAX_ADAPTED_VALUES // model.width) // len(items), 30)
         mirrors = self._mirrors(model)
         labels = _labels(model, items)
@@ -126,7 +145,7 @@ class MotionGeneration(Task[MotionConfig, MotionGenerator, MotionClip]):
             originals.append(frames_of(clip, rows, model.up_axis))
             if mirror := mirrors[label]:
                 mirrored.append(frames_of(clip, mirror.of_poses(rows), model.up_axis))
-        model.adapt(originals + mirrored, labels + [label for label in labels if mirrors[label]])
+        return originals + mirrored, labels + [label for label in labels if mirrors[label]]
 
     def describe(self, model: MotionGenerator, splits: Splits[MotionClip]) -> str:
         shape = f"{model.width} columns"

@@ -79,15 +79,17 @@ class Steering(keras.Layer):
             for back in reversed(range(free_steps))
         ]
 
-    def next_goal(self, last: Tensor, frame_keys: Tensor, classes: Tensor, noise: Tensor, stick: Stick | None) -> Goal:
+    def next_goal(
+        self, last: Tensor, frame_keys: Tensor, classes: Tensor, noise: Tensor, stick: Stick | None, tempo: Tensor
+    ) -> Goal:
         """A key pose follows the last one, or the frame itself where there was none. Without noise there is none."""
         index, clock, was_set = ops.cast(last[:, 0], "int32"), last[:, 1], last[:, 2] >= 1
         keys = ops.take(self.key_poses.keys.value, index, axis=0)
-        tempo = ops.ones_like(last[:, :1])
+        tempo = tempo * ops.ones_like(last[:, :1])
         if stick:
             step = stick.mean_step + ops.take(self.key_poses.targets.value, index, axis=0)[:, :2]
             keys = ops.concatenate([keys[:, :2] + SPEED_WEIGHT * stick.shortfall(step), keys[:, 2:]], axis=1)
-            tempo = ops.where(was_set[:, None], stick.tempo(step), tempo)
+            tempo = ops.where(was_set[:, None], stick.tempo(step, tempo), tempo)
         keys = ops.where(was_set[:, None], keys, frame_keys)
         clock = ops.where(was_set, clock + tempo[:, 0], float(self.interval))
         is_due = clock >= self.interval

@@ -41,10 +41,10 @@ class Stick(NamedTuple):
         forward = self.forward()
         return ops.cast(self.speed >= 0, "float32") * (self.speed / self.fps - _dot(step, forward)) * forward
 
-    def tempo(self, step: Tensor) -> Tensor:
+    def tempo(self, step: Tensor, usual: Tensor) -> Tensor:
         """How much faster than it was captured a motion with this step is to be played."""
         ratio = self.speed / self.fps / ops.maximum(_dot(step, self.forward()), 1e-6)
-        return ops.where(self.travels() & (self.speed >= 0), ops.clip(ratio, *TEMPO_RANGE), 1.0)
+        return ops.where(self.travels() & (self.speed >= 0), ops.clip(ratio, *TEMPO_RANGE), usual)
 
     def veer(self, last: Tensor, turn: Tensor) -> Tensor:
         """The running mean of the turns that the network makes of itself, which would hold a take off its course."""

@@ -1,3 +1,4 @@
+import dataclasses
 import tracemalloc
 
 import keras
@@ -5,10 +6,13 @@ import numpy as np
 import pytest
 from backends import array, tensor
 
+from reprise.data.motion.demo import GAITS, perform, stick_figure
+from reprise.kinematics.locomotion import to_frames
 from reprise.models import key_pose_chain
 from reprise.models.key_pose_chain import fit_chain
 from reprise.models.layers import strips
 from reprise.models.motion_generator import MotionGenerator
+from reprise.models.motion_pace import fit_tempos
 
 
 def circle(period, frames=200, centre=0.0):
@@ -112,3 +116,22 @@ def test_training_heads_for_the_key_poses_nearest_to_the_true_future(model):
         + model.class_means.numpy()[1]
     )
     np.testing.assert_allclose(poses, frames[0, [7, 7, 11, 11, 11, 11]], atol=0.2)
+
+
+def test_only_a_class_whose_takes_are_slower_than_its_clips_is_hurried():
+    figure = stick_figure()
+    frames = to_frames(figure.to_poses(perform(GAITS["walk"], 8, np.random.RandomState(0))), 1, figure.size)
+    skeleton = dataclasses.asdict(figure)
+    more = {"key_poses": [60, 60], "joint_inputs": True, "paced": True}
+    model = MotionGenerator(["a", "b"], frames.shape[1], None, skeleton, 1, 30, 4, 1, 0.0, 6, False, **more)
+    model.adapt([frames, frames], [0, 1])
+    model.pull.assign(np.ones(model.width))
+
+    def knee_speed(name):
+        return np.abs(np.diff(model.generate(name, 400)[:, 16])).mean()
+
+    before = [knee_speed(name) for name in "ab"]
+    fit_tempos(model, [frames[::3], np.repeat(frames, 2, axis=0)], [0, 1])
+    assert model.tempos.numpy().tolist() == [1.5, 1]
+    assert knee_speed("a") > 1.25 * before[0]
+    assert knee_speed("b") == before[1]
