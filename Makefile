@@ -4,6 +4,9 @@ ARGS ?=
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest --numprocesses=2 --dist=loadfile
 
+# The tests start hundreds of processes, and each would compile Reprise anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: setup train test quick lint wheel matrix matrix-quick
 
 setup: .venv/installed

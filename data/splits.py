@@ -184,7 +184,9 @@ def _group_keys(corpus: Corpus[Any]) -> list[str]:
 
 
 def _components(count: int, pairs: np.ndarray) -> np.ndarray:
-    import scipy.sparse.csgraph  # here, since a run that goes on has no use for it
+    if np.array_equal(*pairs.T):  # as for most sets, and then SciPy's slow import is spared
+        return np.arange(count)
+    import scipy.sparse.csgraph
 
     graph = scipy.sparse.coo_array((np.ones(len(pairs), bool), tuple(pairs.T)), shape=(count, count))
     return scipy.sparse.csgraph.connected_components(graph, directed=False)[1]

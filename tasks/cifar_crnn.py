@@ -70,7 +70,7 @@ class ImageClassification(Task[CifarConfig, ImageClassifier, LabelledImage]):
         if config.data_dir is not None:
             return read_labelled_images(Path(config.data_dir), square_format, self.read_options, self.label_options)
         if config.dataset == "demo":
-            return demo_images(square_format.size)
+            return demo_images(square_format.size, config.cache_dir)
         return read_tfds_images(config.dataset, square_format, self.read_options)
 
     def preset_for_data(self) -> str | None:

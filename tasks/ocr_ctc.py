@@ -65,7 +65,7 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
             read_text_file(config.language_file)  # it is needed only after training, which is too late for an error
         line_format = LineFormat(config.line_height, resize_line, frames_in)
         if config.data_dir is None:
-            return demo_lines(line_format)
+            return demo_lines(line_format, config.cache_dir)
         if xml_files := page_files(Path(config.data_dir), self.label_options):
             return read_pages(Path(config.data_dir), xml_files, line_format, self.read_options, self.label_options)
         return read_text_lines(Path(config.data_dir), line_format, self.read_options, self.label_options)

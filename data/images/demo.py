@@ -1,8 +1,11 @@
 """The demo set of `cifar_crnn`: shapes of any colour, size, place and angle, on cluttered backgrounds."""
 
+from pathlib import Path
+
 import numpy as np
 from PIL import Image, ImageDraw
 
+from ..cache import CacheKey, Decoding, cached_arrays
 from ..corpus import Corpus, generated_rows
 from .labelled import Images, LabelledImage
 
@@ -30,12 +33,20 @@ OUTLINES = {
 }
 
 
-def demo_images(size: int) -> Images:
+def demo_images(size: int, cache_dir: str | None) -> Images:
     parts = [part for part, count in COUNTS.items() for _ in range(count)]
     names = list(OUTLINES)
     rows = generated_rows("demo", parts, [names[index % len(names)] for index in range(len(parts))])
     rng = np.random.RandomState(0)  # NumPy never changes this generator's numbers
-    items = [LabelledImage(_draw(OUTLINES[row.label], size, rng), row.label, f"demo image {row.item}") for row in rows]
+
+    def draw_all() -> Decoding:
+        yield np.stack([_draw(OUTLINES[row.label], size, rng) for row in rows])
+        return {}
+
+    (drawn,) = cached_arrays(cache_dir, CacheKey("images", "demo", [Path(__file__)], size), 1, lambda: [draw_all()])
+    items = [
+        LabelledImage(image, row.label, f"demo image {row.item}") for image, row in zip(drawn.array, rows, strict=True)
+    ]
     return Corpus(f"generated shapes, at {size}x{size}", rows, items, has_classes=True, facts={"class_names": names})
 
 

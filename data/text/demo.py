@@ -2,10 +2,12 @@
 
 import functools
 import string
+from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from ..cache import CacheKey, Decoding, cached_arrays
 from ..corpus import Corpus, generated_rows
 from .augmentation import distort_line
 from .lines import LineFormat, TextLine
@@ -15,16 +17,21 @@ CHARACTERS = list(string.ascii_lowercase + string.digits)
 _font = functools.cache(ImageFont.load_default)
 
 
-def demo_lines(line_format: LineFormat) -> Corpus[TextLine]:
+def demo_lines(line_format: LineFormat, cache_dir: str | None) -> Corpus[TextLine]:
     parts = [part for part, count in COUNTS.items() for _ in range(count)]
     rng = np.random.RandomState(0)  # NumPy never changes this generator's numbers
-    items = []
-    for number in range(len(parts)):
+
+    def draw(number: int) -> Decoding:
         words = ["".join(rng.choice(CHARACTERS, rng.randint(2, 8))) for _ in range(rng.randint(1, 4))]
         text = " ".join(words)
         image = render(text, size=rng.randint(24, 31), ink=rng.randint(0, 90), paper=rng.randint(170, 256))
         image = distort_line(image, np.random.default_rng(number))
-        items.append(TextLine((line_format.resize(image, line_format.height),), text, f"demo line {number}"))
+        yield line_format.resize(image, line_format.height)
+        return {"text": text}
+
+    key = CacheKey("lines", "demo", [Path(__file__)], line_format.height)
+    entries = cached_arrays(cache_dir, key, len(parts), lambda: map(draw, range(len(parts))))
+    items = [TextLine((one.array,), one.facts["text"], f"demo line {number}") for number, one in enumerate(entries)]
     rows = generated_rows("demo", parts, [line.text for line in items])
     return Corpus(f"generated text, at height {line_format.height}", rows, items)
 

@@ -93,8 +93,12 @@ def orthogonalise(kernel: Tensor, blocks: int = 1) -> Tensor:
     """
     rows = math.prod(kernel.shape[:-1])
     columns = kernel.shape[-1] // blocks
-    matrices = ops.split(ops.reshape(kernel, [rows, -1]), blocks, axis=1)
-    orthogonal = ops.concatenate([_newton_schulz(matrix) for matrix in matrices], axis=1)
+    if blocks == 1:
+        orthogonal = _newton_schulz(ops.reshape(kernel, [rows, columns]))
+    else:
+        orthogonal = ops.swapaxes(
+            _newton_schulz(ops.swapaxes(ops.reshape(kernel, [rows, blocks, columns]), 0, 1)), 0, 1
+        )
     return ops.reshape(orthogonal, tuple(kernel.shape)) * (0.2 * math.sqrt(max(rows, columns)))
 
 
@@ -105,14 +109,14 @@ def _traced_orthogonalise(blocks: int) -> Callable[[Tensor], Tensor]:
 
 
 def _newton_schulz(matrix: Tensor) -> Tensor:
-    """Each step multiplies the matrix by a polynomial of its Gram matrix, the smaller of the two that it has."""
-    short, long = sorted(matrix.shape)
-    tall = matrix.shape[0] == long
+    """Each step multiplies a matrix, or each of a stack, by a polynomial of the smaller of its two Gram matrices."""
+    short, long = sorted(matrix.shape[-2:])
+    tall = matrix.shape[-2] == long
     a, b, c = NEWTON_SCHULZ
     diagonal = a * ops.eye(short)
 
     def gram_of(matrix: Tensor) -> Tensor:
-        return ops.transpose(matrix) @ matrix if tall else matrix @ ops.transpose(matrix)
+        return ops.swapaxes(matrix, -1, -2) @ matrix if tall else matrix @ ops.swapaxes(matrix, -1, -2)
 
     def polynomial(gram: Tensor) -> Tensor:
         return diagonal + b * gram + c * (gram @ gram)
@@ -120,7 +124,7 @@ def _newton_schulz(matrix: Tensor) -> Tensor:
     def times(matrix: Tensor, factor: Tensor) -> Tensor:
         return matrix @ factor if tall else factor @ matrix
 
-    matrix = matrix * ops.rsqrt(ops.sum(ops.square(matrix)) + 1e-30)
+    matrix = matrix * ops.rsqrt(ops.sum(ops.square(matrix), (-2, -1), keepdims=True) + 1e-30)
     if long < 2 * short:
         for _ in range(NEWTON_SCHULZ_STEPS):
             matrix = times(matrix, polynomial(gram_of(matrix)))
