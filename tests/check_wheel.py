@@ -1,4 +1,4 @@
-"""Installs the wheel, or the source that an argument names, in a clean environment, and runs every task and mode."""
+"""Installs the wheel, or the source that an argument names, in a clean environment, and runs every command."""
 
 import concurrent.futures
 import json
@@ -12,6 +12,12 @@ from pathlib import Path
 from samples import PREDICTION, tiny
 
 ROOT = Path(__file__).resolve().parents[1]
+SCRIPT = """
+import keras, numpy as np
+model = keras.Sequential([keras.layers.Dense(1)])
+model.compile("sgd", "mse")
+model.fit(np.ones((8, 2)), np.ones(8), epochs=2)
+"""
 
 
 def run(*command, cwd, status=0):
@@ -43,22 +49,33 @@ def install(scratch):
 
 
 def try_task(task, scratch):
+    """The modes share a process, as each new one would import TensorFlow again."""
     folder = scratch / task
     folder.mkdir()
-
-    def reprise(*flags, status=0):
-        return run(scratch / "env/bin/reprise", "--run_dir=run", "--cache_dir=cache", *flags, cwd=folder, status=status)
-
-    reprise(*tiny(task, folder / "data"), "--max_steps=2")
-    assert json.loads(reprise("--mode=eval").stdout)["step"] == 2
-    assert (folder / reprise("--mode=predict", *PREDICTION[task]).stdout.split()[0]).is_file()
-    assert (folder / reprise("--mode=export").stdout.strip() / "saved_model.pb").is_file()
+    common = ["--run_dir=run", "--cache_dir=cache"]
+    run(scratch / "env/bin/reprise", *common, *tiny(task, folder / "data"), "--max_steps=2", cwd=folder)
+    modes = [["--mode=eval"], ["--mode=export"], ["--mode=predict", *PREDICTION[task]]]
+    script = f"import sys, reprise.train\nfor flags in {modes}: sys.argv[1:] = {common} + flags; reprise.train.main()"
+    scores, export, prediction, *_ = run(scratch / "env/bin/python", "-c", script, cwd=folder).stdout.splitlines()
+    assert json.loads(scores)["step"] == 2
+    assert (folder / export / "saved_model.pb").is_file()
+    assert (folder / prediction.split()[0]).is_file()
     if task == "cifar_crnn":
-        assert "pip install" in reprise("--mode=export", "--format=onnx", status=2).stderr
+        refused = run(scratch / "env/bin/reprise", *common, "--mode=export", "--format=onnx", cwd=folder, status=2)
+        assert "pip install" in refused.stderr
     print(f"{task} trains, evaluates, predicts and exports")
+
+
+def try_script(scratch):
+    (scratch / "script.py").write_text(SCRIPT)
+    run(scratch / "env/bin/reprise", "run", "--run_dir=scripted", "script.py", cwd=scratch)
+    assert any((scratch / "scripted").rglob("*.ckpt"))
+    print("reprise run saves a script's fit")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name, concurrent.futures.ThreadPoolExecutor(2) as pool:
         install(Path(name))
-        list(pool.map(lambda task: try_task(task, Path(name)), PREDICTION))
+        jobs = [*(pool.submit(try_task, task, Path(name)) for task in PREDICTION), pool.submit(try_script, Path(name))]
+        for job in jobs:
+            job.result()

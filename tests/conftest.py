@@ -47,6 +47,8 @@ hypothesis.settings.load_profile("seeded")
 # CI has no time for these. Most take another model down a path that a quicker test takes too.
 SLOW = (
     "test_clipped_gradients_and_validation_equal_one_processs[video_pixel",
+    "test_clipped_gradients_and_validation_equal_one_processs[motion_rnn",
+    "test_a_stored_run_moved_elsewhere_evaluates_predicts_and_resumes[2-video_pixel",
     "test_after_a_kill_all_end_and_the_run_resumes_exactly[ocr_ctc",
     "test_killed_twice_and_damaged_it_ends_with_the_uninterrupted_weights[mixed_bfloat16-video_pixel",
     "test_half_precision_trains_resumes_and_saves_a_plain_model[video_pixel",
