@@ -50,7 +50,8 @@ def dry_run(task: Task, folder: RunFolder) -> None:
         print_result(f"Examples as training sees them: {sheet}")
     listed = outputs.samples / "examples.csv" if outputs.config.exists() else outputs.examples  # a run keeps its own
     write_list(listed, data.corpus, data.assignment)
-    print_result(f"Each example with its label and split, to check, or to edit for --labels: {listed}")
+    purpose = "to check, or to edit for --labels" if task.kind and task.config.data_dir else "to check"
+    print_result(f"Each example with its label and split, {purpose}: {listed}")
 
 
 def _dry_run_folder(config: Config, folder: RunFolder) -> RunFolder:

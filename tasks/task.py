@@ -177,7 +177,8 @@ class Task(abc.ABC, Generic[ConfigT, ModelT, ItemT]):
         """The settings that give a new model the shape of this one, so that it can take this one's weights."""
         defaults = {name: one.default for name, one in inspect.signature(type(model).__init__).parameters.items()}
         arguments = defaults | model.get_config()
-        return {name: arguments[name] for name in self.config.shape_settings if name in arguments}
+        names = self.config.shape_settings or self.config.settings()
+        return {name: arguments[name] for name in names if name in arguments}
 
     def adapt(self, model: ModelT, items: Sequence[ItemT]) -> None:
         """Sets whatever a new model takes from the training items' statistics."""

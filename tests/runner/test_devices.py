@@ -70,6 +70,7 @@ def test_half_precision_is_chosen_only_where_every_gpu_gains(device, precision, 
     monkeypatch.setattr(cpu, "CPU_INFO", Path("none"))
     config = CifarConfig(device=device)
     hardware.set_up_devices(config)
+    hardware.advise_on_gpu(config)
     assert hardware.choose_precision(config, ImageClassifier) == precision
     assert hardware.choose_precision(config, MotionGenerator) == "float32"
     assert ("try --preset=large" in capsys.readouterr().err) == (device != "cpu")
