@@ -69,6 +69,12 @@ class OcrConfig(Config):
         "It is kept only where it clearly helps on validation.",
         free_in=("train",),
     )
+    line_finder: str = setting(
+        "adapted",
+        "What finds the lines of pages without XML: a finder adapted to the training pages, or the general one.",
+        choices=("adapted", "general"),
+        free_in=("eval", "predict", "audit"),
+    )
     warp: float = setting(1.0, "How far augmentation slants and bends a line; 1 suits print.", minimum=0, maximum=5)
     erase: float = setting(0.0, "Share of a line that augmentation hides, in small patches.", minimum=0, maximum=0.5)
     beam_width: int | None = option(
@@ -76,6 +82,11 @@ class OcrConfig(Config):
         "Width of the beam search; 1 decodes greedily. By default 16 with a language model, and else 1.",
         minimum=1,
         maximum=1000,
+    )
+    xml_format: str = option(
+        "auto",
+        "Of the XML that prediction writes. auto copies a page's own, and gives ALTO where it has none.",
+        choices=("auto", "alto", "page"),
     )
 
     @property

@@ -21,14 +21,16 @@ from .layers.ctc import ctc_loss, greedy_edits, greedy_label
 from .layers.lstm import BidirectionalLSTM
 from .layers.scaling import resize_line
 from .layers.tensors import sequence_mask
+from .line_finder import FinderWeights
 from .logical_order import LogicalOrder
 from .stored_model import Weights, numbered, weights_of
+from .word_positions import Transcription, place_words
 
 PIXELS_PER_FRAME = 4
 # XLA compiles once for each shape, so batches are padded to few widths and few lengths of label.
 WIDTH_MULTIPLE = 64
 LABEL_MULTIPLE = 32
-LANGUAGE_MODEL_PREFIX = "language_model."  # of its arrays' names in a file
+LANGUAGE_MODEL_PREFIX, FINDER_PREFIX = "language_model.", "line_finder."  # of their arrays' names in a file
 POOL_SIZES = ((2, 2), (2, 1))  # after the first two convolutions; with the stem's stride they give PIXELS_PER_FRAME
 
 
@@ -69,6 +71,7 @@ class LineReader(BaseModel):
         self.direction = direction
         self.logical_order = LogicalOrder(alphabet, direction) if direction else None
         self.language_model: LanguageModel | None = None  # chosen after training
+        self.finder_weights: FinderWeights | None = None  # of the finder that was adapted to its training pages
         self.line_height = line_height
         self.stem = Conv2D(widths[0], 4, strides=2, padding="same", use_bias=False)
         self.convolutions = [Conv2D(width, 3, padding="same", use_bias=False) for width in widths[1:]]
@@ -99,20 +102,24 @@ class LineReader(BaseModel):
         return super().stored_weights() | weights_of(named)
 
     def save_own_variables(self, store: Any) -> None:
-        """The language model is stored beside the weights. It is not one of them, as its size is known only later."""
+        """The language model and the line finder are stored beside the weights, as training does not change them."""
         super().save_own_variables(store)
-        if self.language_model is not None:
-            for name, array in self.language_model.to_arrays().items():
-                store[LANGUAGE_MODEL_PREFIX + name] = array
+        language = self.language_model.to_arrays() if self.language_model else {}
+        finder = self.finder_weights.arrays if self.finder_weights else {}
+        for prefix, arrays in ((LANGUAGE_MODEL_PREFIX, language), (FINDER_PREFIX, finder)):
+            for name, array in arrays.items():
+                store[prefix + name] = array
 
     def load_own_variables(self, store: Any) -> None:
-        self.language_model = None
         names = list(store.keys())
-        ours = [name for name in names if name.startswith(LANGUAGE_MODEL_PREFIX)]
-        super().load_own_variables({name: store[name] for name in names if name not in ours} if ours else store)
-        if ours:
-            arrays = {name.removeprefix(LANGUAGE_MODEL_PREFIX): np.asarray(store[name]) for name in ours}
-            self.language_model = LanguageModel.from_arrays(arrays, len(self.alphabet))
+        language, finder = (
+            {name.removeprefix(prefix): np.asarray(store[name]) for name in names if name.startswith(prefix)}
+            for prefix in (LANGUAGE_MODEL_PREFIX, FINDER_PREFIX)
+        )
+        self.language_model = LanguageModel.from_arrays(language, len(self.alphabet)) if language else None
+        self.finder_weights = FinderWeights(finder) if finder else None
+        own = [name for name in names if not name.startswith((LANGUAGE_MODEL_PREFIX, FINDER_PREFIX))]
+        super().load_own_variables({name: store[name] for name in own} if language or finder else store)
 
     def outer_layers(self) -> list[keras.Layer]:
         return [self.stem, self.head]
@@ -194,6 +201,15 @@ class LineReader(BaseModel):
         """Like `read`, for one batch of lines that `resize_line` has brought to the model's height."""
         return self.transcribe(*self._infer_padded(lines), beam_width)
 
+    def read_words(self, lines: Sequence[np.ndarray], beam_width: int | None = None) -> list[Transcription]:
+        """Like `read_resized`, with where each word stands."""
+        logits, widths = self._infer_padded(lines)
+        transcriptions = []
+        for frames, label, confidence in zip(*self._decode(logits, widths, beam_width), strict=True):
+            text = self.text_of(label)
+            transcriptions.append(Transcription(text, confidence, place_words(frames, label, self.alphabet, text)))
+        return transcriptions
+
     def frame_probabilities(self, lines: Sequence[np.ndarray]) -> list[np.ndarray]:
         """The (frames, classes) probabilities of each line in one batch, as `read_resized` takes it."""
         return _probabilities(*self._infer_padded(lines))
@@ -213,18 +229,25 @@ class LineReader(BaseModel):
 
     def transcribe(self, logits: Tensor, widths: np.ndarray, beam_width: int | None = None) -> list[tuple[str, float]]:
         """Each line's text, and its probability summed over all alignments."""
+        _, labels, confidences = self._decode(logits, widths, beam_width)
+        return list(zip(map(self.text_of, labels), confidences, strict=True))
+
+    def _decode(
+        self, logits: Tensor, widths: np.ndarray, beam_width: int | None
+    ) -> tuple[list[np.ndarray], list[list[int]], list[float]]:
+        """The lines' frames as probabilities, their labels, and the labels' probabilities."""
         if beam_width is None:
             beam_width = 1 if self.language_model is None else DEFAULT_BEAM_WIDTH
+        probabilities = _probabilities(logits, widths)
         labels = [
             beam_search(prune(line, beam_width), beam_width, self.language_model)
             if beam_width > 1
             else greedy_label(line)
-            for line in _probabilities(logits, widths)
+            for line in probabilities
         ]
         padded = _stack([np.array(label, np.int32) for label in labels], LABEL_MULTIPLE)
         losses, _ = self.label_losses(logits, widths, padded, np.array([len(label) for label in labels], np.int32))
-        confidences = np.minimum(np.exp(-ops.convert_to_numpy(losses)), 1)
-        return list(zip(map(self.text_of, labels), confidences.tolist(), strict=True))
+        return probabilities, labels, np.minimum(np.exp(-ops.convert_to_numpy(losses)), 1).tolist()
 
     def label_of(self, visual_text: str) -> list[int]:
         """The classes of characters that stand from left to right, with -1 for those outside the alphabet."""

@@ -8,7 +8,7 @@ from typing import Any
 from rapidfuzz.distance import Levenshtein
 
 from ..core.log import log
-from ..data.pages.corpus import PageLine
+from ..data.pages.training_pages import PageLine
 from .line_errors import Reading, shared_folder
 from .tables import write_csv
 
@@ -20,7 +20,7 @@ def report_pages(readings: Sequence[Reading], stem: Path) -> dict[str, Any]:
     pages = collections.defaultdict(list)
     for reading in readings:
         if isinstance(reading.line, PageLine):
-            pages[reading.line.page].append(reading)
+            pages[str(reading.line.page.file)].append(reading)
     if not pages:
         return {}
     rows = sorted((_row(page, of_page) for page, of_page in pages.items()), key=lambda row: -row["cer"])

@@ -1,216 +1,186 @@
-"""Reads the lines and pages of `--input`, and writes their texts as a table, as plain text or into copies of XML."""
+"""Reads the lines and pages of `--input`, one page at a time, and writes their texts as `--output` says."""
 
-import functools
+import collections
+import contextlib
 import itertools
-import math
 import os
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from tqdm import tqdm
 
-from ..core.atomic import check_outputs, write_bytes, write_text
+from ..core.atomic import atomic_write, check_outputs, write_bytes, write_text
 from ..core.errors import UserError, listing
 from ..core.log import log
 from ..core.output_guard import Input, guard_outputs, names_folder
+from ..core.pictures import save_png
 from ..data.files import ReadOptions, unreadable
-from ..data.images.decoding import read_image, read_in_batches
-from ..data.pages.cutting import Framing
-from ..data.pages.inputs import Inputs, count_rows, sort_inputs
-from ..data.pages.layout import Layout, Line, Prediction
-from ..data.pages.page_images import PageImage
+from ..data.images.decoding import read_in_batches
+from ..data.pages.baselines import Baseline, find_baselines, is_page, may_be_page
+from ..data.pages.inputs import sort_inputs
+from ..data.pages.layout import Prediction
 from ..data.pages.pairing import XML_SUFFIXES, Page, absolute
-from ..data.pages.xml_files import filled_xml, read_layout
+from ..data.pages.scans import Scan
+from ..data.pages.transcript import Transcript
+from ..data.pages.xml_files import filled_xml
 from ..data.problems import report_problems
-from ..data.splits import evenly_spaced
-from ..data.text.lines import LineFormat, scale_line
+from ..data.text.lines import read_line
+from .page_markup import HOCR_END, HOCR_START, alto_xml, hocr_page, page_xml
+from .page_reading import Recognizer, read_described, read_scan
 from .tables import TABLE_SUFFIXES, write_predictions
 
-ROWS_OF_A_PAGE = 6  # an image with this many rows of writing is no line, whatever the model makes of it
-LARGE_HEIGHT = 400  # pixels
-TRIAL_LINES = 8  # of a page, on which the framings are compared
-LITTLE_DOUBT = 0.02
-CLEAR_GAIN = 0.6  # a model that learnt from pages must keep the framing of its training
-
-
-@dataclass(frozen=True)
-class Recognizer:
-    """A model, as prediction needs it.
-
-    Attributes:
-        read: Gives the text, in logical order, and the confidence of each line in `line_format`.
-    """
-
-    read: Callable[[list[np.ndarray]], Sequence[tuple[str, float]]]
-    line_format: LineFormat
-    batch_size: int
-
-
-@dataclass(frozen=True)
-class _Transcript:
-    layout: Layout
-    predictions: dict[Line, Prediction]  # in reading order
-
-    @property
-    def text(self) -> str:
-        return "".join(f"{prediction.text}\n" for prediction in self.predictions.values())
+SORTED_BATCHES = 16  # of line images are held at a time
+PLACED_SUFFIXES = (*sorted(XML_SUFFIXES), ".hocr", ".pdf")  # of the forms that say where on a page the text is
 
 
 def write_transcripts(
-    names: Sequence[str], output: str | None, samples: Path, recognizer: Recognizer, options: ReadOptions
+    names: Sequence[str],
+    output: str | None,
+    samples: Path,
+    recognizer: Recognizer,
+    options: ReadOptions,
+    xml_format: str = "auto",
 ) -> None:
-    """Without `output`, the table is printed and the pages' copies go into `samples`."""
-    inputs = sort_inputs(names)
-    if inputs.problems:
-        report_problems(inputs.problems, inputs.count, "pages", _common_folder(inputs.sources), options)
-    with guard_outputs(lambda: (Input(path, "read through --input") for path in inputs.sources)):
-        if inputs.pages:
-            _write_pages(inputs, output, samples, recognizer, options)
-        else:
-            write_predictions(["file", "text", "confidence"], _line_rows(inputs, recognizer, options), output)
-
-
-def _write_pages(
-    inputs: Inputs, output: str | None, samples: Path, recognizer: Recognizer, options: ReadOptions
-) -> None:
+    """Without `output`, the table is printed and the pages' files go into `samples`."""
     target = samples / "pages" if output is None else Path(output).expanduser()
     suffix = "" if output is None or names_folder(output) else target.suffix.lower()
-    if suffix and suffix not in (suffixes := (*XML_SUFFIXES, ".txt", *TABLE_SUFFIXES)):
-        raise UserError(f"--output={output} must be a folder, or end in one of {listing(suffixes)}.")
-    transcripts = _read_pages(inputs, recognizer, options)
-    line_rows = _line_rows(inputs, recognizer, options)
-    if suffix in XML_SUFFIXES:
-        if inputs.count > 1:
-            raise UserError(f"--output={output} can hold one page, and --input has more. Name a folder.")
-        check_outputs(target)
-        [transcript] = transcripts
-        write_bytes(target, filled_xml(transcript.layout, transcript.predictions))
-    elif suffix == ".txt":
-        check_outputs(target)
-        texts = [*(transcript.text for transcript in transcripts), *(f"{text}\n" for _, text, _ in line_rows)]
-        write_text(target, "\n".join(texts))
-    else:
-        table = output
-        if suffix not in TABLE_SUFFIXES:
-            transcripts = _saving(transcripts, _copies(inputs.pages, target))
-            table = output and str(target / "lines.csv")
-        rows = itertools.chain(_page_rows(transcripts), ([*row, ""] for row in line_rows))
-        write_predictions(["file", "text", "confidence", "line"], rows, table)
+    if suffix and suffix not in (suffixes := (".txt", *PLACED_SUFFIXES, *TABLE_SUFFIXES)):
+        raise UserError(f"--output={output} must be a folder, or end in one of {listing(suffixes, 20)}.")
+    inputs = sort_inputs(names)
+    source = _common_folder(inputs.sources)
+    report_problems(inputs.problems, len(inputs.items), "pages", source, options)
+    with guard_outputs(lambda: (Input(path, "read through --input") for path in inputs.sources)):
+        if suffix:
+            check_outputs(target)
+        pages, lines = _pages_and_lines(inputs.items, recognizer, all_are_pages=suffix in PLACED_SUFFIXES)
+        line_rows = _line_rows(lines, recognizer, options, len(pages))
+        if not pages:
+            write_predictions(["file", "text", "confidence"], line_rows, output)
+            return
+        transcripts = _read_pages(pages, recognizer, options, source, len(lines))
+        if suffix in XML_SUFFIXES:
+            if len(pages) > 1:
+                raise UserError(f"--output={output} can hold one page, and --input has more. Name a folder.")
+            [page] = transcripts
+            write_bytes(target, _xml_of(page, page.scan.file.name, xml_format))
+        elif suffix == ".txt":
+            texts = [*(page.text for page in transcripts), *(f"{text}\n" for _, text, _ in line_rows)]
+            write_text(target, "\n".join(texts))
+        elif suffix == ".hocr":
+            with atomic_write(target) as draft, draft.open("wb") as file:
+                file.writelines(
+                    itertools.chain([HOCR_START], map(hocr_page, transcripts, itertools.count()), [HOCR_END])
+                )
+        elif suffix == ".pdf":
+            from .searchable_pdf import write_pdf  # which loads large libraries
+
+            write_pdf(target, transcripts)
+        else:
+            if not suffix:
+                transcripts = _saving(transcripts, _xml_paths(pages, target), xml_format)
+            rows = itertools.chain(_page_rows(transcripts), ([*row, "", ""] for row in line_rows))
+            table = output if suffix else output and str(target / "lines.csv")
+            write_predictions(["file", "text", "confidence", "line", "page"], rows, table)
     if suffix not in TABLE_SUFFIXES:
         log.info(f"Wrote {target}")
 
 
-def _copies(pages: Sequence[Page], folder: Path) -> dict[Path, Path]:
-    """Where each XML file's copy goes. Folders are kept as far as they differ."""
-    if os.path.lexists(folder) and not folder.is_dir():
-        raise UserError(f"{folder} is a file. Give --output a folder, or a name that ends in .xml, .txt or .csv.")
-    top = _common_folder([page.xml for page in pages])
-    copies = {page.xml: folder / absolute(page.xml).relative_to(top) for page in pages}
-    check_outputs(*copies.values(), *(path.with_suffix(".txt") for path in copies.values()))
-    return copies
+Pages = dict[Page | Scan, list[Baseline] | None]  # each with its lines, where those have been found already
 
 
-def _saving(transcripts: Iterator[_Transcript], copies: dict[Path, Path]) -> Iterator[_Transcript]:
-    for transcript in transcripts:
-        copy = copies[transcript.layout.path]
-        write_bytes(copy, filled_xml(transcript.layout, transcript.predictions))
-        write_text(copy.with_suffix(".txt"), transcript.text)
-        yield transcript
+def _pages_and_lines(
+    items: Iterable[Page | Scan], recognizer: Recognizer, all_are_pages: bool
+) -> tuple[Pages, list[Path]]:
+    """The finder tells which of the single images are pages."""
+    pages: Pages = {}
+    lines = []
+    for item in items:
+        if all_are_pages or isinstance(item, Page) or item.number:
+            pages[item] = None
+            continue
+        with contextlib.suppress(UserError, OSError):  # it is reported when it is read as a line
+            if may_be_page(*item.stored_size()):
+                pixels = item.pixels()
+                if is_page(found := find_baselines(pixels, recognizer.mark), len(pixels)):
+                    pages[item] = found
+        if item not in pages:
+            lines.append(item.file)
+    return pages, lines
 
 
-def _page_rows(transcripts: Iterator[_Transcript]) -> Iterator[list[Any]]:
-    for transcript in transcripts:
-        for line, prediction in transcript.predictions.items():
-            yield [str(transcript.layout.path), prediction.text, round(prediction.confidence, 4), line.name]
-
-
-def _read_pages(inputs: Inputs, recognizer: Recognizer, options: ReadOptions) -> Iterator[_Transcript]:
-    """Holds one page at a time. Those that cannot be read are reported together at the end."""
+def _read_pages(
+    pages: Pages, recognizer: Recognizer, options: ReadOptions, source: Path, other_inputs: int
+) -> Iterator[Transcript]:
+    """Those that cannot be read are reported together at the end."""
     problems = []
-    for page in inputs.pages:
+    for page, found in tqdm(pages.items(), "Reading", unit="page", leave=False, disable=None, delay=1):
         try:
-            yield _read_page(page, recognizer)
+            yield read_described(page, recognizer) if isinstance(page, Page) else read_scan(page, recognizer, found)
         except UserError as error:
             problems.append(str(error))
         except OSError as error:
-            problems.append(unreadable(error.filename or page.image, error))
-    report_problems(problems, inputs.count - len(problems), "pages", _common_folder(inputs.sources), options)
+            problems.append(unreadable(error.filename or source, error))
+    report_problems(problems, len(pages) + other_inputs - len(problems), "pages", source, options)
 
 
-def _read_page(page: Page, recognizer: Recognizer) -> _Transcript:
-    layout = read_layout(page.xml)
-    if not layout.lines:
-        log.warning(f"{page.xml} has no lines. Unless the page is blank, run a layout analysis that finds them.")
-    image = PageImage(layout, page.image, recognizer.line_format)
-    if layout.lines and not image.lines:
-        raise UserError(f"{page.xml}: none of its lines has a baseline or an outline on the image. Export it again.")
-    if placeless := [line.name for line in layout.lines if line not in image.lines]:
-        log.warning(f"{page.xml}: these lines have no place on the image, and so no text: {listing(placeless, 5)}")
-    lines = list(image.lines)
-    framing = _best_framing(image, evenly_spaced(lines, TRIAL_LINES), recognizer)
-    if framing is not Framing.BY_INK:
-        log.info(f"{page.xml}: its lines are cut {framing.name.lower().replace('_', ' ')}, as that suits the model.")
-    read = dict(zip(lines, _read_lines(image, lines, framing, recognizer), strict=True))
-    return _Transcript(layout, {line: read.get(line, Prediction("", 0.0)) for line in layout.lines})
-
-
-def _read_lines(image: PageImage, lines: Sequence[Line], framing: Framing, recognizer: Recognizer) -> list[Prediction]:
-    predictions = []
-    for start in range(0, len(lines), recognizer.batch_size):
-        pictures = [image.picture(line, framing) for line in lines[start : start + recognizer.batch_size]]
-        predictions += [Prediction(text, confidence) for text, confidence in recognizer.read(pictures)]
-    return predictions
-
-
-def _best_framing(image: PageImage, lines: Sequence[Line], recognizer: Recognizer) -> Framing:
-    """A model that learnt from line images knows only their margins, and misreads letters of another size."""
-
-    @functools.cache
-    def doubt(framing: Framing) -> float:
-        """The negative log-likelihood of a character. The added 1 keeps a sure reading of nothing from winning."""
-        predictions = _read_lines(image, lines, framing, recognizer)
-        total = sum(-math.log(max(prediction.confidence, 1e-300)) for prediction in predictions)
-        return (total + 1) / (sum(len(prediction.text) for prediction in predictions) + 1)
-
-    if doubt(Framing.BY_INK) < LITTLE_DOUBT:
-        return Framing.BY_INK
-    best = min(Framing, key=doubt)
-    return best if doubt(best) < CLEAR_GAIN * doubt(Framing.BY_INK) else Framing.BY_INK
-
-
-def _line_rows(inputs: Inputs, recognizer: Recognizer, options: ReadOptions) -> Iterator[list[Any]]:
+def _line_rows(files: Sequence[Path], recognizer: Recognizer, options: ReadOptions, pages: int) -> Iterator[list[Any]]:
     def read(path: Path) -> np.ndarray:
-        pixels = read_image(path, "L")
-        line = scale_line(pixels, path, recognizer.line_format)
-        if _is_page(pixels, line, recognizer):
-            raise UserError(
-                f"{path}: it looks like a whole page, and has no PAGE or ALTO XML that says where its lines are. "
-                "Make that with eScriptorium, Transkribus or `tesseract X.png X alto`, and put it beside the image. "
-                "See docs/ocr_pages.md."
-            )
-        return line
+        return read_line(path, recognizer.line_format)
 
-    if not inputs.lines:
-        return
-    for files, lines in read_in_batches(inputs.lines, read, recognizer.batch_size, options, len(inputs.pages)):
-        for path, (text, confidence) in zip(files, recognizer.read(lines), strict=True):
+    at_once = SORTED_BATCHES * recognizer.batch_size
+    for paths, lines in read_in_batches(files, read, at_once, options, pages) if files else ():
+        readings = recognizer.read_by_width(lines.__getitem__, [line.shape[1] for line in lines])
+        for path, (text, confidence, _) in zip(paths, readings, strict=True):
             yield [str(path), text, round(confidence, 4)]
 
 
-def _is_page(pixels: np.ndarray, line: np.ndarray, recognizer: Recognizer) -> bool:
-    """A sparse page looks much like a photograph of one word, so there it counts whether the model can read it."""
-    rows = count_rows(pixels)
-    height, width = pixels.shape
-    if rows >= ROWS_OF_A_PAGE:
-        return True
-    if rows < 2 and (height < LARGE_HEIGHT or width > 3 * height):
-        return False
-    [(text, confidence)] = recognizer.read([line])
-    letters = sum(character.isalnum() for character in text)
-    return letters == 0 or (letters < (3 if rows < 3 else 10) and confidence < 0.9)
+def _page_rows(transcripts: Iterator[Transcript]) -> Iterator[list[Any]]:
+    for page in transcripts:
+        file = page.layout.path if page.layout else page.scan.file
+        for line in page.lines:
+            yield [str(file), line.text, round(line.confidence, 4), line.name, page.scan.number or 1]
 
 
-def _common_folder(files: Sequence[Path]) -> Path:
+def _xml_of(page: Transcript, image_name: str, xml_format: str) -> bytes:
+    """A copy of the page's own XML, unless it has none or another format is asked for."""
+    if page.layout is None or xml_format not in ("auto", page.layout.format.lower()):
+        return (page_xml if xml_format == "page" else alto_xml)(page, image_name)
+    read = zip(page.layout.lines, page.lines, strict=True)
+    return filled_xml(page.layout, {line: Prediction(one.text, one.confidence) for line, one in read})
+
+
+def _xml_paths(pages: Pages, folder: Path) -> dict[Path | Scan, Path]:
+    """Where each page's XML goes, by the file that it copies or by its scan. Folders are kept as far as they differ."""
+    if os.path.lexists(folder) and not folder.is_dir():
+        raise UserError(f"{folder} is a file. Give --output a folder, or a name that ends in .xml, .txt or .csv.")
+    names: dict[Path | Scan, Path] = {}
+    for page in pages:
+        if isinstance(page, Scan):
+            names[page] = page.file.with_name(f"{page.stem}.xml")
+        else:
+            names[page.xml if page.lines else Scan(page.image)] = page.xml
+    if shared := [name for name, count in collections.Counter(names.values()).items() if count > 1]:
+        alike = listing(page for page, name in names.items() if name == shared[0])
+        raise UserError(f"The texts of {alike} would have one name. Rename a file, or read them one at a time.")
+    top = _common_folder(names.values())
+    paths = {page: folder / absolute(name).relative_to(top) for page, name in names.items()}
+    check_outputs(*paths.values(), *(path.with_suffix(".txt") for path in paths.values()))
+    return paths
+
+
+def _saving(transcripts: Iterator[Transcript], paths: dict[Path | Scan, Path], xml_format: str) -> Iterator[Transcript]:
+    """XML describes an image, so a page of a PDF or a TIFF is saved as one."""
+    for page in transcripts:
+        path = paths[page.layout.path if page.layout else page.scan]
+        image = page.scan.file
+        if page.scan.number:
+            save_png(image := path.with_suffix(".png"), page.scan.pixels(None))
+        write_bytes(path, _xml_of(page, image.name, xml_format))
+        write_text(path.with_suffix(".txt"), page.text)
+        yield page
+
+
+def _common_folder(files: Iterable[Path]) -> Path:
     return Path(os.path.commonpath([absolute(path).parent for path in files]))

@@ -38,6 +38,7 @@ _ADDED_SETTINGS: dict[str, Content] = {
         "text_order": "visual",
         "label_format": "plain",
         "language_model": "none",
+        "line_finder": "general",
         "warp": 1.0,
         "erase": 0.0,
     },

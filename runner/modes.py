@@ -48,6 +48,8 @@ def dry_run(task: Task, folder: RunFolder) -> None:
         sheet = outputs.samples / "dry_run.png"
         save_png(sheet, picture)
         print_result(f"Examples as training sees them: {sheet}")
+    if shown := task.show_data(splits, outputs.samples):
+        print_result(shown)
     listed = outputs.samples / "examples.csv" if outputs.config.exists() else outputs.examples  # a run keeps its own
     write_list(listed, data.corpus, data.assignment)
     purpose = "to check, or to edit for --labels" if task.kind and task.config.data_dir else "to check"

@@ -40,6 +40,10 @@ class RunFolder:
         return self.original(self.path / "checkpoints")
 
     @property
+    def stages(self) -> Path:
+        return self.path / "stages"
+
+    @property
     def best(self) -> Path:
         return self.path / "best.keras"
 
@@ -131,7 +135,15 @@ class RunFolder:
 
     def _existing_files(self) -> list[Place]:
         """What a new run would overwrite."""
-        paths = (self.config, self.checkpoints, self.best, self.final, self.metrics, self.curves)
+        paths = (
+            self.config,
+            self.checkpoints,
+            self.original(self.stages),
+            self.best,
+            self.final,
+            self.metrics,
+            self.curves,
+        )
         return [path for path in paths if path.exists()]
 
     def _holds_a_run(self) -> bool:

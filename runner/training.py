@@ -38,6 +38,7 @@ from .recorded_model import blame_record, recorded_model
 from .run_data import RunData, read_data
 from .run_folder import RunFolder
 from .run_record import RunRecord
+from .stages import RunStages
 from .time_limit import seconds_for_training
 from .tuning import asks_for_other_tuning, tune_models
 
@@ -71,6 +72,7 @@ def train(task: Task, folder: RunFolder, started_at: float, watchers: Sequence[k
             if is_finished(folder, length) and not asks_for_other_tuning(task, folder.record):
                 return _load_finished(setup)
             record = _record_launch(setup, length)
+            setup = _run_stages(setup, length, started_at)
             compile_model(setup, length)
             history = _fit(setup, length, watchers, started_at)
             _tune(setup)
@@ -169,6 +171,16 @@ def _record_launch(setup: Setup, length: Length) -> RunRecord:
     if setup.replicas.is_chief:
         record.write(folder.path)
     return record
+
+
+def _run_stages(setup: Setup, length: Length, started_at: float) -> Setup:
+    task, data = setup.task, setup.data
+    stages = RunStages(task, setup.folder, setup.replicas, started_at, length.total_steps)
+    splits = task.prepare(setup.model, data.splits, stages)
+    if splits is data.splits:
+        return setup
+    examples = task.examples(setup.model, splits["train"], training=True)
+    return dataclasses.replace(setup, data=dataclasses.replace(data, splits=splits), examples=examples)
 
 
 def compile_model(setup: Setup, length: Length) -> None:

@@ -79,6 +79,8 @@ def _chosen_weights(config: Config, folder: RunFolder) -> Place | Checkpoint:
     if choice == "best":
         if folder.best.exists():
             return folder.best
+        if folder.final.exists() and folder.record is not None and folder.record.finished_at is not None:
+            return folder.final  # unlike the checkpoint, it has what is stored beside the weights
         log.warning(f"{folder.path} has no best.keras yet, so this uses the latest weights.")
     if (checkpoint := CheckpointStore(folder.checkpoints).newest()) is not None:
         return checkpoint

@@ -12,12 +12,15 @@ from keras import KerasTensor, ops
 from ..callbacks import Summaries
 from ..configs.ocr_ctc import OcrConfig
 from ..core.atomic import check_outputs, write_text
-from ..core.errors import listing
+from ..core.errors import UserError, listing
 from ..core.log import log
 from ..core.pictures import save_png
 from ..data.corpus import Corpus
 from ..data.labels.options import LabelOptions
-from ..data.pages.corpus import page_files, read_pages
+from ..data.pages.corpus import read_pages
+from ..data.pages.page_files import page_files
+from ..data.pages.training_pages import TrainingPage, pages_of, with_images
+from ..data.pages.typed_pages import cut_pairs, recut
 from ..data.splits import Splits, evenly_spaced
 from ..data.stream import Example, Examples, SampleContext, evaluation_stream
 from ..data.text.augmentation import distort_line
@@ -36,9 +39,12 @@ from ..reports.page_errors import report_pages
 from ..reports.suspects import SHEET_SUSPECTS, Suspect, write_suspects
 from ..reports.tables import write_csv
 from ..reports.text_order import check_readings, describe_order
-from ..reports.transcripts import Recognizer, write_transcripts
-from .task import DataSummary, Export, Serve, Task
+from ..reports.transcripts import write_transcripts
+from ..reports.typed_pairs import draw_pairs, report_pairs
+from . import ocr_pages
+from .task import DataSummary, Export, Serve, Stages, Task
 
+FIRST_MODEL_STEPS = 800
 PREVIEW_LINES = 12
 EXPORT_CHECK_LINES = 200
 AGREEMENT_IN_8_BITS = 0.998  # so the error rate moves by 0.2 points at most
@@ -59,21 +65,24 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
     def label_options(self) -> LabelOptions:
         return dataclasses.replace(super().label_options, label_format=self.config.label_format)
 
+    @property
+    def line_format(self) -> LineFormat:
+        return LineFormat(self.config.line_height, resize_line, frames_in)
+
     def read(self) -> Corpus[TextLine]:
         config = self.config
         if config.mode == "train" and config.language_file is not None:
             read_text_file(config.language_file)  # it is needed only after training, which is too late for an error
-        line_format = LineFormat(config.line_height, resize_line, frames_in)
         if config.data_dir is None:
-            return demo_lines(line_format, config.cache_dir)
-        if xml_files := page_files(Path(config.data_dir), self.label_options):
-            return read_pages(Path(config.data_dir), xml_files, line_format, self.read_options, self.label_options)
-        return read_text_lines(Path(config.data_dir), line_format, self.read_options, self.label_options)
+            return demo_lines(self.line_format, config.cache_dir)
+        path = Path(config.data_dir)
+        if files := page_files(path, self.label_options):
+            return read_pages(path, files, self.line_format, ocr_pages.marker(), self.read_options, self.label_options)
+        return read_text_lines(path, self.line_format, self.read_options, self.label_options)
 
     def preset_for_data(self) -> str | None:
-        """Pages are mostly handwritten, and their lines are cut with margins that leave the letters small."""
-        config = self.config
-        return "handwriting" if config.data_dir and page_files(Path(config.data_dir), self.label_options) else None
+        files = page_files(Path(self.config.data_dir), self.label_options) if self.config.data_dir else None
+        return "handwriting" if files and ocr_pages.looks_handwritten(files) else None
 
     def model_arguments(self, corpus: Corpus[TextLine], splits: Splits[TextLine]) -> dict[str, Any]:
         direction = self._direction(splits["train"])
@@ -85,7 +94,7 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
         """The model's `direction`. Texts are taken to be in logical order unless the flag or the data say otherwise."""
         direction = prevailing_direction(line.text for line in lines)
         order = self.config.text_order
-        if order == "auto" and direction is not None and (found := detect_order(lines, direction)):
+        if order == "auto" and direction is not None and (found := detect_order(with_images(lines), direction)):
             order = found.name
         return None if order == "visual" else direction
 
@@ -99,7 +108,7 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
         labels = [to_visual(line.text, model.direction) for line in splits["validation"]]
         if labels and not any(map(alphabet.issuperset, labels)):
             lines.append("Every validation line has such a character, so there is a val_cer but no val_loss.")
-        lines += describe_order(model, splits["train"], is_given=self.config.text_order != "auto")
+        lines += describe_order(model, with_images(splits["train"]), is_given=self.config.text_order != "auto")
         if self.config.language_model != "none" and not self.can_tune(splits):
             lines.append(
                 f"No language model: choosing one takes {MIN_TUNING_CHARACTERS} characters of validation text."
@@ -107,7 +116,7 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
         return "\n".join(lines)
 
     def summarize(self, splits: Splits[TextLine]) -> DataSummary:
-        lines = [line for items in splits.values() for line in items]
+        lines = with_images([line for items in splits.values() for line in items])
         widths = [line.images[0].shape[1] for line in lines]
         lengths = [len(line.text) for line in lines]
         return DataSummary(
@@ -119,6 +128,9 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
         )
 
     def examples(self, model: LineReader, items: Sequence[TextLine], training: bool) -> Examples:
+        if training and not (items := with_images(items)):
+            raise UserError("No line of the training pages fits a typed one. Type a line for a line, of upright pages.")
+
         def load(index: int, context: SampleContext | None) -> Example:
             line = items[index]
             label = to_visual(line.text, model.direction)
@@ -150,6 +162,49 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
         summaries.image("predictions", sheet)
         summaries.text("texts", list_readings(readings))
 
+    def show_data(self, splits: Splits[TextLine], samples: Path) -> str:
+        pages = ocr_pages.typed_pages([line for items in splits.values() for line in items])
+        if not pages:
+            return ""
+        draw_pairs(pages, samples / "pairs")
+        unpaired = sum(page.pairs.count([]) for page in pages)
+        return (
+            f"Typed lines under their pairs, which go by length until a first model checks them ({unpaired:,} have "
+            f"none): {samples / 'pairs'}"
+        )
+
+    def prepare(self, model: LineReader, splits: Splits[TextLine], stages: Stages) -> Splits[TextLine]:
+        if pages := ocr_pages.typed_pages([*splits["train"], *splits["validation"]]):
+            pages = self._checked_pairs(model, splits["train"], pages, stages)
+            cut = cut_pairs(pages, "checked pairs", self.line_format, self.read_options)
+            splits = splits | {name: with_images(recut(splits[name], cut)) for name in ("train", "validation")}
+        if self.config.line_finder == "adapted":
+            model.finder_weights = ocr_pages.adapt_finder(pages_of(splits["train"]), stages)
+        return splits
+
+    def _checked_pairs(
+        self, model: LineReader, lines: Sequence[TextLine], pages: Sequence[TrainingPage], stages: Stages
+    ) -> list[TrainingPage]:
+        """A first model learns from the pairs by length, and reads the pages. `model` goes on from its weights."""
+
+        def make_first() -> LineReader:
+            first = type(model).from_config(model.get_config())
+            first.take_weights(model)
+            return first
+
+        examples = functools.partial(self.examples, model, lines, training=True)
+        first = stages.fit("first_model", make_first, examples, self.config.batch_size, FIRST_MODEL_STEPS)
+        if not stages.main_has_begun:
+            model.take_weights(first)
+
+        def check() -> dict[str, Any]:
+            checked = ocr_pages.check_pairs(pages, ocr_pages.recognizer_of(first, self.config))
+            report_pairs(checked, stages.samples, self.name_in_data)
+            return {page.digest: page.geometry() for page in checked}
+
+        geometries = stages.once("pairs", check)
+        return [page.with_geometry(geometries[page.digest]) for page in pages]
+
     def can_tune(self, splits: Splits[TextLine]) -> bool:
         return sum(len(line.text) for line in splits["validation"]) >= MIN_TUNING_CHARACTERS
 
@@ -173,7 +228,7 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
     def evaluate(self, model: LineReader, items: Sequence[TextLine], stem: Path) -> dict[str, Any]:
         files, report = Path(f"{stem}-files.csv"), Path(f"{stem}-errors.txt")
         check_outputs(files, report)
-        readings, losses = self._read_lines(model, items)
+        readings, losses = self._read_lines(model, self._paired(model, items))
         check_readings(readings, model.direction)
         rows = [
             [self.name_in_data(one.line.name), one.true, one.read, round(error_rate([(one.true, one.read)]), 4)]
@@ -190,6 +245,12 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
             "unknown_characters": "".join(_unknown_characters(model, items)),
             **report_pages(readings, stem),
         }
+
+    def _paired(self, model: LineReader, lines: Sequence[TextLine]) -> list[TextLine]:
+        """Typed lines are looked for as prediction would find them. One that is not found gets a blank image."""
+        recognizer = ocr_pages.recognizer_of(model, self.config)
+        pages = [ocr_pages.found_and_paired(page, recognizer) for page in ocr_pages.typed_pages(lines)]
+        return recut(lines, cut_pairs(pages, "scored pairs", recognizer.line_format, self.read_options))
 
     def _read_lines(self, model: LineReader, items: Sequence[TextLine]) -> tuple[list[Reading], np.ndarray]:
         """Also gives each text's loss, which is infinite if it has a character from outside the alphabet."""
@@ -209,8 +270,9 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
     def audit(self, model: LineReader, stem: Path) -> None:
         """By the CTC loss of each text. Characters that the model lacks are left out, as it cannot judge those."""
         corpus = self.read()
-        unknown = dict.fromkeys(map(ord, _unknown_characters(model, corpus.items)))
-        lines = [dataclasses.replace(line, text=line.text.translate(unknown)) for line in corpus.items]
+        items = self._paired(model, corpus.items)
+        unknown = dict.fromkeys(map(ord, _unknown_characters(model, items)))
+        lines = [dataclasses.replace(line, text=line.text.translate(unknown)) for line in items]
         readings, losses = self._read_lines(model, lines)
         suspects = [
             Suspect(index, readings[index].read, float(losses[index]))
@@ -218,7 +280,7 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
             if readings[index].read != readings[index].true
         ]
         shown = suspects[:SHEET_SUSPECTS]
-        worst = [_reading(model, corpus.items[one.index], one.suggested) for one in shown]
+        worst = [_reading(model, items[one.index], one.suggested) for one in shown]
         names = [corpus.name_of(corpus.rows[one.index]) for one in shown]
         write_suspects(stem, corpus, suspects, draw_readings(worst, model.direction, names))
 
@@ -228,9 +290,8 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
     def predict(self, model: LineReader, samples: Path) -> None:
         config = self.config
         self._log_decoding(model)
-        read = functools.partial(model.read_resized, beam_width=config.beam_width)
-        recognizer = Recognizer(read, LineFormat(model.line_height, resize_line, frames_in), config.batch_size)
-        write_transcripts(config.input, config.output, samples, recognizer, self.read_options)
+        recognizer = ocr_pages.recognizer_of(model, config)
+        write_transcripts(config.input, config.output, samples, recognizer, self.read_options, config.xml_format)
 
     def _log_decoding(self, model: LineReader) -> None:
         if model.language_model is not None and self.config.beam_width != 1:
@@ -248,7 +309,7 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
         return Export(functools.partial(tf_lines.read_greedily, model), [lines], notes, AGREEMENT_IN_8_BITS)
 
     def check_export(self, model: LineReader, serve: Serve, items: Sequence[TextLine]) -> dict[str, float]:
-        lines = evenly_spaced(items, EXPORT_CHECK_LINES)
+        lines = evenly_spaced(with_images(items), EXPORT_CHECK_LINES)
         results = compare_readings(model, serve, lines, gives_text=self.config.format == "saved_model")
         if model.language_model is not None:
             log.warning(

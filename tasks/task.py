@@ -9,7 +9,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 import keras
 import numpy as np
@@ -63,6 +63,26 @@ class DataSummary:
 
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     examples: Sequence[tuple[str, str]] = ()
+
+
+class Stages(Protocol):
+    """Work that comes before a run's main fit, and that the run keeps."""
+
+    @property
+    def samples(self) -> Path:
+        """The run's folder for reports."""
+
+    @property
+    def main_has_begun(self) -> bool:
+        """Whether the main fit has a checkpoint, and so takes its weights from there."""
+
+    def fit(
+        self, name: str, make_model: Callable[[], ModelT], examples: Callable[[], Examples], batch_size: int, steps: int
+    ) -> ModelT:
+        """Trains a further model, for no more steps than the run has. It resumes, and once finished is only loaded."""
+
+    def once(self, name: str, compute: Callable[[], Any]) -> Any:
+        """What `compute` gave in the first launch that came here, as JSON holds it."""
 
 
 class Task(abc.ABC, Generic[ConfigT, ModelT, ItemT]):
@@ -212,6 +232,14 @@ class Task(abc.ABC, Generic[ConfigT, ModelT, ItemT]):
 
     def preview(self, model: ModelT, items: Sequence[ItemT], stem: Path, summaries: Summaries) -> None:
         """Shows the model at work on validation items, in files that start with `stem` and in TensorBoard."""
+
+    def prepare(self, model: ModelT, splits: Splits[ItemT], stages: Stages) -> Splits[ItemT]:
+        """Runs any stages that come before the main fit, and returns the splits that it is to use."""
+        return splits
+
+    def show_data(self, splits: Splits[ItemT], samples: Path) -> str:
+        """Writes any further files of `--dry_run`, and says what they are."""
+        return ""
 
     def can_tune(self, splits: Splits[ItemT]) -> bool:
         """Whether training ends with `tune`."""

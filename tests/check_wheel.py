@@ -28,9 +28,10 @@ def run(*command, cwd, status=0):
 
 
 def source_files():
-    """The Python files in each top folder that is a package, named as they are once installed."""
+    """The Python files and weights in each top folder that is a package, named as they are once installed."""
     packages = [marker.parent for marker in ROOT.glob("*/__init__.py")]
-    return {f"reprise/{path.relative_to(ROOT).as_posix()}" for package in packages for path in package.rglob("*.py")}
+    paths = (path for package in packages for pattern in ("*.py", "*.npz") for path in package.rglob(pattern))
+    return {f"reprise/{path.relative_to(ROOT).as_posix()}" for path in paths}
 
 
 def install(scratch):

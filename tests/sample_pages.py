@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 from samples import write
 
 from reprise.data.text.lines import LineFormat
@@ -11,6 +11,7 @@ from reprise.data.text.lines import LineFormat
 WIDTH = 300
 HEIGHT = 200
 PAGE_2019 = "http://schema.primaresearch.org/PAGE/gts/pagecontent/2019-07-15"
+FONT = ImageFont.load_default(24)
 ALTO_4 = "http://www.loc.gov/standards/alto/ns-v4#"
 
 
@@ -29,6 +30,15 @@ def page_pixels(strokes=(3, 5, 7)):
         for x in range(30, 30 + 12 * count, 12):
             pixels[20 + 50 * line : 40 + 50 * line, x : x + 4] = 20
     return pixels
+
+
+def printed_page(*columns, pitch=36, size=(900, 640)):
+    """Real writing, for the finder. Line i of column j starts at x = 50 + 420 j and stands on y = 80 + pitch i."""
+    image = Image.new("L", size, 235)
+    for column, texts in enumerate(columns):
+        for row, text in enumerate(texts):
+            ImageDraw.Draw(image).text((50 + 420 * column, 80 + pitch * row), text, 30, FONT, anchor="ls")
+    return np.asarray(image)
 
 
 def count_strokes(picture):

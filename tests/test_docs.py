@@ -9,7 +9,9 @@ from pathlib import Path
 import nbclient
 import nbformat
 import pytest
-from samples import TINY, tiny, write_digits
+from PIL import Image
+from sample_pages import printed_page
+from samples import TINY, tiny, write, write_digits
 
 from reprise.configs import CONFIGS
 from reprise.configs.command_line import parse
@@ -34,6 +36,11 @@ def test_a_pages_commands_run_in_order(page, cli):
         tiny(task, folder)
     shutil.copy("scans/0.png", "line.png")
     shutil.copy("photos/red/0.png", "cat.png")
+    texts = [[f"Page {number} of the book", "and its second line"] for number in (1, 2, 3)]
+    for number, lines in enumerate(texts, 1):
+        write(f"typed/book-{number}.txt", "\n".join(lines))
+    first, *others = (Image.fromarray(printed_page(lines)) for lines in texts)
+    first.save("typed/book.pdf", save_all=True, append_images=others, resolution=200)
     write_digits(Path("mnist"))
     Path("route.csv").write_text("0,0\n0,20\n")
     for flags in commands(page):

@@ -21,7 +21,7 @@ from ...core.errors import UserError
 from ...core.heap import release_freed_memory
 from ...core.pictures import flatten, is_deep
 from ..cache import CacheKey, Decoding, Entry, cached_arrays
-from ..files import IMAGE_SUFFIXES, MAX_PIXELS, ReadOptions, digest_file, unreadable
+from ..files import IMAGE_SUFFIXES, MAX_PIXELS, ReadOptions, check_is_file, digest_file, unreadable
 from ..problems import report_problems
 
 FORMATS = ("PNG", "JPEG", "JPEG2000", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "TGA")  # not EPS, which is a program
@@ -56,8 +56,7 @@ def read_image(path: Path, mode: str | None, min_side: int | None = None) -> np.
         mode: "L" for (height, width), "RGB" for (height, width, 3), or None for whichever of them the file is.
         min_side: Lets a large JPEG be decoded coarsely, as long as both sides keep this many pixels.
     """
-    if not path.is_file():
-        raise UserError(f"{path}: it is a broken link, or no ordinary file.")
+    check_is_file(path)
     return decode_image(path, path, mode, min_side, _formats_for(path))
 
 
@@ -77,6 +76,14 @@ def decode_image(
         ImageOps.exif_transpose(image, in_place=True)
         is_grey = image.mode in ("1", "L", "LA") or is_deep(image)
         return flatten(image, mode or ("L" if is_grey else "RGB"))
+
+
+@contextlib.contextmanager
+def open_image(path: Path) -> Iterator[Image.Image]:
+    """For those who need more than its upright pixels. Errors in decoding it become messages."""
+    check_is_file(path)
+    with explain_decoding(path), Image.open(path, formats=_formats_for(path)) as image:
+        yield image
 
 
 def _formats_for(path: Path) -> tuple[str, ...]:
@@ -127,7 +134,7 @@ class ImageHeader:
 
 def read_header(path: Path) -> ImageHeader:
     """Of an image that `read_image` has accepted."""
-    with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_formats_for(path)) as image:
+    with open_image(path) as image:
         # Pillow decodes a whole PNG to look for EXIF data, unless that came before the pixels.
         has_exif = image.format != "PNG" or "exif" in image.info
         orientation = image.getexif().get(ExifTags.Base.Orientation, 1) if has_exif else 1

@@ -17,7 +17,7 @@ from .options import NO_FLAGS, Kind, LabelOptions
 from .parts import TO_PREDICT
 
 BY_FOLDER = "a folder for each class"
-FOR_PAGES = "Whole pages need PAGE or ALTO XML, which says where their lines are."
+FOR_PAGES = "Whole pages each need a text with their name, typed a line for a line, or PAGE or ALTO XML."
 
 
 class NoLabels(UserError):

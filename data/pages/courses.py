@@ -7,6 +7,7 @@ import numpy as np
 import scipy  # which loads each of its slow parts only on first use
 
 from ..splits import evenly_spaced
+from .baselines import Baseline
 from .layout import NO_POINTS, Line
 
 KNOT_SPACING = 0.5  # all lengths here are in units of the line's thickness
@@ -61,6 +62,11 @@ def find_courses(lines: Sequence[Line], scale: np.ndarray, page_size: tuple[int,
         else:
             courses.append(None)
     return courses
+
+
+def course_of(line: Baseline) -> Course:
+    """Of a line that the finder found."""
+    return _along_baseline(line.points, line.outline, line.size)
 
 
 def _on_page(points: np.ndarray, size: np.ndarray) -> np.ndarray:

@@ -13,7 +13,8 @@ import numpy as np
 import scipy  # which loads each of its slow parts only on first use
 from PIL import Image, ImageDraw
 
-from .courses import KNOT_SPACING, MAX_ASPECT_RATIO, Course
+from .baselines import Baseline
+from .courses import END_MARGIN, KNOT_SPACING, MAX_ASPECT_RATIO, Course
 
 # The strip in which ink is looked for is twice as high as the line is thick.
 STRIP_ROWS = 64
@@ -28,6 +29,7 @@ MARGIN = 0.18  # of that height, above and below: room for the tips of ascenders
 # Writing gets a scale of its own if it is this much larger or smaller than most on its page.
 LARGER = 1.3
 SMALLER = 0.7
+TRACK_TO_BASELINE = 0.7  # of the height of the short letters
 
 
 class Framing(enum.Enum):
@@ -49,6 +51,12 @@ class _Window:
     course: Course
     top: np.ndarray  # for each knot, in pixels below it
     height: float
+    baseline: np.ndarray  # likewise
+
+    def at(self, fractions: np.ndarray, depth: np.ndarray) -> np.ndarray:
+        """The points at these fractions of its length, at a depth below each knot."""
+        curve = self.course.knots + depth[:, None] * self.course.normals
+        return np.column_stack([np.interp(fractions, np.linspace(0, 1, len(curve)), values) for values in curve.T])
 
 
 @dataclass(frozen=True)
@@ -122,6 +130,20 @@ class LineCutter:
         room = framing.value * window.height
         return _cut(self._page, course, window.top - room, window.height + 2 * room, height)
 
+    def corners(self, index: int, start: float, end: float) -> np.ndarray:
+        """Of the writing between two fractions of a line's picture, clockwise from its top left."""
+        window = self._windows[index]
+        inset = window.height * MARGIN / (1 + 2 * MARGIN) / 2
+        upper, lower = window.top + inset, window.top + window.height - inset
+        return np.vstack([window.at(np.array([start, end]), upper), window.at(np.array([end, start]), lower)])
+
+    def baseline(self, index: int) -> Baseline:
+        """As the ink shows it, and so alike for a box, a top line and a loosely drawn baseline."""
+        window = self._windows[index]
+        margin = END_MARGIN * window.course.thickness / window.course.length
+        fractions = np.linspace(margin, 1 - margin, len(window.top) // 4 + 2)
+        return Baseline(window.at(fractions, window.baseline), window.height / (1 + 2 * MARGIN))
+
 
 def _windows(page: _Page, courses: Sequence[Course]) -> Iterator[_Window]:
     writings = [_find_writing(page, course) for course in courses]
@@ -145,7 +167,8 @@ def _windows(page: _Page, courses: Sequence[Course]) -> Iterator[_Window]:
         spare = min(max(window - writing.height, 0) / 2, MARGIN / 2 * window)
         if writing.height < window:
             ascent = min(max(ascent, writing.ascent + spare), window - writing.descent - spare)
-        yield _Window(writing.course, writing.track - ascent, window)
+        baseline = writing.track + TRACK_TO_BASELINE * size * usual_body
+        yield _Window(writing.course, writing.track - ascent, window, baseline)
 
 
 def _cut(page: _Page, course: Course, top: np.ndarray, window: float, height: int) -> np.ndarray:

@@ -1,7 +1,8 @@
 """Brings a page's image and its XML to the same pixels, and gives the pictures of its lines."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -9,10 +10,12 @@ from ...core.errors import UserError
 from ..images.decoding import read_header, read_image
 from ..text.lines import LineFormat
 from .alto import UNITS_PER_INCH
-from .courses import find_courses
+from .baselines import Baseline
+from .courses import Course, course_of, find_courses
 from .cutting import Framing, LineCutter
 from .layout import Layout, Line
 
+Key = TypeVar("Key", Line, Baseline)
 SHAPE_TOLERANCE = 0.03  # between the proportions of the image and of the page that the XML describes
 # Undoes the quarter turns of EXIF, by their numbers there.
 AS_STORED: dict[int, Callable[[np.ndarray], np.ndarray]] = {
@@ -23,28 +26,44 @@ AS_STORED: dict[int, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 
-class PageImage:
-    """A page, decoded once.
+class PageImage(Generic[Key]):
+    """A page, decoded once, and its lines: those of its XML, or those that were found.
 
     Attributes:
-        lines: Those that have a place on it, each with its number among them.
+        courses: Of the lines that have a place on it.
     """
 
-    def __init__(self, layout: Layout, image: Path, line_format: LineFormat) -> None:
-        pixels, scale = _fitted(layout, image)
-        courses = find_courses(layout.lines, scale, (pixels.shape[1], pixels.shape[0]))
-        placed = {line: course for line, course in zip(layout.lines, courses, strict=True) if course}
-        self.lines = {line: index for index, line in enumerate(placed)}
-        self._cutter = LineCutter(pixels, list(placed.values()))
+    def __init__(self, pixels: np.ndarray, courses: Mapping[Key, Course], line_format: LineFormat) -> None:
+        self.pixels = pixels
+        self.courses: Mapping[Key, Course] = courses
+        self._indexes: dict[Key, int] = {line: index for index, line in enumerate(courses)}
+        self._cutter = LineCutter(pixels, list(courses.values()))
         self._format = line_format
 
-    def picture(self, line: Line, framing: Framing = Framing.BY_INK) -> np.ndarray:
+    def picture(self, line: Key, framing: Framing = Framing.BY_INK) -> np.ndarray:
         """As a model takes it."""
         height = self._format.height
-        return self._format.resize(self._cutter.cut(self.lines[line], height, framing), height)
+        return self._format.resize(self._cutter.cut(self._indexes[line], height, framing), height)
+
+    def corners(self, line: Key, start: float, end: float) -> np.ndarray:
+        return self._cutter.corners(self._indexes[line], start, end)
+
+    def baseline(self, line: Key) -> Baseline:
+        return line if isinstance(line, Baseline) else self._cutter.baseline(self._indexes[line])
 
 
-def _fitted(layout: Layout, image: Path) -> tuple[np.ndarray, np.ndarray]:
+def described_page(layout: Layout, image: Path, line_format: LineFormat) -> PageImage[Line]:
+    pixels, scale = fitted_pixels(layout, image)
+    courses = find_courses(layout.lines, scale, (pixels.shape[1], pixels.shape[0]))
+    placed = {line: course for line, course in zip(layout.lines, courses, strict=True) if course}
+    return PageImage(pixels, placed, line_format)
+
+
+def marked_page(pixels: np.ndarray, lines: Sequence[Baseline], line_format: LineFormat) -> PageImage[Baseline]:
+    return PageImage(pixels, {line: course_of(line) for line in lines}, line_format)
+
+
+def fitted_pixels(layout: Layout, image: Path) -> tuple[np.ndarray, np.ndarray]:
     """The grey pixels, and how many of them make one unit of the XML, across and down."""
     pixels = read_image(image, "L")
     if layout.size is None:

@@ -123,15 +123,22 @@ def _angle(line: Element) -> float:
 
 
 def fill_page_xml(predictions: Mapping[Line, Prediction]) -> None:
-    """Sets the lines' main texts, and keeps the texts of their words and regions in step with them."""
+    """Sets the lines' texts, and keeps their words and regions in step with them.
+
+    Some programs read a line's words where it has any, and join all its versions, so nothing stale may stay.
+    """
     for line, prediction in predictions.items():
-        _set_text(line.element, prediction.text).set("conf", f"{prediction.confidence:.4f}")
+        main = _set_text(line.element, prediction.text)
+        main.set("conf", f"{prediction.confidence:.4f}")
         words = _children(line.element, "Word")
-        for stale in [version for word in words for version in word.iter("{*}TextEquiv")]:
+        for stale in [version for version in line.element.iter("{*}TextEquiv") if version is not main]:
             remove(stale)
         if len(texts := prediction.text.split()) == len(words):
             for word, text in zip(words, texts, strict=True):
                 _set_text(word, text)
+        else:
+            for word in words:
+                remove(word)
     for region in dict.fromkeys(holder for line in predictions for holder in line.element.iterancestors()):
         if region.find("{*}TextEquiv") is not None:
             lines = _children(region, "TextLine") or region.iter("{*}TextLine")

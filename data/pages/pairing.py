@@ -31,7 +31,7 @@ class Page:
     image: Path
     format: str
     lines: int
-    texts: str | None  # a digest, whatever their order; None if it has none
+    texts: str | None  # their `texts_digest`
 
     @property
     def merit(self) -> tuple[bool, bool, bool, bool]:
@@ -64,8 +64,7 @@ def pair_pages(xml_files: Sequence[Path], images: Sequence[Path]) -> PagePairing
         except UserError as error:
             pairing.problems[path] = str(error)
             continue
-        texts = sorted("".join(unicodedata.normalize("NFC", line.text).split()) for line in layout.lines if line.text)
-        page = Page(path, image, layout.format, len(layout.lines), fingerprint(texts) if texts else None)
+        page = Page(path, image, layout.format, len(layout.lines), texts_digest(line.text for line in layout.lines))
         pairing.versions.setdefault(image, []).append(page)
     for versions in pairing.versions.values():
         # Transkribus exports both formats, and only its PAGE has the polygons.
@@ -76,6 +75,12 @@ def pair_pages(xml_files: Sequence[Path], images: Sequence[Path]) -> PagePairing
             f"{listing(finder.renamed, 3)}. Each is read with the image whose name it has."
         )
     return pairing
+
+
+def texts_digest(texts: Iterable[str]) -> str | None:
+    """Whatever their order and their spaces; None if all are empty."""
+    bare = sorted(filter(None, ("".join(unicodedata.normalize("NFC", text).split()) for text in texts)))
+    return fingerprint(bare) if bare else None
 
 
 def page_name(name: str) -> str:

@@ -19,7 +19,7 @@ MAX_LINES = 20_000  # on one page
 READERS = {"PcGts": read_page_xml, "alto": read_alto}  # by the root's name
 PARSER_OPTIONS: dict[str, Any] = {"resolve_entities": False, "load_dtd": False, "no_network": True}
 HEAD_BYTES = 2**16
-NOT_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+NOT_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 def root_name(path: Path) -> str | None:
@@ -63,8 +63,13 @@ def _parse(path: Path) -> Element:
     return root
 
 
+def xml_text(text: str) -> str:
+    """With the replacement character for those that XML cannot hold."""
+    return NOT_IN_XML.sub("\ufffd", text)
+
+
 def filled_xml(layout: Layout, predictions: Mapping[Line, Prediction]) -> bytes:
     """The file with these texts in it. This changes the layout's elements."""
-    predictions = {line: replace(one, text=NOT_IN_XML.sub("\ufffd", one.text)) for line, one in predictions.items()}
+    predictions = {line: replace(one, text=xml_text(one.text)) for line, one in predictions.items()}
     (fill_page_xml if layout.format == "PAGE" else fill_alto)(predictions)
     return etree.tostring(layout.root.getroottree(), encoding="UTF-8", xml_declaration=True) + b"\n"

@@ -3,21 +3,25 @@ import json
 from pathlib import Path
 from xml.etree import ElementTree
 
-import numpy as np
 import pytest
-from sample_pages import LINE_FORMAT, count_strokes, equiv, page_line, page_pixels, page_xml, write_page
+from sample_pages import LINE_FORMAT, count_strokes, equiv, page_line, page_xml, printed_page, write_page
 from samples import write
 
 from reprise.core.errors import UserError
 from reprise.data.files import ReadOptions
-from reprise.data.pages.corpus import PageLine
+from reprise.data.pages.training_pages import PageLine, TrainingPage
+from reprise.models.word_positions import Transcription
 from reprise.reports.line_errors import Reading
 from reprise.reports.page_errors import report_pages
-from reprise.reports.transcripts import Recognizer, write_transcripts
+from reprise.reports.page_reading import Recognizer
+from reprise.reports.transcripts import write_transcripts
+from reprise.tasks.ocr_pages import marker
+
+MARK = marker()
 
 
 def predict(*inputs, output=None, read=lambda line: (str(count_strokes(line)), 0.5), **options):
-    recognizer = Recognizer(lambda lines: list(map(read, lines)), LINE_FORMAT, batch_size=2)
+    recognizer = Recognizer(lambda lines: [Transcription(*read(line)) for line in lines], MARK, LINE_FORMAT, 2)
     write_transcripts(inputs, output, Path("samples"), recognizer, ReadOptions("cache", **options))
 
 
@@ -31,7 +35,7 @@ def test_a_page_is_read_by_whichever_of_its_files_is_named(name, capsys):
     write("data/mets.xml", "<mets/>")
     predict(name)
     rows = [row.split("\t")[1:] for row in capsys.readouterr().out.splitlines()]
-    assert rows == [["3", "0.5", "l0"], ["5", "0.5", "l1"], ["7", "0.5", "l2"]]
+    assert rows == [["3", "0.5", "l0", "1"], ["5", "0.5", "l1", "1"], ["7", "0.5", "l2", "1"]]
     assert texts_in("samples/pages/p.xml") == ["3", "5", "7"]
 
 
@@ -44,7 +48,7 @@ def test_the_outputs_name_chooses_its_form():
     assert (texts_in("out/a/p.xml"), texts_in("out/b/p.xml"), texts_in("out.xml")) == (["3", "5", "7"], ["2"], ["2"])
     assert Path("out/a/p.txt").read_text() == "3\n5\n7\n"
     assert Path("out.txt").read_text() == "3\n5\n7\n\n2\n"
-    last = {"file": "data/b/p.xml", "text": "2", "confidence": 0.5, "line": "l0"}
+    last = {"file": "data/b/p.xml", "text": "2", "confidence": 0.5, "line": "l0", "page": 1}
     assert json.loads(Path("out.json").read_text())[-1] == last
     with pytest.raises(UserError, match="can hold one page"):
         predict("data", output="out.xml")
@@ -79,11 +83,11 @@ def test_lines_are_framed_otherwise_only_where_the_model_is_clearly_surer(other_
     assert texts_in("out.xml") == [expected] * 3
 
 
-def test_a_page_without_lines_is_copied_with_a_warning(log):
-    write_page(texts=[])
-    predict("data", output="out.xml")
-    assert texts_in("out.xml") == []
-    assert "has no lines" in log.text
+def test_a_page_whose_xml_has_no_lines_gets_them_from_the_finder():
+    write("data/p.png", printed_page(["the first line", "and another one"]))
+    write("data/p.xml", page_xml("", size=(900, 640)))
+    predict("data", output="out", read=lambda line: ("text", 0.9))
+    assert Path("out/p.txt").read_text() == "text\ntext\n"
 
 
 def test_a_page_with_broken_xml_is_not_read_as_a_line():
@@ -95,33 +99,17 @@ def test_a_page_with_broken_xml_is_not_read_as_a_line():
         predict("data/broken.png")
 
 
-@pytest.mark.parametrize(
-    ("pixels", "reading"),
-    [
-        (np.vstack([page_pixels([20] * 4)] * 2), ("confident nonsense", 0.99)),
-        (page_pixels([20, 20]), ("", 0.7)),
-        (page_pixels([20]).repeat(3, 0).repeat(3, 1), ("l", 0.4)),
-    ],
-    ids=["full", "two lines", "title"],
-)
-def test_a_page_without_xml_gets_a_message(pixels, reading):
-    write_page()
-    write("data/bare.png", pixels)
-    with pytest.raises(UserError, match=r"bare\.png: it looks like a whole page.*tesseract"):
-        predict("data/bare.png", read=lambda line: reading)
-    predict("data", output="out.txt", read=lambda line: reading, skip_bad_files=True)
-    assert Path("out.txt").read_text() == f"{reading[0]}\n" * 3
-
-
 def test_a_large_picture_of_one_word_is_no_page(capsys):
-    write("word.png", page_pixels([8])[:60, :140].repeat(10, 0).repeat(10, 1))
+    write("word.png", printed_page(["Bakery"])[50:95, 40:140].repeat(14, 0).repeat(14, 1))
     predict("word.png", read=lambda line: ("word", 0.3))
     assert capsys.readouterr().out == "word.png\tword\t0.3\n"
 
 
 def test_errors_are_listed_by_page_worst_first():
+    pages = {name: TrainingPage(Path(name), None, None) for name in "ab"}
+
     def reading(page, name, true, read):
-        return Reading(PageLine((), true, f"{page}#{name}", page=page), true, read)
+        return Reading(PageLine((), true, f"{page}#{name}", page=pages[page]), true, read)
 
     readings = [reading("a", "1", "abcdefgh", "abcdef"), reading("b", "1", "ab", "ab"), reading("b", "2", "=d", "")]
     assert report_pages(readings, Path("test")) == {

@@ -166,8 +166,8 @@ def test_an_output_of_an_unsupported_kind_is_refused(task, mode, trained, cli):
 def test_pages_go_to_a_folder_with_a_suffix_only_if_it_is_marked_as_one(trained, cli):
     write_page("pages/0.png", "pages/page/0.xml")
     flags = [*trained("ocr_ctc"), "--mode=predict", "--input=pages"]
-    assert "must be a folder, or end in" in cli(*flags, "--output=page.pdf", status=2).err
-    assert not Path("page.pdf").exists()
+    assert "must be a folder, or end in" in cli(*flags, "--output=page.doc", status=2).err
+    assert not Path("page.doc").exists()
     for output, folder in (("read.v2/", "read.v2"), ("read.v2", "read.v2"), ("rate-0.5", "rate-0.5")):
         cli(*flags, f"--output={output}")
         assert Path(folder, "lines.csv").is_file()

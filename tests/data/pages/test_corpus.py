@@ -22,14 +22,17 @@ from reprise.core.errors import UserError
 from reprise.data.files import ReadOptions
 from reprise.data.labels.options import LabelOptions
 from reprise.data.pages import page_images
-from reprise.data.pages.corpus import page_files, read_pages
+from reprise.data.pages.corpus import read_pages
+from reprise.data.pages.page_files import page_files
+from reprise.tasks.ocr_pages import marker
 
 EXPECTED = [("a", 3), ("b", 5), ("c", 7)]
 
 
 def read(root="data", labels=None, **options):
     flags = LabelOptions(labels)
-    return read_pages(Path(root), page_files(Path(root), flags), LINE_FORMAT, ReadOptions("cache", **options), flags)
+    files = page_files(Path(root), flags)
+    return read_pages(Path(root), files, LINE_FORMAT, marker(), ReadOptions("cache", **options), flags)
 
 
 def pairs(**arguments):
@@ -89,7 +92,7 @@ def test_lines_with_their_pages_xml_lying_about_stay_lines(labels):
     write("data/p.xml", page_xml(page_lines()))
     for name in ["0.bin.png", "1.png", "2.png", *labels]:
         write(f"data/{name}", "")
-    assert page_files(Path("data"), LabelOptions()) == []
+    assert not page_files(Path("data"), LabelOptions())
 
 
 @pytest.mark.parametrize(
@@ -160,7 +163,7 @@ def test_a_page_is_decoded_once_and_stays_in_one_split(monkeypatch):
     assert len(decoded) == 6
     np.testing.assert_array_equal(first.items[-1].images[0], again.items[-1].images[0])
     splits = split(again, 0.3, 0.1, seed=0)
-    pages = {name: {line.page for line in lines} for name, lines in splits.items()}
+    pages = {name: {str(line.page.file) for line in lines} for name, lines in splits.items()}
     assert pages["test"] == {"data/test/5.xml"}
     assert [len(splits[name]) for name in pages] == [3 * len(of_split) for of_split in pages.values()] == [9, 6, 3]
 

@@ -161,7 +161,8 @@ def test_filled_page_keeps_the_schemas_order_and_no_stale_text():
     first, second = root.findall(".//{*}TextLine")
     assert [child.tag.split("}")[1] for child in first] == ["Coords", "Word", "Word", "TextEquiv", "TextStyle"]
     found = [content.text for content in root.findall(".//{*}Unicode")]
-    assert found == ["a", "<&>", "a <&>", "b\ufffd", "other", "a <&>\nb\ufffd"]
+    assert found == ["a", "<&>", "a <&>", "b\ufffd", "a <&>\nb\ufffd"]
+    assert [child.tag.split("}")[1] for child in second] == ["Coords", "TextEquiv"]  # its two words no longer fit
     assert second.find("{*}TextEquiv").attrib == {"index": "1", "conf": "0.2500"}
 
 
