@@ -112,8 +112,3 @@ def write_clips(root):
     np.save(
         root / "clips.npy", [bouncing_clip(shapes(5), 20, (12, 12), np.random.RandomState(seed)) for seed in range(6)]
     )
-
-
-def write_digits(root):
-    digits = np.tile(shapes(5), (2, 1, 1))
-    write(root / "train-images-idx3-ubyte", np.array([0x803, *digits.shape], ">u4").tobytes() + digits.tobytes())

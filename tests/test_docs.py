@@ -2,16 +2,18 @@
 
 import re
 import shlex
-import shutil
+import subprocess
 import sys
 from pathlib import Path
 
 import nbclient
 import nbformat
+import numpy as np
 import pytest
 from PIL import Image
 from sample_pages import printed_page
-from samples import TINY, tiny, write, write_digits
+from samples import TINY, tiny, write
+from tiny_backbones import cache_backbone, use_own_hub
 
 from reprise.configs import CONFIGS
 from reprise.configs.command_line import parse
@@ -20,36 +22,75 @@ from reprise.launcher.command import parser_of
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 FOLDERS = {"photos": "cifar_crnn", "scans": "ocr_ctc", "mocap": "motion_rnn", "videos": "video_pixel"}
+# Their commands need a bucket, a cluster or a module of the user's, or repeat a walkthrough's.
+NOT_RUN = {"README.md", "devices.md", "storage.md", "own_task.md"}
 
 
 def commands(page):
-    return [
-        shlex.split(line, comments=True)
-        for line in re.findall(r"^(?:python train\.py|sbatch .*train\.sbatch) (.*)", PAGES[page], re.MULTILINE)
-    ]
+    lines = re.findall(r"^(?:reprise|python train\.py) (.*)", PAGES[page], re.MULTILINE)
+    return [shlex.split(line, comments=True) for line in lines]
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
+def anchors(text):
+    return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in re.findall(r"(?m)^#+ (.*)", text)}
+
+
+def write_photographs(folder):
+    """Large and colourful enough to be taken for photographs."""
+    for number, pixels in enumerate(np.random.RandomState(0).randint(0, 256, (16, 96, 96, 3), np.uint8)):
+        write(f"{folder}/{'cat' if number % 2 else 'dog'}/{number}.png", pixels)
+    write("cat.png", pixels)
+
+
+def write_typed_book(folder):
+    texts = [[f"Page {number} of the book", "and its second line"] for number in (1, 2, 3)]
+    for number, lines in enumerate(texts, 1):
+        write(f"{folder}/book-{number}.txt", "\n".join(lines))
+    first, *others = (Image.fromarray(printed_page(lines)) for lines in texts)
+    first.save(f"{folder}/book.pdf", save_all=True, append_images=others, resolution=200)
+
+
+def test_the_photographs_walkthrough_runs(cli, monkeypatch):
+    """With tiny stand-ins for the two pretrained networks."""
+    use_own_hub(monkeypatch)
+    cache_backbone("facebook/dinov2-small", "resnet_basic")
+    cache_backbone("timm/resnet18.a1_in1k", "resnet_basic")
+    write_photographs("photos")
+    for flags in commands("photos.md"):
+        cli(*flags, *["--max_steps=2", "--noaugment_data"] * ("--task=images" in flags))
+    assert "dinov2-small" in Path("runs/cifar_crnn-photos/config.json").read_text()
+    for name in ("samples/test-mistakes.png", "samples/suspects.png", "../small/export/model.tflite"):
+        assert Path("runs/cifar_crnn-photos", name).exists()
+
+
+@pytest.mark.slow  # the launcher's own tests take the same path
+@pytest.mark.process
+def test_the_scripts_walkthrough_runs():
+    write("train_model.py", re.search(r"(?s)```python\n(.*?)```", PAGES["scripts.md"])[1])
+    for flags in commands("scripts.md"):
+        subprocess.run([sys.executable, ROOT / "train.py", *flags], check=True)
+    assert len(Path("log.csv").read_text().splitlines()) == 1 + 20
+    assert list(Path("runs/train_model/checkpoints").glob("*.ckpt"))
+
+
+@pytest.mark.parametrize("page", sorted(set(filter(commands, PAGES)) - NOT_RUN - {"photos.md", "scripts.md"}))
 def test_a_pages_commands_run_in_order(page, cli):
     """Shortened: the data and models are tiny, and a run has two steps."""
     for folder, task in FOLDERS.items():
-        tiny(task, folder)
-    shutil.copy("scans/0.png", "line.png")
-    shutil.copy("photos/red/0.png", "cat.png")
-    texts = [[f"Page {number} of the book", "and its second line"] for number in (1, 2, 3)]
-    for number, lines in enumerate(texts, 1):
-        write(f"typed/book-{number}.txt", "\n".join(lines))
-    first, *others = (Image.fromarray(printed_page(lines)) for lines in texts)
-    first.save("typed/book.pdf", save_all=True, append_images=others, resolution=200)
-    write_digits(Path("mnist"))
+        if f"={folder}" in PAGES[page]:
+            tiny(task, folder)
+    write_typed_book("typed")
+    first, *others = (Image.new("L", (12, 12), 20 * number) for number in range(10))
+    first.save("clip.gif", save_all=True, append_images=others)
     Path("route.csv").write_text("0,0\n0,20\n")
     for flags in commands(page):
         if flags[0] != "compare" and (command := parse(flags)).values.get("mode", "train") == "train":
             flags += [*TINY[command.config_class.task].split(), "--max_steps=2"]
-        assert cli(*flags).err
+        result = cli(*flags)
+        assert result.out or result.err
 
 
-def test_every_flag_and_link_in_the_docs_exists():
+def test_every_flag_in_the_docs_exists():
     flags = {
         name for config in CONFIGS.values() for name, one in config.settings().items() for name in (name, *one.aliases)
     }
@@ -58,8 +99,14 @@ def test_every_flag_and_link_in_the_docs_exists():
         ours = re.sub(r"pip install .*|XLA_FLAGS=\S*|sbatch .*train\.sbatch|tensorboard --.*|`--log_dir`", "", text)
         shown = {name.removeprefix("no") for name in re.findall(r"(?<![\w-])--([a-z_]+)", ours)}
         assert shown <= flags | {"task", "help", "helpfull", "version", "flagfile"}, page
-        for target in re.findall(r"\]\((?!http|#)([^)#]+)", text):
-            assert (ROOT / ("" if page == "README.md" else "docs") / target).exists(), page
+
+
+def test_every_link_in_the_docs_leads_somewhere():
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for name, anchor in re.findall(r'(?:\]\(|src=")(?!http)([^)#"]*)#?([^)"]*)', page.read_text()):
+            target = page.parent / name if name else page
+            assert target.exists(), page
+            assert not anchor or anchor in anchors(target.read_text()), page
 
 
 @pytest.mark.process

@@ -1,4 +1,8 @@
-"""Reads and writes BVH files. docs/motion_rnn.md says why no library does it."""
+"""Reads and writes BVH files.
+
+No library does it here, since `bvhio` and `pybvh` each refuse some exporters' files, and an error must name its line.
+The tests compare the joints' positions with those of `bvhio`.
+"""
 
 import array
 import itertools
