@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from rapidfuzz.distance import Levenshtein
@@ -32,10 +32,6 @@ class Trial:
         """Whether the gain is more than chance would give, if each line were as likely to lose what it gained."""
         gains = self.greedy_errors - self.errors
         return bool(gains.sum() > MIN_Z_SCORE * math.sqrt(np.square(gains).sum()))
-
-    @property
-    def clearly_hurts(self) -> bool:
-        return replace(self, greedy_errors=self.errors, errors=self.greedy_errors).clearly_helps
 
     def __str__(self) -> str:
         before = f"cer is {self.greedy_errors.sum() / self.characters:.4f} with greedy decoding"

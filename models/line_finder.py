@@ -108,7 +108,7 @@ class LineFinder(BaseModel):
         # The gap between two columns is a few pixels, and decides on two whole lines, so it counts more.
         losses = (1 + 4 * is_end) * cross_entropy(baseline, is_baseline) + cross_entropy(end, is_end)
         losses += 0.1 * cross_entropy(hand, is_hand, is_baseline) + 0.5 * ops.abs(is_baseline * size - true_size)
-        return Scores(ops.mean(losses, axis=(1, 2)), batch["weight"], {})
+        return Scores(ops.mean(losses * batch["known"], axis=(1, 2)), batch["weight"], {})
 
     def train_step(self, *arguments: Any) -> Any:
         return backend.train_step(self, *arguments)

@@ -52,6 +52,7 @@ MAX_LISTED_CHARACTERS = 300
 # Of the validation texts, for choosing a language model: fewer cannot show that it helps, and more only take time.
 MIN_TUNING_CHARACTERS = 200
 MAX_TUNING_CHARACTERS = 8_000
+MIN_CHOOSING_CHARACTERS = 1000  # of the validation texts, for choosing the best epoch
 
 
 class LineReading(Task[OcrConfig, LineReader, TextLine]):
@@ -109,7 +110,7 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
         if labels and not any(map(alphabet.issuperset, labels)):
             lines.append("Every validation line has such a character, so there is a val_cer but no val_loss.")
         lines += describe_order(model, with_images(splits["train"]), is_given=self.config.text_order != "auto")
-        if self.config.language_model != "none" and not self.can_tune(splits):
+        if self.config.language_model != "none" and _characters(splits["validation"]) < MIN_TUNING_CHARACTERS:
             lines.append(
                 f"No language model: choosing one takes {MIN_TUNING_CHARACTERS} characters of validation text."
             )
@@ -206,14 +207,17 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
         return [page.with_geometry(geometries[page.digest]) for page in pages]
 
     def can_tune(self, splits: Splits[TextLine]) -> bool:
-        return sum(len(line.text) for line in splits["validation"]) >= MIN_TUNING_CHARACTERS
+        return _characters(splits["validation"]) >= MIN_TUNING_CHARACTERS or _best_is_luck(splits)
 
     def tune(self, best: LineReader, final: LineReader, splits: Splits[TextLine]) -> bool:
+        takes_last = best is not final and _best_is_luck(splits)
+        if takes_last:
+            log.info(f"{len(splits['validation']):,} validation lines cannot tell the best epoch, so the last is kept.")
+            best.set_weights(final.get_weights())
         earlier = best.language_model
-        chosen = None if self.config.language_model == "none" else self._choose_language_model(best, splits)
-        best.language_model = chosen
-        final.language_model = chosen
-        return chosen is not earlier
+        is_tried = self.config.language_model != "none" and _characters(splits["validation"]) >= MIN_TUNING_CHARACTERS
+        best.language_model = final.language_model = self._choose_language_model(best, splits) if is_tried else None
+        return takes_last or best.language_model is not earlier
 
     def _choose_language_model(self, model: LineReader, splits: Splits[TextLine]) -> LanguageModel | None:
         texts = language_texts(splits, self.config.language_file)
@@ -318,6 +322,15 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
                 f"{results['predict_cer']:.2%}."
             )
         return {"examples": len(lines), **results}
+
+
+def _characters(lines: Sequence[TextLine]) -> int:
+    return sum(len(line.text) for line in lines)
+
+
+def _best_is_luck(splits: Splits[TextLine]) -> bool:
+    """With a handful of errors to count, the lowest is chance. The last epoch has had the learning rate's decay."""
+    return _characters(splits["validation"]) < MIN_CHOOSING_CHARACTERS <= _characters(splits["train"])
 
 
 def _unknown_characters(model: LineReader, lines: Sequence[TextLine]) -> list[str]:

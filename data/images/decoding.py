@@ -57,7 +57,8 @@ def read_image(path: Path, mode: str | None, min_side: int | None = None) -> np.
         min_side: Lets a large JPEG be decoded coarsely, as long as both sides keep this many pixels.
     """
     check_is_file(path)
-    return decode_image(path, path, mode, min_side, _formats_for(path))
+    with path.open("rb") as file:  # given a path, Pillow maps the file, and scrambles a turned TIFF
+        return decode_image(file, path, mode, min_side, _formats_for(path))
 
 
 def decode_image(
@@ -82,7 +83,7 @@ def decode_image(
 def open_image(path: Path) -> Iterator[Image.Image]:
     """For those who need more than its upright pixels. Errors in decoding it become messages."""
     check_is_file(path)
-    with explain_decoding(path), Image.open(path, formats=_formats_for(path)) as image:
+    with path.open("rb") as file, explain_decoding(path), Image.open(file, formats=_formats_for(path)) as image:
         yield image
 
 

@@ -23,8 +23,9 @@ MAX_WORKING_PIXELS = 8_000_000
 MAX_ZOOM = 3.0
 SPARSE = 0.05  # of a page that is covered by writing
 MIN_PAGE_HEIGHT, MIN_BLANK_PAGE_HEIGHT, MAX_PAGE_ASPECT_RATIO = 100, 600, 8
-# A baseline is a stretch that is at least faint all along, and on average clear.
-FAINT, CLEAR = 0.2, 0.7
+# A baseline is a stretch that is at least faint all along, and sure for a quarter of its length.
+FAINT, SURE = 0.2, 0.8
+EDGE_ROWS, EDGE_WEIGHT = 100, 6  # over how many of a map's rows the ends of lines add up to an edge, and how it counts
 MIN_LENGTH = 0.6  # in sizes, as are the next
 POINT_SPACING = 3.0
 ECHO_ABOVE, ECHO_BELOW = 0.8, 0.5
@@ -71,6 +72,7 @@ class Baseline:
 class MarkedPage:
     pixels: np.ndarray
     lines: Sequence[Baseline]
+    doubtful: Sequence[Baseline] = ()  # nothing is learnt from where these are
 
 
 def usual_size(lines: Sequence[Baseline]) -> float:
@@ -125,23 +127,26 @@ def is_page(lines: Sequence[Baseline], height: int) -> bool:
 
 
 def trace(marks: np.ndarray) -> list[Baseline]:
-    labels, _ = scipy.ndimage.label((marks[..., BASELINE] > FAINT) & (marks[..., END] < 0.5), np.ones((3, 3)))
+    # Where the lines above and below end, as at a column's edge or a fold, only a sure baseline goes on.
+    edges = scipy.ndimage.uniform_filter1d(marks[..., END], EDGE_ROWS, axis=0)
+    is_marked = (marks[..., BASELINE] > np.minimum(FAINT + EDGE_WEIGHT * edges, SURE)) & (marks[..., END] < 0.5)
+    labels, _ = scipy.ndimage.label(is_marked, np.ones((3, 3)))
     lines = []
     for number, (rows, columns) in enumerate(scipy.ndimage.find_objects(labels), 1):
         own = marks[rows, columns]
         weights = own[..., BASELINE] * (labels[rows, columns] == number)
-        sure = np.flatnonzero(weights.max(axis=0) > 0.5)
-        if not len(sure):
+        clear = np.flatnonzero(weights.max(axis=0) > 0.5)
+        if not len(clear):
             continue
-        own, weights = (values[:, sure[0] : sure[-1] + 1] for values in (own, weights))  # without faint ends
+        own, weights = (values[:, clear[0] : clear[-1] + 1] for values in (own, weights))  # without faint ends
         size = WORKING_SIZE * 2 ** float(np.average(own[..., SIZE], weights=weights))
         length = 2 * weights.shape[1]
-        if length < MIN_LENGTH * size or weights.max(axis=0).mean() < CLEAR:
+        if length < MIN_LENGTH * size or np.quantile(weights.max(axis=0), 0.75) < SURE:
             continue
         ys = np.arange(rows.start + 0.5, rows.stop) @ weights / weights.sum(axis=0)
         ys = scipy.ndimage.gaussian_filter1d(ys, size / 3, mode="nearest")
         at = np.linspace(0, len(ys), round(length / (POINT_SPACING * size)) + 2)
-        points = 2 * np.column_stack([columns.start + sure[0] + at, np.interp(at, np.arange(len(ys)) + 0.5, ys)])
+        points = 2 * np.column_stack([columns.start + clear[0] + at, np.interp(at, np.arange(len(ys)) + 0.5, ys)])
         lines.append(Baseline(points, size, float(np.average(own[..., HAND], weights=weights))))
     return _without_echoes(lines)
 
@@ -159,7 +164,7 @@ def _without_echoes(lines: list[Baseline]) -> list[Baseline]:
 
 
 def training_crops(pages: Sequence[MarkedPage]) -> Examples:
-    """An example is a piece of a page, anywhere on it, as "page", with the map of its lines as "marks"."""
+    """An example is a piece of a page, anywhere on it, as "page". "marks" is its map, and "known" where that counts."""
     sizes = [usual_size(page.lines) for page in pages]
 
     def load(index: int, context: SampleContext | None) -> Example:
@@ -189,8 +194,15 @@ def _crop(page: MarkedPage, size: float, rng: np.random.Generator) -> Example:
     pixels = np.asarray(image.reduce(fine), np.float32)
     pixels = paper + (pixels - paper) * min(2 ** rng.normal(-0.15, 0.45), 1.4)
     pixels += rng.standard_normal(CROP, np.float32) * rng.exponential(1.2)
-    lines = [replace(line, points=line.points @ to_crop.T + shift, size=line.size * zoom) for line in page.lines]
-    return {"page": contrast(Image.fromarray(pixels.clip(0, 255).astype(np.uint8))), "marks": _draw(lines)}
+    lines, doubtful = (
+        [replace(line, points=line.points @ to_crop.T + shift, size=line.size * zoom) for line in own]
+        for own in (page.lines, page.doubtful)
+    )
+    known = Image.new("F", (width // 2, height // 2), 1)
+    for line in doubtful:
+        ImageDraw.Draw(known).line((line.points / 2).ravel().tolist(), 0, round(line.size / 2))
+    image = Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
+    return {"page": contrast(image), "marks": _draw(lines), "known": np.asarray(known)}
 
 
 def _draw(lines: Sequence[Baseline]) -> np.ndarray:

@@ -31,7 +31,7 @@ from .typed_pages import cut_pairs, first_pairs, read_typed
 from .xml_files import read_layout
 
 MIN_TELLING_CHARACTERS = 200  # two pages with fewer may say the same by chance
-CUT_VERSION = 5  # raise it when lines are found, cut or read differently, so that caches are made anew
+CUT_VERSION = 6  # raise it when lines are found, cut or read differently, so that caches are made anew
 
 
 def read_pages(

@@ -19,6 +19,7 @@ Costs = Callable[[list[Pair]], np.ndarray]  # (pairs, typed lines), from 0 for a
 # Whether a typist went down the columns or along the rows is tried out, by joining gaps of up to so many sizes.
 WIDEST_GAPS = (0, 2, 5, 12, 1000)
 MAX_PIECES = 6
+SLACK = 12  # characters are added to both lengths, since those of short lines say little
 UNPAIRED_COST = 0.45  # of a typed line, or of a found one of the usual length
 OUT_OF_ORDER_COST = 0.3  # a line that fits as well as this may have been typed anywhere, as notes in the margin are
 
@@ -26,13 +27,13 @@ OUT_OF_ORDER_COST = 0.3  # a line that fits as well as this may have been typed 
 def pair_by_length(lines: Sequence[Baseline], texts: Sequence[str]) -> list[Pair]:
     """Before anything can be read, a long text goes with a long line."""
     usual = usual_size(lines)
-    characters = np.array([len(text) + 2 for text in texts])
+    characters = np.array([len(text) + SLACK for text in texts])
 
     def costs(pairs: list[Pair]) -> np.ndarray:
         wholes = [joined([lines[index] for index in pair]) for pair in pairs]
-        lengths = np.array([max(line.length, 1) / max(line.size / 1.3, usual) for line in wholes])
+        lengths = np.array([max(line.length, 1) / max(line.size / 1.3, usual) for line in wholes]) + 0.4 * SLACK
         ratios = np.divide.outer(lengths / _typical(lengths), characters / _typical(characters))
-        return np.minimum(1.2 * np.abs(np.log(ratios)), 1)
+        return np.minimum(0.9 * np.abs(np.log(ratios)), 1)
 
     return _best_alignment(lines, texts, costs)
 

@@ -87,7 +87,10 @@ def _tiff_pages(image: Any, most: int) -> list[int]:
     pages = [0]
     with contextlib.suppress(EOFError):
         while len(pages) < most:
-            image.seek(image.tell() + 1)
+            try:
+                image.seek(image.tell() + 1)
+            except TypeError as error:  # which is how Pillow finds a file cut off
+                raise ValueError(f"after page {len(pages)}: {error}") from None
             if not image.tag_v2.get(ExifTags.Base.NewSubfileType, 0) & IS_THUMBNAIL:
                 pages.append(image.tell())
     return pages

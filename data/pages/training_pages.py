@@ -57,13 +57,15 @@ class TrainingPage:
     @property
     def level_lines(self) -> list[Baseline]:
         """All that the finder should mark, which is no writing that is turned."""
-        lines = [*filter(None, self.paired_lines), *self.other_lines]
+        lines = list(filter(None, self.paired_lines)) if self.typed else self.lines
         return [line for line in lines if line.length > np.ptp(line.points[:, 1])]
 
     def marked(self) -> MarkedPage:
-        """For the finder to learn from, a little larger than it sees a page."""
+        """For the finder to learn from, a little larger than it sees a page. A line that no one typed may be false."""
         zoom = min(1.4 * WORKING_SIZE / usual_size(self.level_lines), 1)
-        return MarkedPage(np.asarray(zoomed(self.pixels(), zoom)), [line.scaled(zoom) for line in self.level_lines])
+        doubtful = [line.scaled(zoom) for line in self.other_lines] if self.typed else []
+        lines = [line.scaled(zoom) for line in self.level_lines]
+        return MarkedPage(np.asarray(zoomed(self.pixels(), zoom)), lines, doubtful)
 
     def pixels(self) -> np.ndarray:
         return self.scan.pixels() if self.xml is None else fitted_pixels(read_layout(self.xml), self.scan.file)[0]

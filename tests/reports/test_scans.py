@@ -199,6 +199,17 @@ def test_a_blank_page_keeps_its_place_and_a_tiffs_preview_is_no_page(log):
     assert "book.tif, page 1: no writing was found" in log.text
 
 
+def test_a_tiffs_pages_are_turned_upright_and_one_that_is_cut_off_is_refused():
+    tifffile.imwrite(
+        "book.tif", np.stack([np.rot90(PAGE)] * 2), photometric="minisblack", extratags=[(274, "H", 1, 6, False)]
+    )
+    for number in (None, 2):
+        np.testing.assert_array_equal(scans.Scan(Path("book.tif"), number).pixels(), PAGE)
+    write("book.tif", Path("book.tif").read_bytes()[: PAGE.size + 1000])
+    with pytest.raises(UserError, match=r"broken \(after page 1"):
+        scans.scans_in(Path("book.tif"))
+
+
 def test_pages_that_would_share_their_files_are_refused():
     write("in/p.png", PAGE)
     write("in/p.jpg", PAGE)

@@ -71,3 +71,12 @@ def test_a_bad_file_is_refused(content, cause, monkeypatch):
     monkeypatch.setattr(language_texts, "MAX_FILE_BYTES", 20)
     with pytest.raises(UserError, match=cause):
         language_texts.read_text_file(write("texts.txt", content))
+
+
+@pytest.mark.parametrize(("validation_lines", "takes_last"), [(5, True), (30, False)])
+def test_a_few_validation_lines_do_not_choose_the_epoch(validation_lines, takes_last):
+    best, final = (ocr_ctc.LineReader("a", 8, (2, 2, 2), 2, 1, 0.0) for _ in range(2))
+    line = TextLine((), "a" * 50, "")
+    task = ocr_ctc.LineReading(ocr_ctc.OcrConfig(language_model="none"))
+    assert task.tune(best, final, {"train": [line] * 85, "validation": [line] * validation_lines}) == takes_last
+    assert all(map(np.array_equal, best.get_weights(), final.get_weights())) == takes_last
