@@ -21,7 +21,7 @@ SWITCHES = {
     },
     "ocr_ctc": {"lstm": "lstm.is_tuned_for_cpu", "ctc": "ctc.is_tuned"},
     "motion_rnn": {"joints": "joint_inputs.is_tuned_for_cpu"},
-    "video_pixel": {"narrow_convolutions": "convolution.convolves_for_cpu", "gates": "gates.is_tuned_for_cpu"},
+    "video_pixel": {"narrow_convolutions": "convolution.convolves_for_cpu"},
 }
 STEPS_A_TURN = {"cifar_crnn": 1, "ocr_ctc": 4, "motion_rnn": 4, "video_pixel": 1}
 

@@ -56,5 +56,5 @@ class MultiplicativeBlock(keras.Layer):
     def call(self, x: Tensor, training: bool = False) -> Tensor:
         h = self.reduce(x)
         for unit in self.units:
-            h = multiplicative_unit(h, unit(h), training)
+            h = multiplicative_unit(h, unit(h, training=training))
         return x + self.expand(h)
