@@ -134,19 +134,20 @@ class ImageClassification(Task[CifarConfig, ImageClassifier, LabelledImage]):
 
     def examples(self, model: ImageClassifier, items: Sequence[LabelledImage], training: bool) -> Examples:
         config = self.config
-        labels = {name: label for label, name in enumerate(model.class_names)}
+        labels = {name: np.array(label, np.int32) for label, name in enumerate(model.class_names)}
         if unknown := {image.class_name for image in items} - labels.keys():
             raise UserError(f"The model does not know {listing(sorted(unknown))}. Its classes: {listing(labels)}.")
 
         classes = [image.class_name for image in items]
         image_at = balanced_order(classes, config.seed) if config.balance_classes and training else None
         weights = class_weights(classes) if config.balance_classes and not training else None
+        views = np.array(0, np.int32), np.array(1, np.int32)
 
         def load(index: int, context: SampleContext | None) -> Example:
             image = items[image_at(index, context.epoch) if image_at and context else index]
-            example = {"image": image.pixels, "label": np.array(labels[image.class_name], np.int32)}
+            example = {"image": image.pixels, "label": labels[image.class_name]}
             if context is not None and config.augment_data and model.mirror:
-                example["mirrored"] = np.array(is_mirrored(index, context), np.int32)
+                example["mirrored"] = views[int(is_mirrored(index, context))]
             if weights:
                 example["class_weight"] = np.array(weights[image.class_name], np.float32)
             return example

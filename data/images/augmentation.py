@@ -27,7 +27,9 @@ def _reflected(images: np.ndarray, margin: int) -> np.ndarray:
     """As `np.pad` would, which is slower where the last axis is short."""
     count, side, _, colours = images.shape
     sources = np.pad(np.arange(side), margin, "reflect")
-    rows = images.reshape(count, side, -1).take((colours * sources[:, None] + np.arange(colours)).ravel(), axis=2)
+    rows = images.reshape(count, side, -1)
+    left, _, right = np.split(colours * sources[:, None] + np.arange(colours), [margin, margin + side])
+    rows = np.concatenate([rows.take(left.ravel(), axis=2), rows, rows.take(right.ravel(), axis=2)], axis=2)
     return rows.take(sources, axis=1).reshape(count, len(sources), len(sources), colours)
 
 
