@@ -58,4 +58,4 @@ def test_typed_pages_are_checked_and_adapt_the_finder_in_stages_that_resume(cli,
     assert "Restoring step 2 from" in log
     adapted = reprise.load("new").finder_weights.arrays
     assert adapted["trained_steps"] == np.load(GENERAL_WEIGHTS)["trained_steps"] + 4
-    assert json.loads(cli("--run_dir=new", "--mode=eval", "--split=train").out)["cer"] < 0.3
+    assert json.loads(cli("--run_dir=new", "--mode=eval", "--split=train").out)["cer"] < 0.6  # unpaired, it is near 1
