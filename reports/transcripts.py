@@ -46,6 +46,8 @@ def write_transcripts(
     """Without `output`, the table is printed and the pages' files go into `samples`."""
     target = samples / "pages" if output is None else Path(output).expanduser()
     suffix = "" if output is None or names_folder(output) else target.suffix.lower()
+    if suffix:
+        check_outputs(target)
     if suffix and suffix not in (suffixes := (".txt", *PLACED_SUFFIXES, *TABLE_SUFFIXES)):
         raise UserError(f"--output={output} must be a folder, or end in one of {listing(suffixes, 20)}.")
     inputs = sort_inputs(names)
@@ -53,7 +55,7 @@ def write_transcripts(
     report_problems(inputs.problems, len(inputs.items), "pages", source, options)
     with guard_outputs(lambda: (Input(path, "read through --input") for path in inputs.sources)):
         if suffix:
-            check_outputs(target)
+            check_outputs(target)  # again, as a page's XML and image may lie beside what was named
         pages, lines = _pages_and_lines(inputs.items, recognizer, all_are_pages=suffix in PLACED_SUFFIXES)
         line_rows = _line_rows(lines, recognizer, options, len(pages))
         if not pages:

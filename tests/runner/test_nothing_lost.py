@@ -159,8 +159,8 @@ def test_validation_lines_that_cannot_be_scored_give_no_loss(trained, cli):
 @pytest.mark.parametrize("mode", ["predict", "eval", "export"])
 def test_an_output_of_an_unsupported_kind_is_refused(task, mode, trained, cli):
     flags = [*trained(task), f"--mode={mode}", *PREDICTION[task]]
-    assert "page.pdf" in cli(*flags, "--output=page.pdf", status=2).err
-    assert not Path("page.pdf").exists()
+    assert "page.doc" in cli(*flags, "--output=page.doc", status=2).err
+    assert not Path("page.doc").exists()
 
 
 def test_pages_go_to_a_folder_with_a_suffix_only_if_it_is_marked_as_one(trained, cli):
