@@ -123,7 +123,7 @@ def _add_noise_rank(model: str, arguments: Named) -> Named:
 
 def _keep_old_defaults(model: str, arguments: Named) -> Named:
     """Before format 3, a model sees the middle of a frame. A classifier has ReLUs, and is not told of mirroring."""
-    added = {
+    added: dict[str, Named] = {
         "ImageClassifier": {"crop": True, "handed": False, "activation": "relu"},
         "PretrainedClassifier": {"crop": True},
         "VideoPixelNetwork": {"crop": True},
