@@ -52,7 +52,7 @@ def test_a_file_of_format_1_loads_untouched_and_saves_as_the_newest(task):
 
     model.save("new.keras")
     added = {
-        "cifar_crnn": {"crop": True, "handed": False},
+        "cifar_crnn": {"crop": True, "handed": False, "activation": "relu"},
         "motion_rnn": {"noise_rank": None},
         "video_pixel": {"crop": True},
     }.get(task, {})

@@ -49,7 +49,7 @@ def test_max_steps_ends_mid_epoch_and_the_run_can_be_extended_or_started_over(cl
     assert not cli(*flags, "--max_steps=4", "--best_from_epoch=9").out
     assert [(line["epoch"], line["step"]) for line in lines()] == [(1, 3), (2, 4)]
     result = cli("--run_dir=run", "--mode=eval", "--split=val")
-    assert (json.loads(result.out)["step"], "no best.keras yet" in result.err) == (4, True)
+    assert (json.loads(result.out)["step"], "Using run/model.keras" in result.err) == (4, True)
     assert "schedule is recomputed" in cli(*flags, "--num_epochs=3").err
     assert [(line["epoch"], line["step"]) for line in lines()] == [(1, 3), (2, 6), (3, 9)]
     old = list(contents().values())
