@@ -23,7 +23,7 @@ TINY = {
     "video_pixel": "--frame_size=12 --channels=4 --dilations=2 --conv_lstm_filters=4 --decoder_blocks=1 "
     "--context_frames=2 --truncated_steps=1 --free_steps=2 --motion_range=1",
 }
-STEPS = {"cifar_crnn": 40, "ocr_ctc": 800, "motion_rnn": 150, "video_pixel": 20}
+STEPS = {"cifar_crnn": 40, "ocr_ctc": 1400, "motion_rnn": 150, "video_pixel": 20}
 PREDICTION = {
     "cifar_crnn": ["--input=data/red/0.png"],
     "ocr_ctc": ["--input=data/0.png"],

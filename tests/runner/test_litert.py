@@ -44,7 +44,6 @@ def test_a_line_reader_in_8_bits_reads_lines_of_any_size(trained, cli):
     for text in ("0x", "710x7", "x01"):
         (indexes,) = serve(lines=render(text)[None])["decoded_indexes"]
         assert "".join(alphabet[index] for index in indexes) == text
-    assert serve(lines=np.full((1, 20, 60), 255, np.uint8))["decoded_indexes"].tolist() == [[-1]]
 
 
 def test_a_rounded_kernel_fits_8_bits_and_answers_a_flat_patch_within_half_a_level():

@@ -47,7 +47,7 @@ def test_a_killed_run_ends_from_the_bucket_alone_as_if_left_alone(s3, cli, monke
     monkeypatch.chdir("second")
     log = cli(f"--run_dir={s3.url}/run").err
     assert f"from {s3.url}/run/checkpoints/step-" in log
-    assert f"--mode=eval --run_dir={s3.url}/run" in log
+    assert f"--run_dir={s3.url}/run --mode=eval" in log
     assert not os.listdir()
     s3.fs.get(f"{s3.url}/run", "run", recursive=True)
     np.testing.assert_equal(ending("run"), ending("../whole"))

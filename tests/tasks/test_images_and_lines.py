@@ -62,7 +62,7 @@ def test_line_files_that_are_not_utf_8_are_spelt_out(cli):
 
 
 @pytest.mark.parametrize(
-    ("task", "model", "expected"), [("cifar_crnn", ImageClassifier, [10, 10, 4]), ("ocr_ctc", LineReader, [10] * 6)]
+    ("task", "model", "expected"), [("cifar_crnn", ImageClassifier, [10, 10, 4]), ("ocr_ctc", LineReader, [40, 20])]
 )
 def test_predict_goes_batch_by_batch(task, model, expected, cli, trained, monkeypatch):
     trained(task)
