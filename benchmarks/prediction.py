@@ -4,8 +4,6 @@ The models are the default ones after one step. Greedy decoding takes as long wh
 """
 
 import json
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -14,18 +12,11 @@ import numpy as np
 import onnxruntime
 from generated import write_data
 from PIL import Image
+from start import seconds_of
 
 TRAIN = Path(__file__).parents[1] / "train.py"
 FILES = {"cifar_crnn": 2048, "ocr_ctc": 1024}
 ONNX_BATCH = 64  # of images. Lines differ in width, and go one by one.
-
-
-def seconds_of(*flags):
-    began = time.perf_counter()
-    ended = subprocess.run([sys.executable, TRAIN, *flags], capture_output=True, text=True)
-    if ended.returncode:
-        sys.exit(ended.stderr)
-    return time.perf_counter() - began
 
 
 def write_inputs(task, data, folder):
@@ -56,12 +47,12 @@ def measure(task, folder):
     run = f"--run_dir={folder / 'run'}"
     train = [*write_data(task, folder / "data", times=0.01), run]
     paths = write_inputs(task, folder / "data", folder / "inputs")
-    seconds_of(*train, "--max_steps=1")
+    seconds_of(TRAIN, *train, "--max_steps=1")
     predict = [run, "--mode=predict", f"--output={folder / 'predictions.csv'}"]
-    one = seconds_of(*predict, f"--input={paths[0]}")
-    every = seconds_of(*predict, f"--input={folder / 'inputs'}")
-    evaluation = seconds_of(*train, "--mode=eval")
-    seconds_of(run, "--mode=export", "--format=onnx", f"--output={folder / 'export'}")
+    one = seconds_of(TRAIN, *predict, f"--input={paths[0]}")
+    every = seconds_of(TRAIN, *predict, f"--input={folder / 'inputs'}")
+    evaluation = seconds_of(TRAIN, *train, "--mode=eval")
+    seconds_of(TRAIN, run, "--mode=export", "--format=onnx", f"--output={folder / 'export'}")
     predicted = (len(paths) - 1) / (every - one)
     exported = through_onnx(task, folder / "export/model.onnx", paths)
     print(
