@@ -1,6 +1,7 @@
 """Times how long each task takes to its first step on its cached demo set, beside a bare import of the framework.
 
 It also times a run that goes on from a checkpoint, and the whole command that reads one line of text.
+A first turn fills the cache with the data and the compiled steps, and is reported apart.
 """
 
 import json
@@ -14,6 +15,7 @@ from pathlib import Path
 
 TASKS = ("cifar_crnn", "ocr_ctc", "motion_rnn", "video_pixel")
 TURNS = 3
+TRAIN = ["-m", "reprise.train"]
 BARE_IMPORT = ["-c", "import tensorflow, keras"]
 
 
@@ -25,39 +27,53 @@ def seconds_of(*arguments):
     return time.perf_counter() - began
 
 
+def seconds_to_first_step(*arguments):
+    began = time.perf_counter()
+    with subprocess.Popen([sys.executable, *arguments, "--log_every=1"], stderr=subprocess.PIPE, text=True) as process:
+        for line in process.stderr:
+            if line.startswith("step "):
+                process.kill()
+                return time.perf_counter() - began
+    sys.exit(f"No step was logged by: {' '.join(arguments)}")
+
+
 def commands(folder):
-    """Each by its name, once its data is in the cache."""
+    """Each by its name, with the function that times it."""
     from PIL import Image
 
     from reprise.data.text.demo import render
 
-    def flags(task, run):
-        return [f"--task={task}", "--dataset=demo", f"--cache_dir={folder / 'cache'}", f"--run_dir={folder / run}"]
+    def train(task, run):
+        return [
+            *TRAIN,
+            f"--task={task}",
+            "--dataset=demo",
+            f"--cache_dir={folder / 'cache'}",
+            f"--run_dir={folder / run}",
+        ]
 
-    yield "import", BARE_IMPORT
+    yield "import", (seconds_of, *BARE_IMPORT)
     for task in TASKS:
-        seconds_of(__file__, *flags(task, task))
-        yield task, [__file__, *flags(task, task), "--fresh"]
-    seconds_of("-m", "reprise.train", *flags("ocr_ctc", "saved"), "--max_steps=1")
-    yield "ocr_ctc_resumed", [__file__, *flags("ocr_ctc", "saved"), "--max_steps=100"]
+        yield task, (seconds_to_first_step, *train(task, task), "--fresh")
+    seconds_of(*train("ocr_ctc", "saved"), "--max_steps=1")
+    yield "ocr_ctc_resumed", (seconds_to_first_step, *train("ocr_ctc", "saved"), "--max_steps=100")
     Image.fromarray(render("one line")).save(line := folder / "line.png")
-    yield "one_line", ["-m", "reprise.train", f"--run_dir={folder / 'saved'}", "--mode=predict", f"--input={line}"]
+    yield "one_line", (seconds_of, *TRAIN, f"--run_dir={folder / 'saved'}", "--mode=predict", f"--input={line}")
 
 
 def main():
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     with tempfile.TemporaryDirectory() as folder:
         named = dict(commands(Path(folder)))
-        turns = [{name: seconds_of(*command) for name, command in named.items()} for _ in range(TURNS)]
+        first, *turns = [{name: timed(*command) for name, (timed, *command) in named.items()} for _ in range(1 + TURNS)]
     seconds = {name: statistics.median(turn[name] for turn in turns) for name in named}
-    ratios = {name: round(value / seconds["import"], 2) for name, value in seconds.items()}
-    print(json.dumps({"import_s": round(seconds["import"], 2), "over_import": ratios}))
+
+    def over_import(times):
+        return {name: round(value / seconds["import"], 2) for name, value in times.items()}
+
+    ratios = {"over_import": over_import(seconds), "with_empty_cache": over_import(first)}
+    print(json.dumps({"import_s": round(seconds["import"], 2)} | ratios))
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        import watched
-
-        watched.train(sys.argv[1:], on_train_batch_end=lambda _: os._exit(0))
-    else:
-        main()
+    main()

@@ -30,9 +30,13 @@ class Config(CommandOptions, DataSettings, TrainingSettings, LengthOptions, Savi
     dataset_defaults: ClassVar[dict[str, Values]] = {}
     presets: ClassVar[dict[str, Values]] = {}
     gpu_preset: ClassVar[str] = "large"  # the one to suggest where there is a GPU
-    cpu_bfloat16_pays: ClassVar[bool] = False  # whether it makes a step faster on a CPU that has it
     muon_by_gate: ClassVar[bool] = False  # whether the optimizer orthogonalises an LSTM's four gates one by one
     shape_settings: ClassVar[tuple[str, ...]] = ()  # the model's arguments that its weights depend on
+
+    @property
+    def cpu_bfloat16_pays(self) -> bool:
+        """Whether a step is faster in it, and learns as well, if this CPU has it."""
+        return False
 
     def _resolve(self) -> None:
         if self.preset != "default" and self.preset not in self.presets:

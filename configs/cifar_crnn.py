@@ -2,6 +2,7 @@
 
 from typing import ClassVar
 
+from ..core.cpu import cpu_has_amx
 from ..core.errors import UserError
 from .base import Config
 from .settings import Values, option, setting
@@ -103,6 +104,10 @@ class CifarConfig(Config):
     @property
     def task_module(self) -> str:
         return "cifar_crnn" if self.backbone is None else "cifar_crnn_pretrained"
+
+    @property
+    def cpu_bfloat16_pays(self) -> bool:
+        return cpu_has_amx() and self.backbone is None  # a pretrained network has not been measured in it
 
     def _finalize(self) -> None:
         if self.value_range is not None and (len(self.value_range) != 2 or self.value_range[0] >= self.value_range[1]):

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import ClassVar
 
+from ..core.cpu import cpu_has_amx
 from ..core.errors import UserError
 from .base import Config
 from .settings import Values, data_setting, option, setting
@@ -92,6 +93,10 @@ class OcrConfig(Config):
     @property
     def language_file(self) -> Path | None:
         return None if self.language_model in ("auto", "none") else Path(self.language_model)
+
+    @property
+    def cpu_bfloat16_pays(self) -> bool:
+        return cpu_has_amx()
 
     def _finalize(self) -> None:
         if len(self.widths) < 3:

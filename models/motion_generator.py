@@ -193,6 +193,7 @@ class MotionGenerator(BaseModel):
     def call(self, frames: Tensor, classes: Tensor, training: bool = False) -> tuple[Tensor, States]:
         """From (batch, time, width) frames: the network's features after each, and the last states."""
         x = self.embed(frames, changes(frames), ops.repeat(classes[:, None], frames.shape[1], axis=1), training)
+        x = self.dropout(x, training=training)
         states: States = []
         for lstm in self.lstms:
             output, *state = lstm(x, training=training)
@@ -201,10 +202,10 @@ class MotionGenerator(BaseModel):
         return x, states
 
     def call_on_frame(
-        self, frame: Tensor, velocity: Tensor, classes: Tensor, states: States, training: bool = False
+        self, frame: Tensor, velocity: Tensor, classes: Tensor, states: States, kept: Tensor = 1, training: bool = False
     ) -> tuple[Tensor, States]:
-        """As `call`, for one (batch, width) frame and the change that led to it."""
-        x = self.embed(frame, velocity, classes, training)
+        """As `call`, for one (batch, width) frame and the change that led to it. `kept` is dropout's mask."""
+        x = kept * self.embed(frame, velocity, classes, training)
         new_states: States = []
         for lstm, state in zip(self.lstms, states, strict=True):
             output, new_state = lstm.cell(x, [ops.cast(part, x.dtype) for part in state])
@@ -219,7 +220,7 @@ class MotionGenerator(BaseModel):
         if self.joints:
             positions = self.joints(frames, velocities, classes, training=training)
             embedded = embedded + self.joints.embedding(_limit(positions))
-        return self.dropout(ops.tanh(embedded / 2), training=training)
+        return ops.tanh(embedded / 2)
 
     def predict_frame(
         self, features: Tensor, frame: Tensor, velocity: Tensor, classes: Tensor, goal: Goal | None = None
@@ -268,15 +269,22 @@ class MotionGenerator(BaseModel):
         features, states = self(context, classes, training=training)
         velocities = changes(context)
         teacher_forced = self.predict_frame(features[:, :-1], context[:, :-1], velocities[:, :-1], classes).frame
-        features, frame, velocity = features[:, -1], context[:, -1], velocities[:, -1]
-        free: list[Prediction] = []
-        goals = self.steering.true_goals(batch, self.free_steps, self.keys) if self.steering else None
-        for goal in goals or itertools.repeat(None, self.free_steps):
-            if free:
-                velocity = free[-1].frame - frame
-                frame = free[-1].frame
-                features, states = self.call_on_frame(frame, velocity, classes, states, training)
-            free.append(self.predict_frame(features, frame, velocity, classes, goal))
+
+        @backend.trace_once
+        def run_on(frame: Tensor, before: Tensor, states: States, kept: Tensor, goal: Goal | None) -> tuple:
+            velocity = frame - before
+            features, states = self.call_on_frame(frame, velocity, classes, states, kept, training)
+            return self.predict_frame(features, frame, velocity, classes, goal), states
+
+        features, before = features[:, -1], context[:, -1]
+        goals = self.steering and self.steering.true_goals(batch, self.free_steps, self.keys)
+        first, *later = goals or [None] * self.free_steps
+        free = [self.predict_frame(features, before, velocities[:, -1], classes, first)]
+        ones = ops.ones_like(features)
+        for goal in later:  # dropout draws out here, since JAX lets no inner function move a generator on
+            prediction, states = run_on(free[-1].frame, before, states, self.dropout(ones, training=training), goal)
+            before = free[-1].frame
+            free.append(prediction)
         frames, _, contacts = (ops.stack(list(values), axis=1) for values in zip(*free, strict=True))
         return Prediction(ops.concatenate([teacher_forced, frames], axis=1), free[0].log_scale[:, None], contacts)
 

@@ -1,7 +1,6 @@
 """The path that every task takes. The framework loads only once the command is known to make sense."""
 
 import dataclasses
-import os
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -10,8 +9,8 @@ from ..configs.base import Config
 from ..configs.command_line import Command
 from ..core.errors import UserError
 from ..core.log import log
-from ..core.storage import is_writable
 from ..data.cache import cache_folder
+from .compile_cache import keep_compiled_steps
 from .inputs import protect_inputs
 from .locate import locate_run
 from .run_folder import RunFolder
@@ -42,8 +41,8 @@ def run(
         backend = choose_backend(
             config.backend if "backend" in command.values else None, own, exports=config.mode == "export"
         )
-        if backend == "jax" and owns_process and is_writable(compiled := cache_folder(config.cache_dir) / "jax"):
-            os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(compiled))  # a later launch compiles nothing again
+        if owns_process:
+            keep_compiled_steps(backend, cache_folder(config.cache_dir))
         load_backend(backend, config.verbosity, owns_process)
         config = dataclasses.replace(config, backend=backend)
         return _run_mode(command, config, dataclasses.replace(folder, copy=copy), started_at, callbacks, model_class)

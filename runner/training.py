@@ -40,7 +40,7 @@ from .run_folder import RunFolder
 from .run_record import RunRecord
 from .stages import RunStages
 from .time_limit import seconds_for_training
-from .tuning import asks_for_other_tuning, tune_models
+from .tuning import asks_for_other_tuning, take_last_as_best, tune_models
 
 Trained = tuple[BaseModel, keras.callbacks.History]
 
@@ -233,10 +233,13 @@ def _validation_batches(setup: Setup) -> Any:
 
 
 def _tune(setup: Setup) -> None:
-    if setup.task.can_tune(setup.data.splits):
-        if setup.replicas.is_chief:
-            tune_models(setup.task, setup.folder, setup.model, setup.data.splits)
-        setup.replicas.wait()  # the other workers wait here
+    task, splits = setup.task, setup.data.splits
+    if setup.replicas.is_chief:
+        if task.best_is_luck(splits):
+            take_last_as_best(setup.folder, setup.model)
+        if task.can_tune(splits):
+            tune_models(task, setup.folder, setup.model, splits)
+    setup.replicas.wait()  # the other workers wait here
 
 
 def _finish(setup: Setup, record: RunRecord, length: Length) -> None:

@@ -1,7 +1,10 @@
 """The last stage of training, in which a task chooses on validation what is then stored with its models."""
 
+import dataclasses
+
 from ..callbacks.best_checkpoint import save_model
 from ..checkpoint.best_record import read_record
+from ..core.log import log
 from ..core.storage import local_file
 from ..data.splits import Splits
 from ..models.base import BaseModel
@@ -9,6 +12,20 @@ from ..tasks.task import Task
 from .run_folder import RunFolder
 from .run_record import RunRecord
 from .weights import load_model
+
+
+def take_last_as_best(folder: RunFolder, final: BaseModel) -> None:
+    """With a handful of errors to count, the lowest is chance. The last epoch has had the learning rate's decay."""
+    path = folder.original(folder.best)
+    if not path.exists():
+        return
+    with local_file(path) as file:
+        record = read_record(file)
+    last = folder.read_epochs()[-1]
+    if record and record.step != last["step"] and None not in (last[record.monitor], last["val_loss"]):
+        log.info("The validation part is too small to tell the best epoch, so the last is kept.")
+        scores = {"step": last["step"], "value": last[record.monitor], "loss": last["val_loss"]}
+        save_model(final, path, dataclasses.replace(record, **scores))
 
 
 def tune_models(task: Task, folder: RunFolder, final: BaseModel, splits: Splits) -> None:

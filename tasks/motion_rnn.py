@@ -77,7 +77,7 @@ class MotionGeneration(Task[MotionConfig, MotionGenerator, MotionClip]):
     def read(self) -> Corpus[MotionClip]:
         config = self.config
         if config.data_dir is None:
-            return demo_motion(config.fps)
+            return demo_motion(config.fps, config.cache_dir)
         root = Path(config.data_dir)
         return read_motion_clips(root, config.fps, self.read_options, self.clip_options, self.label_options)
 
@@ -121,17 +121,18 @@ class MotionGeneration(Task[MotionConfig, MotionGenerator, MotionClip]):
         model.adapt(*self._adapted_clips(model, items))
 
     def can_tune(self, splits: Splits[MotionClip]) -> bool:
-        return True
+        return splits["train"][0].skeleton is not None
 
     def tune(self, best: MotionGenerator, final: MotionGenerator, splits: Splits[MotionClip]) -> bool:
         if best.tempos is None:
             return False
+        earlier = best.tempos.numpy()
         fit_tempos(best, *self._adapted_clips(best, splits["train"]))
         final.tempos.assign(best.tempos.numpy())
         tempos = zip(best.class_names, best.tempos.numpy(), strict=True)
         if hurried := [f"{name} by {tempo:.2f}" for name, tempo in tempos if tempo > 1]:
             log.info(f"To keep the pace of their clips, takes of some classes are hurried: {listing(hurried)}.")
-        return True
+        return not np.array_equal(best.tempos.numpy(), earlier)
 
     def _adapted_clips(self, model: MotionGenerator, items: Sequence[MotionClip]) -> tuple[list[np.ndarray], list[int]]:
         """The beginning of each clip, and its mirror image if training will see that too."""

@@ -206,18 +206,17 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
         geometries = stages.once("pairs", check)
         return [page.with_geometry(geometries[page.digest]) for page in pages]
 
+    def best_is_luck(self, splits: Splits[TextLine]) -> bool:
+        return _characters(splits["validation"]) < MIN_CHOOSING_CHARACTERS <= _characters(splits["train"])
+
     def can_tune(self, splits: Splits[TextLine]) -> bool:
-        return _characters(splits["validation"]) >= MIN_TUNING_CHARACTERS or _best_is_luck(splits)
+        return _characters(splits["validation"]) >= MIN_TUNING_CHARACTERS
 
     def tune(self, best: LineReader, final: LineReader, splits: Splits[TextLine]) -> bool:
-        takes_last = best is not final and _best_is_luck(splits)
-        if takes_last:
-            log.info(f"{len(splits['validation']):,} validation lines cannot tell the best epoch, so the last is kept.")
-            best.set_weights(final.get_weights())
         earlier = best.language_model
-        is_tried = self.config.language_model != "none" and _characters(splits["validation"]) >= MIN_TUNING_CHARACTERS
+        is_tried = self.config.language_model != "none"
         best.language_model = final.language_model = self._choose_language_model(best, splits) if is_tried else None
-        return takes_last or best.language_model is not earlier
+        return best.language_model is not earlier
 
     def _choose_language_model(self, model: LineReader, splits: Splits[TextLine]) -> LanguageModel | None:
         texts = language_texts(splits, self.config.language_file)
@@ -326,11 +325,6 @@ class LineReading(Task[OcrConfig, LineReader, TextLine]):
 
 def _characters(lines: Sequence[TextLine]) -> int:
     return sum(len(line.text) for line in lines)
-
-
-def _best_is_luck(splits: Splits[TextLine]) -> bool:
-    """With a handful of errors to count, the lowest is chance. The last epoch has had the learning rate's decay."""
-    return _characters(splits["validation"]) < MIN_CHOOSING_CHARACTERS <= _characters(splits["train"])
 
 
 def _unknown_characters(model: LineReader, lines: Sequence[TextLine]) -> list[str]:

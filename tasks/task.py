@@ -241,6 +241,10 @@ class Task(abc.ABC, Generic[ConfigT, ModelT, ItemT]):
         """Writes any further files of `--dry_run`, and says what they are."""
         return ""
 
+    def best_is_luck(self, splits: Splits[ItemT]) -> bool:
+        """Whether the validation part is too small to tell the best epoch. The last then takes its place."""
+        return False
+
     def can_tune(self, splits: Splits[ItemT]) -> bool:
         """Whether training ends with `tune`."""
         return False

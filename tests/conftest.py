@@ -55,7 +55,7 @@ SLOW = (
     "test_a_pages_commands_run_in_order[video_pixel",
     "test_a_pages_commands_run_in_order[motion_rnn",
     "test_after_a_kill_all_end_and_the_run_resumes_exactly[ocr_ctc",
-    "test_killed_twice_and_damaged_it_ends_with_the_uninterrupted_weights[mixed_bfloat16-video_pixel",
+    "test_killed_twice_and_damaged_it_ends_with_the_uninterrupted_weights[mixed_bfloat16",
     "test_half_precision_trains_resumes_and_saves_a_plain_model[video_pixel",
     "test_half_precision_trains_resumes_and_saves_a_plain_model[cifar_crnn-flags1",
     "test_a_stored_run_moved_elsewhere_evaluates_predicts_and_resumes[1-",

@@ -1,10 +1,12 @@
 """The demo set of `motion_rnn`: a stick figure that walks, runs, hops and sneaks."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from ...kinematics.skeleton import Skeleton
+from ..cache import CacheKey, Decoding, cached_arrays
 from ..corpus import Corpus, generated_rows
 from .motion_clip import MotionClip
 
@@ -60,18 +62,22 @@ def stick_figure(scale: float = 1.0) -> Skeleton:
     return figure
 
 
-def demo_motion(fps: float) -> Corpus[MotionClip]:
+def demo_motion(fps: float, cache_dir: str | None) -> Corpus[MotionClip]:
     rng = np.random.RandomState(0)  # NumPy never changes this generator's numbers
     skeleton = stick_figure()
-    clips = []
-    parts = []
-    for name, gait in GAITS.items():
-        for part, count in COUNTS.items():
-            for number in range(1, count + 1):
-                poses = skeleton.to_poses(perform(gait, rng.uniform(3, 6), rng)).astype(np.float32)
-                clips.append(MotionClip(poses, FPS / fps, name, f"{part}/{name} {number}", skeleton))
-                parts.append(part)
-    rows = generated_rows("demo", parts, [clip.class_name for clip in clips])
+    takes = [(name, part, number) for name in GAITS for part, count in COUNTS.items() for number in range(count)]
+
+    def record(name: str) -> Decoding:
+        yield skeleton.to_poses(perform(GAITS[name], rng.uniform(3, 6), rng)).astype(np.float32).view(np.uint8)
+        return {}
+
+    key = CacheKey("motion", "demo", [Path(__file__)])
+    entries = cached_arrays(cache_dir, key, len(takes), lambda: (record(name) for name, _, _ in takes))
+    clips = [
+        MotionClip(entry.array.view(np.float32), FPS / fps, name, f"{part}/{name} {number + 1}", skeleton)
+        for entry, (name, part, number) in zip(entries, takes, strict=True)
+    ]
+    rows = generated_rows("demo", [part for _, part, _ in takes], [clip.class_name for clip in clips])
     return Corpus("a generated stick figure", rows, clips, has_classes=True)
 
 

@@ -11,7 +11,7 @@ from tensorflow.python.framework.config import disable_op_determinism, is_op_det
 def quick_optimization() -> context.FunctionCallOptions:
     """Options under which Grappler takes about half as long over a step's graph, and the step is no slower.
 
-    Its second round finds next to nothing, and the passes that are left out serve a GPU.
+    Its second round finds next to nothing, and the passes that are left out serve a GPU or calls that are not inlined.
     """
     usual = context.context().function_call_options
     if tf.config.list_logical_devices("GPU"):
@@ -20,7 +20,7 @@ def quick_optimization() -> context.FunctionCallOptions:
     passes = config.graph_options.rewrite_options
     passes.meta_optimizer_iterations = passes.ONE
     passes.memory_optimization = passes.NO_MEM_OPT
-    passes.layout_optimizer = passes.OFF
+    passes.layout_optimizer = passes.implementation_selector = passes.function_optimization = passes.OFF
     passes.disable_tfg_optimizer = True
     return context.FunctionCallOptions(usual.executor_type, config)
 

@@ -87,9 +87,9 @@ class Forecaster(keras.Layer):
 
     def call(self, frame: Tensor, memory: Memory, training: bool = False) -> tuple[Forecast, Memory]:
         now, before, expected = (_pad_to_cells(pixels) for pixels in (frame, memory.frame, memory.forecast))
-        matches = match_blocks(now, before, self.max_shift)
+        matches = ops.stop_gradient(match_blocks(now, before, self.max_shift))
         changes = space_to_depth(2 * ops.concatenate([now, now - before, now - expected], axis=-1), BLOCK)
-        inputs = ops.concatenate([changes, 3 * (matches - 1 / self.shifts), _places(matches)], axis=-1)
+        inputs = ops.stop_gradient(ops.concatenate([changes, 3 * (matches - 1 / self.shifts), _places(matches)], -1))
 
         fine = ops.relu(self.stem(inputs, training=training))  # (batch, rows, columns, channels)
         coarse = ops.relu(self.down(space_to_depth(fine, 2)))

@@ -51,8 +51,10 @@ class JointInputs(keras.Layer):
 
     def positions_and_steps(self, frames: Tensor, velocities: Tensor, training: bool = False) -> tuple[Tensor, Tensor]:
         """From (batch, width) frames, and the changes that led to them."""
-        rotations = ops.stop_gradient(ops.concatenate([frames, frames - velocities], axis=0)[:, ROOT_FEATURES:])
-        now, before = ops.split((self.fused_positions if is_tuned_for_cpu(training) else self.positions)(rotations), 2)
+        rotations = ops.concatenate([frames, frames - velocities], axis=0)[:, ROOT_FEATURES:]
+        positions = self.fused_positions if is_tuned_for_cpu(training) else self.positions
+        # The inner stop keeps a tape from tracing a gradient that is never used, and the outer one a traced function.
+        now, before = ops.split(ops.stop_gradient(positions(ops.stop_gradient(rotations))), 2)
         return now, now - before
 
     def call(self, frames: Tensor, velocities: Tensor, classes: Tensor, training: bool = False) -> Tensor:

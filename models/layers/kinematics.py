@@ -64,12 +64,14 @@ def _joint_by_joint(entries: list[Tensor], offsets: Tensor, parents: Sequence[in
     """From the fingertips inwards, each joint carries the points of its descendants into its parent's frame."""
     transposed = ops.unstack(ops.reshape(ops.stack(entries, axis=2), [len(parents), batch, time, 3, 3]))
     descendants: list[list[Tensor]] = [[] for _ in parents]
+    bones = ops.unstack(offsets[:, None, None], axis=3)
+    origin = ops.zeros([batch, time, 1, 3])
     for joint in reversed(range(len(parents))):
-        points = ops.zeros([batch, time, 1, 3])
+        points = origin
         if descendants[joint]:
             points = ops.concatenate([points, ops.concatenate(descendants[joint], axis=2) @ transposed[joint]], axis=2)
         if joint:
-            descendants[parents[joint]].insert(0, points + offsets[:, None, None, joint])
+            descendants[parents[joint]].insert(0, points + bones[joint])
     return points
 
 

@@ -13,7 +13,7 @@ from tensorflow.python.framework.config import is_op_determinism_enabled
 
 import reprise
 from reprise.checkpoint.store import CheckpointStore
-from reprise.configs import CifarConfig, MotionConfig, VideoConfig
+from reprise.configs import CifarConfig, MotionConfig, OcrConfig, VideoConfig
 from reprise.core import cpu
 from reprise.core.errors import UserError
 from reprise.models.backends.tf_internals import op_determinism
@@ -83,6 +83,11 @@ def test_half_precision_is_chosen_only_where_every_gpu_gains(device, precision, 
         ("avx2 amx_bf16", VideoConfig(), "mixed_float16", {}, "mixed_bfloat16"),
         ("avx2 avx512f", VideoConfig(), None, {}, "float32"),
         ("avx512_bf16", CifarConfig(), None, {}, "float32"),
+        ("avx512_bf16", OcrConfig(), None, {}, "float32"),
+        ("amx_bf16", CifarConfig(), None, {}, "mixed_bfloat16"),
+        ("amx_bf16", OcrConfig(), None, {}, "mixed_bfloat16"),
+        ("amx_bf16", CifarConfig(preset="photos"), None, {}, "float32"),
+        ("amx_bf16", MotionConfig(), None, {}, "float32"),
         ("avx512_bf16", VideoConfig(), "float32", {}, "float32"),
         ("avx512_bf16", MotionConfig(), "mixed_bfloat16", {}, "mixed_bfloat16"),
         ("avx2", VideoConfig(), "mixed_bfloat16", {}, "float32"),

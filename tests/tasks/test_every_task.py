@@ -29,7 +29,7 @@ def launch(flags, killed_at=None):
 @pytest.mark.process
 @pytest.mark.parametrize("precision", ["float32", "mixed_bfloat16"])
 def test_killed_twice_and_damaged_it_ends_with_the_uninterrupted_weights(task, precision):
-    if precision != "float32" and not (CONFIGS[task].cpu_bfloat16_pays and BACKEND == "tensorflow"):
+    if precision != "float32" and (task == "motion_rnn" or BACKEND != "tensorflow"):
         pytest.skip("--precision=auto never takes it for this task")
     flags = [*tiny(task), f"--precision={precision}", "--epochs=2", "--steps_per_epoch=4", "--save_every=3"]
     whole = processes.start(processes.train, [*flags, "--run_dir=whole"], log="whole.txt")

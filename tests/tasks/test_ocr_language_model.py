@@ -7,8 +7,9 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
-from samples import write
+from samples import tiny, write
 
+from reprise.checkpoint.best_record import Record, read_record
 from reprise.core.errors import UserError
 from reprise.data.text import language_texts
 from reprise.data.text.demo import render
@@ -75,8 +76,16 @@ def test_a_bad_file_is_refused(content, cause, monkeypatch):
 
 @pytest.mark.parametrize(("validation_lines", "takes_last"), [(5, True), (30, False)])
 def test_a_few_validation_lines_do_not_choose_the_epoch(validation_lines, takes_last):
-    best, final = (ocr_ctc.LineReader("a", 8, (2, 2, 2), 2, 1, 0.0) for _ in range(2))
     line = TextLine((), "a" * 50, "")
-    task = ocr_ctc.LineReading(ocr_ctc.OcrConfig(language_model="none"))
-    assert task.tune(best, final, {"train": [line] * 85, "validation": [line] * validation_lines}) == takes_last
-    assert all(map(np.array_equal, best.get_weights(), final.get_weights())) == takes_last
+    task = ocr_ctc.LineReading(ocr_ctc.OcrConfig())
+    assert task.best_is_luck({"train": [line] * 85, "validation": [line] * validation_lines}) == takes_last
+
+
+def test_the_last_epoch_then_stands_in_the_best_model_and_in_its_record(cli, monkeypatch):
+    monkeypatch.setattr(Record, "is_better_than", lambda *_: False)  # so the first epoch is the best
+    monkeypatch.setattr(ocr_ctc, "MIN_CHOOSING_CHARACTERS", 50)
+    cli(*tiny("ocr_ctc"), "--run_dir=run", "--epochs=2", "--steps_per_epoch=2")
+    last = json.loads(Path("run/metrics.jsonl").read_text().splitlines()[-1])
+    assert read_record(Path("run/best.keras")) == Record("val_cer", last["val_cer"], last["val_loss"], 4)
+    best, final = (keras.saving.load_model(f"run/{name}.keras").get_weights() for name in ("best", "model"))
+    assert all(map(np.array_equal, best, final))
