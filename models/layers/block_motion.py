@@ -5,7 +5,7 @@ Sums are written out term by term, since XLA's reductions over leading axes take
 """
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from keras import ops
@@ -75,7 +75,8 @@ def from_grid(grid: Tensor) -> Tensor:
 @fused
 def _match_errors(blocks: Tensor, patches: Tensor) -> Tensor:
     side = patches.shape[0] - BLOCK + 1
-    return sum_of(ops.square(patches[y : y + side, x : x + side] - blocks[y, x]) for y, x in PLACES) / BLOCK**2
+    pixels = zip(PLACES, ops.unstack(ops.reshape(blocks, [BLOCK**2, 1, -1])), strict=True)
+    return sum_of(ops.square(patches[y : y + side, x : x + side] - pixel) for (y, x), pixel in pixels) / BLOCK**2
 
 
 def _warp(patches: Tensor, shifts: Tensor) -> Tensor:
@@ -90,14 +91,21 @@ def _warp_gradient(patches: Tensor, shifts: Tensor, upstream: Tensor) -> Tensor:
     side = shifts.shape[2]
     moved_sideways = _shift_columns(patches[None], shifts[1])
     moved_down = _shift_rows(patches[None], shifts[0])
-    vertical = sum_of(upstream[:, y, x, None] * moved_sideways[:, y : y + side, x] for y, x in PLACES)
-    horizontal = sum_of(upstream[:, y, x, None] * moved_down[:, y, x : x + side] for y, x in PLACES)
+    by_place = ops.unstack(ops.reshape(upstream, [upstream.shape[0], BLOCK**2, 1, upstream.shape[3], -1]), axis=1)
+    pixels = list(zip(PLACES, by_place, strict=True))
+    vertical = sum_of(pixel * moved_sideways[:, y : y + side, x] for (y, x), pixel in pixels)
+    horizontal = sum_of(pixel * moved_down[:, y, x : x + side] for (y, x), pixel in pixels)
     return sum_of(ops.unstack(ops.stack([vertical, horizontal]), axis=3))  # over the colours
 
 
 def _shift_rows(patches: Tensor, weights: Tensor) -> Tensor:
-    return sum_of(weights[:, y, None, None, None] * patches[:, y : y + BLOCK] for y in range(weights.shape[1]))
+    return sum_of(weight * patches[:, y : y + BLOCK] for y, weight in _by_shift(weights))
 
 
 def _shift_columns(patches: Tensor, weights: Tensor) -> Tensor:
-    return sum_of(weights[:, x, None, None, None] * patches[:, :, x : x + BLOCK] for x in range(weights.shape[1]))
+    return sum_of(weight * patches[:, :, x : x + BLOCK] for x, weight in _by_shift(weights))
+
+
+def _by_shift(weights: Tensor) -> Iterator[tuple[int, Tensor]]:
+    """One `unstack` is traced much sooner than a slice for each shift."""
+    return enumerate(ops.unstack(weights[:, :, None, None, None], axis=1))

@@ -71,14 +71,18 @@ class Muon(SummedGradientsOptimizer):
         else:
             square = BETA_2 * self.squares[index].value + (1 - BETA_2) * ops.square(gradient)
             self.assign(self.squares[index], square)
-            steps = ops.cast(self.iterations + 1, "float32")
-            bias_correction = ops.sqrt(1 - BETA_2**steps) / (1 - MOMENTUM**steps)
-            direction = bias_correction * momentum / (ops.sqrt(square) + EPSILON)
+            direction = _bias_correction(self.iterations + 1) * momentum / (ops.sqrt(square) + EPSILON)
         if self.is_pretrained[index]:
             direction = direction * _size_by_output(ops.convert_to_tensor(variable))
         elif len(variable.shape) > 1 and self.decay_rate:
             direction = direction + self.decay_rate * ops.convert_to_tensor(variable)
         self.assign_sub(variable, learning_rate * direction)
+
+
+@backend.trace_once
+def _bias_correction(step: Tensor) -> Tensor:
+    step = ops.cast(step, "float32")
+    return ops.sqrt(1 - BETA_2**step) / (1 - MOMENTUM**step)
 
 
 def _size_by_output(weight: Tensor) -> Tensor:

@@ -30,20 +30,27 @@ class Transforms(NamedTuple):
 
 def winograd_conv2d(maps: tf.Tensor, kernel: tf.Tensor, padding: Padding) -> tf.Tensor:
     """`tf.nn.conv2d` with a stride of 1, for (batch, height, width, channels) maps in float32."""
-    batch, height, width, channels = _shape(maps)
+    batch, *size, channels = _shape(maps)
     *taps, _, filters = kernel.shape
-    sides = [side + sum(zeros) - count + 1 for side, zeros, count in zip((height, width), padding, taps, strict=True)]
+    sides = [side + sum(zeros) - count + 1 for side, zeros, count in zip(size, padding, taps, strict=True)]
     tile = [_tile_size(side, count) for side, count in zip(sides, taps, strict=True)]
-    tiles = [(side + size - 1) // size for side, size in zip(sides, tile, strict=True)]
+    tiles = [(side + step - 1) // step for side, step in zip(sides, tile, strict=True)]
     vertical, horizontal = map(_transforms, tile, taps)
     points = len(vertical.inputs) * len(horizontal.inputs)
 
-    rows, columns = (
-        np.arange(size + count - 1, dtype=np.int32)[:, None] + tf.range(-before, size * number - before, size)
-        for size, count, number, (before, _) in zip(tile, taps, tiles, padding, strict=True)
-    )
-    patches = _cut_patches(maps, rows, columns)
-    inputs = tf.reshape(_transform(vertical.inputs, horizontal.inputs, patches), [points, -1, channels])
+    arrays = np if maps.shape[1:3].is_fully_defined() else tf  # what NumPy works out need not be traced
+    if arrays is np and tiles == [1, 1]:  # the map is the patch, less the zeros around it
+        (top, _), (left, _) = padding
+        matrices = vertical.inputs[:, top : top + size[0]], horizontal.inputs[:, left : left + size[1]]
+        inputs = _transform(*matrices, tf.transpose(maps, [1, 2, 0, 3]))
+    else:
+        arange = np.arange if arrays is np else tf.range
+        rows, columns = (
+            np.arange(step + count - 1, dtype=np.int32)[:, None] + arange(-before, step * number - before, step)
+            for step, count, number, (before, _) in zip(tile, taps, tiles, padding, strict=True)
+        )
+        inputs = _transform(vertical.inputs, horizontal.inputs, _cut_patches(maps, rows, columns, arrays.where))
+    inputs = tf.reshape(inputs, [points, -1, channels])
     kernels = tf.reshape(_transform(vertical.kernel, horizontal.kernel, kernel), [points, channels, filters])
     outputs = _transform(vertical.outputs, horizontal.outputs, inputs @ kernels)
     outputs = tf.transpose(tf.reshape(outputs, [*tile, batch, *tiles, filters]), [2, 3, 0, 4, 1, 5])
@@ -83,7 +90,7 @@ def _transform(vertical: np.ndarray, horizontal: np.ndarray, tiles: tf.Tensor) -
     return tf.matmul(np.tile(horizontal, (len(vertical), 1, 1)), tiles)
 
 
-def _cut_patches(maps: tf.Tensor, rows: tf.Tensor, columns: tf.Tensor) -> tf.Tensor:
+def _cut_patches(maps: tf.Tensor, rows: tf.Tensor, columns: tf.Tensor, where: Callable) -> tf.Tensor:
     """The overlapping patches under the tiles, as (patch's rows, patch's columns, batch, tiles, tiles, channels).
 
     `rows` and `columns` are (place in a patch, tile) coordinates. What lies outside the map is zero.
@@ -91,10 +98,10 @@ def _cut_patches(maps: tf.Tensor, rows: tf.Tensor, columns: tf.Tensor) -> tf.Ten
     batch, height, width, channels = _shape(maps)
     count = batch * height * width
     # A coordinate outside the map pushes the index past the last pixel, to a pixel of zeros.
-    rows = tf.where((rows >= 0) & (rows < height), rows * width, count)
-    columns = tf.where((columns >= 0) & (columns < width), columns, count)
+    rows = where((rows >= 0) & (rows < height), rows * width, count)
+    columns = where((columns >= 0) & (columns < width), columns, count)
     in_map = rows[:, None, None, :, None] + columns[None, :, None, None, :]
-    indexes = tf.minimum(in_map + height * width * tf.range(batch)[:, None, None], count)
+    indexes = tf.minimum(in_map + height * width * tf.reshape(tf.range(batch), [-1, 1, 1]), count)
 
     @tf.custom_gradient
     def gather(pixels: tf.Tensor) -> tuple[tf.Tensor, Callable]:
