@@ -70,7 +70,8 @@ def _transitions(centres: np.ndarray, members: np.ndarray, after: np.ndarray) ->
     distances = _squared_distances(after, centres)
     nearest = distances.min(axis=1, keepdims=True)
     unit = max(np.median(nearest), 1e-4 * distances.mean(), 1e-12)
-    shares = (1 + (distances - nearest) / unit).astype(float) ** -5
+    nearness = np.reciprocal(1 + (distances - nearest) / unit, dtype=float)
+    shares = np.square(np.square(nearness)) * nearness  # `**` takes several times as long
     return _means(shares / shares.sum(axis=1, keepdims=True), members) * np.bincount(members)[:, None]
 
 

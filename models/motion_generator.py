@@ -214,12 +214,13 @@ class MotionGenerator(BaseModel):
         return x, new_states
 
     def embed(self, frames: Tensor, velocities: Tensor, classes: Tensor, training: bool) -> Tensor:
-        deviations = (frames - ops.tensordot(classes, self.class_means.value, 1)) / self.std.value
-        inputs = ops.concatenate([deviations, self.normalize_velocity(velocities), 4 * classes], axis=-1)
+        """Each `stop_gradient` on a constant keeps the traced free run from getting a gradient that nothing uses."""
+        mean, std = map(ops.stop_gradient, (ops.tensordot(classes, self.class_means.value, 1), self.std.value))
+        inputs = ops.concatenate([(frames - mean) / std, self.normalize_velocity(velocities), 4 * classes], axis=-1)
         embedded = self.embedding(_limit(inputs))
         if self.joints:
-            positions = self.joints(frames, velocities, classes, training=training)
-            embedded = embedded + self.joints.embedding(_limit(positions))
+            positions = _limit(self.joints(frames, velocities, classes, training=training))
+            embedded = embedded + self.joints.embedding(ops.stop_gradient(positions))
         return ops.tanh(embedded / 2)
 
     def predict_frame(
@@ -228,8 +229,9 @@ class MotionGenerator(BaseModel):
         correction, log_scale, contacts = backend.split(self.head(features), [self.width, self.width, len(self.feet)])
         change = self.inertia.value * _limit(self.normalize_velocity(velocity)) + correction
         if self.steering and goal:
-            pose, pose_velocity, frames_left = self.steering.target(goal)
-            way = _limit(self.normalize_velocity(pose + classes @ self.class_means.value - frame) / (frames_left + 1))
+            pose, pose_velocity, frames_left = map(ops.stop_gradient, self.steering.target(goal))
+            pose = ops.stop_gradient(pose + classes @ self.class_means.value)
+            way = _limit(self.normalize_velocity(pose - frame) / (frames_left + 1))
             velocity_gap = _limit(self.normalize_velocity(pose_velocity - velocity))
             correction, own_contacts = self.steering.corrections(features, way, velocity_gap, goal)
             change = change + (goal.is_set * self.pull.value * way + correction)
@@ -242,7 +244,7 @@ class MotionGenerator(BaseModel):
         return self.kind.keys(frames, deviations, velocities, labels, self.std.value, self.steering.interval)
 
     def normalize_velocity(self, velocities: Tensor) -> Tensor:
-        return velocities * ops.where(self.velocity_std.value > 0, 1 / (self.velocity_std.value + 1e-30), 0.0)
+        return velocities * ops.stop_gradient(ops.divide_no_nan(1.0, self.velocity_std.value))
 
     def score(self, batch: Batch, training: bool) -> Scores:
         """Each predicted frame's loss and error, (batch, time)."""
