@@ -115,8 +115,9 @@ def test_winograd_matches_the_direct_convolution_at_every_tile_size_and_for_unkn
     unknown = tf.function(with_gradients, autograph=False).get_concrete_function(
         winograd_conv2d, tf.TensorSpec([None, None, None, 3])
     )
-    for side in range(1, 17):
-        maps = tf.constant(rng.randn(2, side, 18 - side, 3), tf.float32)
+    of_one_tile = [(1, 2), (4, 4), (7, 3)]
+    for sides in [*of_one_tile, *((side, 18 - side) for side in range(1, 17))]:
+        maps = tf.constant(rng.randn(2, *sides, 3), tf.float32)
         expected = with_gradients(direct, maps)
         for found in (with_gradients(winograd_conv2d, maps), unknown(winograd_conv2d, maps)):
             for got, wanted in zip(found, expected, strict=True):
