@@ -279,8 +279,8 @@ class MotionGenerator(BaseModel):
             return self.predict_frame(features, frame, velocity, classes, goal), states
 
         features, before = features[:, -1], context[:, -1]
-        goals = self.steering and self.steering.true_goals(batch, self.free_steps, self.keys)
-        first, *later = goals or [None] * self.free_steps
+        goals = self.steering.true_goals(batch, self.free_steps, self.keys) if self.steering else None
+        first, *later = goals or itertools.repeat(None, self.free_steps)
         free = [self.predict_frame(features, before, velocities[:, -1], classes, first)]
         ones = ops.ones_like(features)
         for goal in later:  # dropout draws out here, since JAX lets no inner function move a generator on
