@@ -38,18 +38,18 @@ def winograd_conv2d(maps: tf.Tensor, kernel: tf.Tensor, padding: Padding) -> tf.
     vertical, horizontal = map(_transforms, tile, taps)
     points = len(vertical.inputs) * len(horizontal.inputs)
 
-    arrays = np if maps.shape[1:3].is_fully_defined() else tf  # what NumPy works out need not be traced
-    if arrays is np and tiles == [1, 1]:  # the map is the patch, less the zeros around it
+    if maps.shape[1:3].is_fully_defined() and tiles == [1, 1]:  # the map is the patch, less the zeros around it
         (top, _), (left, _) = padding
         matrices = vertical.inputs[:, top : top + size[0]], horizontal.inputs[:, left : left + size[1]]
         inputs = _transform(*matrices, tf.transpose(maps, [1, 2, 0, 3]))
     else:
-        arange = np.arange if arrays is np else tf.range
+        # What NumPy works out need not be traced.
+        arange, where = (np.arange, np.where) if maps.shape.is_fully_defined() else (tf.range, tf.where)
         rows, columns = (
             np.arange(step + count - 1, dtype=np.int32)[:, None] + arange(-before, step * number - before, step)
             for step, count, number, (before, _) in zip(tile, taps, tiles, padding, strict=True)
         )
-        inputs = _transform(vertical.inputs, horizontal.inputs, _cut_patches(maps, rows, columns, arrays.where))
+        inputs = _transform(vertical.inputs, horizontal.inputs, _cut_patches(maps, rows, columns, where))
     inputs = tf.reshape(inputs, [points, -1, channels])
     kernels = tf.reshape(_transform(vertical.kernel, horizontal.kernel, kernel), [points, channels, filters])
     outputs = _transform(vertical.outputs, horizontal.outputs, inputs @ kernels)

@@ -99,7 +99,7 @@ def test_a_layer_with_no_stock_twin_matches_its_plain_way(make, shape, arguments
 
 
 @pytest.mark.parametrize(("taps", "padding"), [((3, 3), ((1, 1), (1, 0))), ((2, 3), ((1, 0), (1, 1)))])
-def test_winograd_matches_the_direct_convolution_at_every_tile_size_and_for_unknown_sides(taps, padding):
+def test_winograd_matches_the_direct_convolution_at_every_tile_size_and_for_unknown_shapes(taps, padding):
     rng = np.random.RandomState(0)
     kernel = tf.constant(rng.randn(*taps, 3, 2), tf.float32)
 
@@ -112,15 +112,18 @@ def test_winograd_matches_the_direct_convolution_at_every_tile_size_and_for_unkn
     def direct(maps, kernel, padding):
         return tf.nn.conv2d(tf.pad(maps, [(0, 0), *padding, (0, 0)]), kernel, 1, "VALID")
 
-    unknown = tf.function(with_gradients, autograph=False).get_concrete_function(
-        winograd_conv2d, tf.TensorSpec([None, None, None, 3])
-    )
+    def traced(*sides):
+        return tf.function(with_gradients, autograph=False).get_concrete_function(
+            winograd_conv2d, tf.TensorSpec([None, *sides, 3])
+        )
+
+    unknown = traced(None, None)
     of_one_tile = [(1, 2), (4, 4), (7, 3)]
     for sides in [*of_one_tile, *((side, 18 - side) for side in range(1, 17))]:
         maps = tf.constant(rng.randn(2, *sides, 3), tf.float32)
         expected = with_gradients(direct, maps)
-        for found in (with_gradients(winograd_conv2d, maps), unknown(winograd_conv2d, maps)):
-            for got, wanted in zip(found, expected, strict=True):
+        for way in (with_gradients, traced(*sides), unknown):
+            for got, wanted in zip(way(winograd_conv2d, maps), expected, strict=True):
                 np.testing.assert_allclose(got, wanted, atol=1e-3 * np.abs(wanted).max())
 
 
