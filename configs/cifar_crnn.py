@@ -65,9 +65,9 @@ class CifarConfig(Config):
         },
     }
 
-    batch_size = 256  # smaller batches spend more of the time in the optimizer, and learn no more
-    learning_rate = 0.012  # batch norm follows every convolution, so it can be high
-    example_budget = 760_000  # sixteen passes over CIFAR: under half an hour on two cores
+    batch_size = 384  # smaller batches spend more of the time in the optimizer, and larger ones outgrow the CPU's cache
+    learning_rate = 0.016  # batch norm follows every convolution, so it can be high
+    example_budget = 760_000  # sixteen passes over CIFAR
 
     image_size: int = setting(32, "Each image is stretched to a square of this side.", minimum=9, maximum=512)
     crop: bool = setting(False, "Keep only the central square of each image, in its own proportions.")
