@@ -65,6 +65,9 @@ SLOW = (
     "test_a_real_tensorboard_shows_one_unbroken_curve_after_crashes[false",
     "test_rain_in_colour_goes_through_every_mode_in_its_own_units",
     "test_overfitting_reproduces_the_batch",
+    "test_half_precision_trains_on_a_class_whose_name_is_not_utf_8",
+    "test_a_late_restart_is_exact_and_reads_about_one_epoch[PyDataset]",
+    "test_a_late_restart_is_exact_and_reads_about_one_epoch[endless]",
 )
 
 
